@@ -1,0 +1,33 @@
+# make run    measure the last three commits and publish the dashboard
+# make test   run the tests
+# make lint   run ruff and mypy
+# Each sets up .venv first. Frameworks are extras: make run EXTRAS=torch,mlx
+
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+EXTRAS ?=
+TEST_EXTRAS := dev,torch,mlx,jax
+BIN := .venv/bin
+STAMP := .venv/.installed-
+
+.PHONY: run test lint
+.PRECIOUS: $(STAMP)%
+
+run: $(STAMP)$(or $(EXTRAS),core)
+	$(BIN)/rlxbench track --profile quick
+
+test: $(STAMP)$(TEST_EXTRAS)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(STAMP)$(TEST_EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "rlxbench needs Python 3.11 or later: make PYTHON=/path/to/python"; exit 2; }
+	$(PYTHON) -m venv .venv
+
+$(STAMP)%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.$(if $(filter core,$*),,[$*])'
+	@touch $@

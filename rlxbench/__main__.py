@@ -1,0 +1,3 @@
+from rlxbench.cli._app import main
+
+main()

@@ -1,0 +1,79 @@
+"""A cell, and what came of measuring it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+AXES = ("device", "policy", "size", "variant")
+"""The parameters of every asv class. asv drops a benchmark's history when they change."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One line on a graph."""
+
+    pattern: str
+    variant: str
+    size: str
+    policy: str
+    device: str
+
+    @classmethod
+    def on_axes(cls, pattern: str, values: Sequence[str]) -> Self:
+        return cls(pattern=pattern, **dict(zip(AXES, values, strict=True)))
+
+    def __str__(self) -> str:
+        variant = "" if self.variant == "default" else f" {self.variant}"
+        return f"{self.pattern}{variant} {self.size} {self.policy} on {self.device}"
+
+
+class Status(StrEnum):
+    OK = "ok"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    WRONG = "wrong"
+
+    @property
+    def is_finding(self) -> bool:
+        return self in (Status.FAILED, Status.WRONG)
+
+
+class Cause(StrEnum):
+    """Why a cell could not be tried."""
+
+    ABSENT = "absent"  # The framework is not installed in a build for this hardware.
+    UNUSABLE = "unusable"  # It is installed, but a small computation on the device fails.
+    UNSUPPORTED = "unsupported"  # The device, or the commit, lacks this cell.
+    EXCLUDED = "excluded"  # The profile lists it as hopeless.
+
+    @property
+    def is_the_rigs(self) -> bool:
+        """Whether it lies with the rig, and so holds for every cell of the device."""
+        return self in (Cause.ABSENT, Cause.UNUSABLE)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`figures` and `samples` go by a series' key, and are empty unless the status is `ok`."""
+
+    cell: Cell
+    status: Status
+    reason: str | None = None
+    cause: Cause | None = None
+    error: float | None = None
+    figures: Mapping[str, float] = field(default_factory=dict)
+    samples: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "cell": asdict(self.cell)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        typed = {
+            "cell": Cell(**data["cell"]),
+            "status": Status(data["status"]),
+            "cause": data["cause"] and Cause(data["cause"]),
+        }
+        return cls(**{**data, **typed})

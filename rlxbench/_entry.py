@@ -1,0 +1,63 @@
+"""The one door through which a harness calls a commit's code.
+
+Later harnesses measure this commit through it, so it takes and returns only plain Python values and
+NumPy arrays. docs/architecture.md specifies it. Adding an optional key or method keeps `PROTOCOL`;
+any other change raises it, and the worker goes on speaking the old one too.
+"""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlxbench._policy import Policy
+from rlxbench.backends._base import Absent, Backend, Program, Unsupported, Unusable
+from rlxbench.backends._devices import DEVICES
+from rlxbench.patterns._registry import PATTERNS
+
+PROTOCOL = 1
+
+
+class Session:
+    """An open device."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.describe = backend.describe
+        self.drain = backend.drain
+        self.release = backend.release
+
+    def load(self, cell: Mapping[str, Any], inputs: Mapping[str, np.ndarray]) -> Program:
+        name = cell["pattern"]
+        kind = PATTERNS.get(name)
+        if kind is None:
+            raise Unsupported(f"this commit has no {name} pattern")
+        if kind.version != cell["version"]:
+            raise Unsupported(f"this commit has version {kind.version} of {name}, not {cell['version']}")
+        if cell["variant"] not in kind.variants:
+            raise Unsupported(f"this commit has no {cell['variant']} variant of {name}")
+        if cell["policy"] not in kind.policies:
+            raise Unsupported(f"this commit has no {cell['policy']} policy for {name}")
+        pattern = kind(**cell["shape"], variant=cell["variant"])
+        return self._backend.load(pattern, inputs, Policy(cell["policy"]))
+
+
+def open_device(name: str, options: Mapping[str, Any]) -> Session:
+    """Start a device and prove by a small computation that it works."""
+    device = DEVICES.get(name)
+    if device is None:
+        raise Unsupported(f"this commit has no {name} device")
+    # The framework comes first, so that a fault in our own module is a failure and never a skip.
+    try:
+        importlib.import_module(device.framework)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == device.backend:
+            raise Absent(f"{device.backend} is not installed") from error
+        raise Unusable(f"{device.backend} is installed but does not load: {error}") from error
+    backend: Backend = importlib.import_module(device.module).BACKEND(device.hardware, options)
+    try:
+        backend.start()
+    except (RuntimeError, OSError, MemoryError, ImportError) as error:
+        raise Unusable(f"{device.backend} is installed but cannot use this device: {error}") from error
+    return Session(backend)

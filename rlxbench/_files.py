@@ -1,0 +1,37 @@
+"""Where the harness lives, and writing files so that a crash or a second writer loses nothing."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+WORKING_TREE = Path(__file__).resolve().parents[1]
+"""The folder that holds the harness's own package."""
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers see the old content or the new, whatever happens to this process or the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # asv would try to read a leftover whose name ends in .json.
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Keep other processes that ask for the same folder waiting. Leaves no lock file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,23 @@
+"""The figures that a cell's one measurement yields."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Series:
+    key: str  # in JSON output and in the log
+    prefix: str  # of the asv benchmark's name
+    unit: str
+    label: str
+
+
+TIME = Series("p50", "time", "seconds", "p50")
+P95 = Series("p95", "track_p95", "seconds", "p95")
+KERNEL_TIME = Series("kernel_p50", "track_kernel_time", "seconds", "device clock")
+GFLOPS = Series("gflops", "track_gflops", "GFLOP/s", "GFLOP/s")
+GBPS = Series("gbps", "track_gbps", "GB/s", "GB/s")
+
+
+def is_rate(unit: str | None) -> bool:
+    """Whether a unit counts something a second, and so is better when higher."""
+    return (unit or "").strip().lower().endswith(("/s", "/sec", "/second", "per second"))

@@ -1,0 +1,84 @@
+"""Narrowing asv's selection of benchmarks, cell by cell."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from asv.console import log
+
+from rlxbench._cell import Cause, Cell, Status
+from rlxbench._series import TIME
+from rlxbench.asv._grid import cells_of, is_ours, params_of, selected_cells, series_key
+from rlxbench.history import _log
+from rlxbench.history._merge import is_number
+from rlxbench.patterns._registry import PATTERNS
+from rlxbench.profiles._profile import Profile
+
+
+def within_profile(benchmarks: Any, profile: Profile) -> Any:
+    """Drop the cells outside the profile, each of which would cost a process only to be skipped."""
+    left = _narrowed(benchmarks, set(profile.cells()).__contains__)
+    if benchmarks and not left:
+        log.warning(f"The {profile.name} profile has none of these cells. RLXBENCH_PROFILE chooses another.")
+    budget = profile.budget
+    for benchmark in filter(is_ours, left.values()):
+        # A last resort. The runner keeps its own deadlines, and can say what it was waiting for.
+        benchmark["timeout"] = budget.lock_wait + 2 * budget.max_seconds + 30 * budget.timeout
+    return left
+
+
+@dataclass(frozen=True)
+class SkipExisting:
+    """`--skip-existing` and its two halves. asv goes a benchmark at a time, and counts a skip as done."""
+
+    successful: bool
+    failed: bool
+    rig_folder: Path
+
+    def left_of(self, benchmarks: Any, results: Any, is_unavailable: Callable[[Cell], bool]) -> Any:
+        if not (self.successful or self.failed):
+            return benchmarks
+        done: set[Cell] = set()
+        others = set()
+        for name in results.get_result_keys(benchmarks):
+            params = results.get_result_params(name)
+            stored = dict(zip(product(*params), results.get_result_value(name, params), strict=True))
+            if not is_ours(benchmarks[name]):
+                if self.failed if None in stored.values() else self.successful:
+                    others.add(name)
+            elif series_key(benchmarks[name]) == TIME.key:
+                cells = [cell for cell in selected_cells(benchmarks, name) if params_of(cell) in stored]
+                done.update(cell for cell in cells if self._is_done(stored[params_of(cell)]))
+        skips = self._skips(results.commit_hash) if self.successful else {}
+
+        def is_missing(cell: Cell) -> bool:
+            if cell in done or skips.get(cell) is Cause.UNSUPPORTED:
+                return False
+            return cell not in skips or not is_unavailable(cell)
+
+        return _narrowed(benchmarks.filter_out(others), is_missing)
+
+    def _is_done(self, value: float | None) -> bool:
+        return self.failed if value is None else self.successful and is_number(value)
+
+    def _skips(self, commit: str) -> dict[Cell, Cause]:
+        """The cells whose last record, for today's version of the pattern, is a skip."""
+        last = {
+            Cell(*(record[f.name] for f in fields(Cell))): record
+            for record in _log.read(self.rig_folder, commit)
+            if record["pattern"] in PATTERNS and record["pattern_version"] == PATTERNS[record["pattern"]].version
+        }
+        return {cell: Cause(r["cause"]) for cell, r in last.items() if r["status"] == Status.SKIPPED}
+
+
+def _narrowed(benchmarks: Any, keep: Callable[[Cell], bool]) -> Any:
+    selection = {
+        name: [index for index in benchmarks.benchmark_selection[name] if keep(cells_of(benchmark)[index])]
+        for name, benchmark in benchmarks.items()
+        if is_ours(benchmark)
+    }
+    narrowed = benchmarks.filter_out({name for name, indices in selection.items() if not indices})
+    narrowed.benchmark_selection.update({name: indices for name, indices in selection.items() if indices})
+    return narrowed

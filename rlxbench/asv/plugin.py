@@ -1,0 +1,21 @@
+"""What asv loads, through `"plugins": [".rlxbench.asv.plugin"]` in asv.conf.json."""
+
+import sys
+from functools import cache
+
+from asv import util
+
+from rlxbench._errors import NATIVE_WINDOWS
+
+__all__ = ["setup"]
+
+
+@cache
+def setup() -> None:
+    if sys.platform == "win32":
+        raise util.UserError(NATIVE_WINDOWS)
+    # asv finds the environment type among the subclasses of its own, so importing it is enough.
+    from rlxbench.asv import _compare, _environment, _publish, _run, _store  # noqa: F401
+
+    for part in (_store, _run, _compare, _publish):
+        part.install()

@@ -1,0 +1,100 @@
+"""The base of the asv classes in `benchmarks/`."""
+
+import os
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from asv_runner.benchmarks import benchmark_types
+from asv_runner.benchmarks.mark import SkipNotImplemented
+from asv_runner.benchmarks.time import TimeBenchmark
+
+from rlxbench._cell import AXES, Cell, Outcome, Status
+from rlxbench._errors import choose
+from rlxbench._series import Series
+from rlxbench.backends._devices import DEVICES
+from rlxbench.measure._client import ADDRESS_VARIABLE, Connection
+from rlxbench.patterns._registry import PATTERNS
+
+__all__ = ["PatternSuite"]
+
+
+class PatternSuite:
+    """Gives a subclass one benchmark for each series of a pattern, all fed by one measurement.
+
+        class Matmul(PatternSuite, pattern="matmul"): ...
+
+    A benchmark process never touches a device. It asks the runner, which the plugin has started.
+    """
+
+    param_names: ClassVar[list[str]] = list(AXES)
+    params: ClassVar[list[list[str]]]
+    version: ClassVar[str]
+    rounds = 1
+    _pattern: ClassVar[str]
+    _runner: Connection | None = None
+
+    def __init_subclass__(cls, *, pattern: str) -> None:
+        kind = PATTERNS[choose("pattern", pattern, PATTERNS)]
+        cls._pattern = kind.name
+        cls.version = str(kind.version)
+        cls.params = [list(DEVICES), [p.value for p in kind.policies], list(kind.sizes), list(kind.variants)]
+        for series in kind.series:
+            method = _benchmark(kind.name, series)
+            setattr(cls, method.__name__, method)
+
+    def setup(self, *params: str) -> None:
+        """Take the device's lock, or skip if the device is not there."""
+        if ADDRESS_VARIABLE not in os.environ:
+            raise RuntimeError('These benchmarks need "plugins": [".rlxbench.asv.plugin"] in asv.conf.json.')
+        self._runner = Connection(os.environ[ADDRESS_VARIABLE])
+        if settled := self._runner.ask("hold", Cell.on_axes(self._pattern, params)):
+            _require_ok(settled)
+
+    def teardown(self, *params: str) -> None:
+        """Release the lock, once the device has drained."""
+        if self._runner:
+            self._runner.ask("release")
+            self._runner.close()
+            self._runner = None
+
+    def _value(self, series: Series, params: tuple[str, ...]) -> Any:
+        assert self._runner
+        outcome = self._runner.ask("measure", Cell.on_axes(self._pattern, params))
+        assert outcome
+        _require_ok(outcome)
+        if series.key not in outcome.figures:
+            raise SkipNotImplemented(f"{outcome.cell.device} has no {series.label}")
+        if series.key in outcome.samples:
+            return {"samples": outcome.samples[series.key], "number": 1}
+        return outcome.figures[series.key]
+
+
+def _require_ok(outcome: Outcome) -> None:
+    if outcome.status is Status.SKIPPED:
+        raise SkipNotImplemented(outcome.reason)
+    if outcome.status is not Status.OK:
+        raise RuntimeError(f"{outcome.status}: {outcome.reason}")
+
+
+def _benchmark(pattern: str, series: Series) -> Callable[..., Any]:
+    def method(self: PatternSuite, *params: str) -> Any:
+        return self._value(series, params)
+
+    method.__name__ = f"{series.prefix}_{pattern}"
+    # asv copies these into benchmarks.json, where the plugin knows its own by `rlxbench`.
+    vars(method).update(
+        unit=series.unit,
+        pretty_source=f"# {series.label} of {pattern}, measured and checked by rlxbench",
+        rlxbench={"version": 1, "pattern": pattern, "series": series.key},
+    )
+    return method
+
+
+class _TimeFromRunner(TimeBenchmark):
+    """asv would time the request itself, and drop the lock between calls. Other benchmarks are left alone."""
+
+    def run(self, *params: str) -> Any:
+        return self.func(*params) if hasattr(self.func, "rlxbench") else super().run(*params)
+
+
+benchmark_types.insert(0, _TimeFromRunner)

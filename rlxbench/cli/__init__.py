@@ -1,0 +1,1 @@
+"""The `rlxbench` command, one module a subcommand."""

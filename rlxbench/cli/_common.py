@@ -1,0 +1,60 @@
+"""Options and output that several commands share."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+T = TypeVar("T")
+
+Json = Annotated[bool, typer.Option("--json", help="Print strict JSON, and nothing else, on standard output.")]
+Machine = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The rig's name. By default, asv's name for this machine.")
+]
+ProfileName = Annotated[
+    str | None,
+    typer.Option(
+        "--profile",
+        metavar="NAME",
+        help="quick, cpu, cuda, rocm, apple, tpu, or a TOML file. By default, the rig's.",
+    ),
+]
+
+out = Console(highlight=False, markup=False, emoji=False)
+err = Console(highlight=False, markup=False, emoji=False, stderr=True)
+
+
+def project_folder() -> Path:
+    """The nearest folder at or above this one with an asv.conf.json; else this one."""
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / "asv.conf.json").is_file()), here)
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2, allow_nan=False))
+
+
+def each_with_progress(items: Sequence[T]) -> Iterator[T]:
+    """Show progress on standard error: a bar in a terminal, and a line now and then in a log."""
+    columns = (
+        BarColumn(20),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    # It redraws only between items. A thread that redrew it would disturb the measurement.
+    bar = Progress(*columns, console=err, auto_refresh=False, transient=True, disable=not err.is_terminal)
+    task, last_line = bar.add_task("", total=len(items)), time.monotonic()
+    with bar if err.is_terminal else contextlib.nullcontext():
+        for done, item in enumerate(items):
+            bar.update(task, completed=done, description=str(item), refresh=True)
+            if not err.is_terminal and time.monotonic() > last_line + 10:
+                err.print(f"{done}/{len(items)} {item}")
+                last_line = time.monotonic()
+            yield item

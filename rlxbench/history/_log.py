@@ -1,0 +1,74 @@
+"""The append-only log of every measurement: what asv's one value a commit leaves out.
+
+A rig's log is results/<rig>/log/<commit>.jsonl, a whole record on each line. docs/formats.md lists the keys.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from rlxbench._cell import Outcome
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What all the records of one run of one commit share."""
+
+    run: str
+    commit: str
+    profile: str
+    harness: str
+    asv_environment: str
+
+
+def fingerprint(environment: Mapping[str, str]) -> str | None:
+    text = json.dumps(environment, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:12] if environment else None
+
+
+def append(rig_folder: Path, origin: Origin, outcome: Outcome, pattern_version: int) -> None:
+    record = {
+        "version": _VERSION,
+        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        **asdict(origin),
+        **asdict(outcome.cell),
+        "pattern_version": pattern_version,
+        "status": outcome.status,
+        "cause": outcome.cause,
+        "reason": outcome.reason,
+        "error": outcome.error,
+        "figures": outcome.figures,
+        "fingerprint": fingerprint(outcome.environment),
+        "environment": outcome.environment,
+    }
+    line = json.dumps(record, allow_nan=False, separators=(",", ":")).encode() + b"\n"
+    path = _path(rig_folder, origin.commit)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        size = os.fstat(file.fileno()).st_size
+        # A crash may have cut the last line short, and this record must not share its fate.
+        torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
+        file.write(b"\n" + line if torn else line)
+
+
+def read(rig_folder: Path, commit: str) -> Iterator[dict[str, Any]]:
+    """A commit's records, oldest first, without any line that a crash cut short."""
+    path = _path(rig_folder, commit)
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        try:
+            record = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(record, dict):
+            yield record
+
+
+def _path(rig_folder: Path, commit: str) -> Path:
+    return rig_folder / "log" / f"{commit}.jsonl"

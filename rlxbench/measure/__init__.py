@@ -1,0 +1,1 @@
+"""The runner and its workers: locking, sampling and checking."""

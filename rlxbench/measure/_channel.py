@@ -1,0 +1,31 @@
+"""One JSON message a line, over a local socket."""
+
+import json
+import socket
+from typing import Any
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._lines = connection.makefile("rb")
+
+    def send(self, message: Any) -> None:
+        self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self) -> Any:
+        """Raises `ConnectionError` when the other end has gone."""
+        line = self._lines.readline()
+        if not line.endswith(b"\n"):
+            raise ConnectionResetError("the other end closed the connection")
+        return json.loads(line)
+
+    def ask(self, message: Any, timeout: float | None = None) -> Any:
+        """Raises `TimeoutError` too, after which the channel is of no more use."""
+        self._socket.settimeout(timeout)
+        self.send(message)
+        return self.receive()
+
+    def close(self) -> None:
+        self._lines.close()
+        self._socket.close()

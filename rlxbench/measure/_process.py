@@ -1,0 +1,139 @@
+"""The runner's end of a worker: starting it, asking it, suspending it and ending it."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from rlxbench.backends._devices import Device
+from rlxbench.measure._channel import Channel
+from rlxbench.measure._reaper import Reaper
+from rlxbench.profiles._rigs import Rig
+
+_SCRIPT = Path(__file__).with_name("_worker.py")
+
+# Each would make a device or a policy quietly stand in for another.
+_BANNED = (
+    "CUPY_TF32", "DNNL_DEFAULT_FPMATH_MODE", "JAX_DISABLE_JIT", "JAX_PLATFORM_NAME", "MLX_DISABLE_COMPILE",
+    "NVIDIA_TF32_OVERRIDE", "ONEDNN_DEFAULT_FPMATH_MODE", "PYTORCH_ENABLE_MPS_FALLBACK",
+    "PYTORCH_MPS_FAST_MATH", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+)  # fmt: skip
+_THREADS = (
+    "LP_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC",
+    "VECLIB_MAXIMUM_THREADS",
+)  # fmt: skip
+# glibc raises these as a process frees large blocks, so a cell's page faults would depend on the cells
+# before it. They are fixed where a long-running program ends up.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+
+
+class Refused(Exception):
+    """The commit declined, in one of the ways that its entry point may."""
+
+    def __init__(self, refusal: str, reason: str) -> None:
+        super().__init__(reason)
+        self.refusal = refusal
+
+
+class WorkerError(Exception):
+    """The worker raised, died or hung. It has been ended."""
+
+
+class WorkerProcess:
+    def __init__(self, device: Device, rig: Rig, lock: int, timeout: float) -> None:
+        python = rig.python.get(device.backend, sys.executable)
+        self._timeout = timeout
+        self._suspended = False
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
+        with theirs:
+            try:
+                self._process = subprocess.Popen(
+                    [python, "-P", _SCRIPT, str(theirs.fileno()), str(lock)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._output,
+                    stderr=subprocess.STDOUT,
+                    pass_fds=(theirs.fileno(), lock),
+                    env=_environment(rig),
+                    process_group=0,
+                )
+            except OSError as error:
+                self._channel.close()
+                self._output.close()
+                raise WorkerError(f"cannot start {python}: {error.strerror}") from error
+        self._reaper = Reaper(group=self._process.pid)
+        self.alive = True
+
+    def ask(self, request: str, **arguments: Any) -> Any:
+        if self._suspended:
+            self._signal(signal.SIGCONT)
+            self._suspended = False
+        try:
+            reply = self._channel.ask({"do": request, **arguments}, self._timeout)
+        except TimeoutError:
+            self.end()
+            raise WorkerError(f"the worker hung: no answer to {request!r} in {self._timeout:g} s") from None
+        except OSError:
+            raise WorkerError(self._cause_of_death()) from None
+        except BaseException:
+            self.end()  # It is in the middle of something, and the lock is about to be let go.
+            raise
+        if "refusal" in reply:
+            raise Refused(reply["refusal"], _brief(reply["reason"]))
+        if "error" in reply:
+            self.end()  # After a device error, nothing else in the process can be trusted.
+            raise WorkerError(f"{_brief(reply['error'])} ({reply['at']})")
+        return reply["value"]
+
+    def suspend(self) -> None:
+        """Idle BLAS and OpenMP threads spin, and would slow whatever is measured next."""
+        if self.alive:
+            self._signal(signal.SIGSTOP)
+            self._suspended = True
+
+    def end(self) -> None:
+        if self.alive:
+            self.alive = False
+            self._signal(signal.SIGKILL)
+            self._reaper.dismiss()
+            self._process.wait()
+            self._channel.close()
+            self._output.close()
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a zombie
+            os.killpg(self._process.pid, number)
+
+    def _cause_of_death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)  # Its socket closes a moment before it has a status.
+        self._output.seek(max(0, os.fstat(self._output.fileno()).st_size - 4000))
+        lines = [line.strip() for line in self._output.read().decode(errors="replace").splitlines()]
+        status = self._process.returncode
+        self.end()
+        if status == -signal.SIGKILL:
+            return "the worker was killed (SIGKILL), which is what the system does when memory runs out"
+        how = f"died of {signal.Signals(-status).name}" if status and status < 0 else f"exited with {status}"
+        frames = [line for line in lines if line.startswith('File "')]
+        last_words = frames[:1] if status and status < 0 else [line for line in lines if line][-1:]
+        return _brief(": ".join([f"the worker {how}", *last_words]))
+
+
+def _brief(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= 400 else text[:399] + "…"
+
+
+def _environment(rig: Rig) -> dict[str, str]:
+    env = _MALLOC | {name: value for name, value in os.environ.items() if name not in _BANNED}
+    if rig.threads is not None:
+        env |= dict.fromkeys(_THREADS, str(rig.threads))
+    if rig.gpu is not None:
+        env |= dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), str(rig.gpu))
+    return env

@@ -1,0 +1,186 @@
+"""The worker: one device, one commit's code, today's timing loop.
+
+This file is run by path, perhaps by another interpreter. In it `rlxbench` is the commit's package, so
+it imports no harness module, and needs only NumPy. It reads one JSON request a line and answers each.
+"""
+
+import contextlib
+import ctypes
+import faulthandler
+import fnmatch
+import gc
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import platform
+import socket
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_PROTOCOLS = (1,)
+
+
+class _Unsupported(Exception):
+    refusal = "unsupported"
+
+
+class _Worker:
+    """Each public method is a request."""
+
+    def __init__(self) -> None:
+        self._session: Any = None
+        self._program: Any = None
+
+    def open(self, root: str, device: str, options: dict[str, Any], packages: list[str]) -> dict[str, str]:
+        self._package = Path(root, "rlxbench").resolve()
+        self._session = _import_entry(self._package).open_device(device, options)
+        self._prove_imports()
+        told = self._session.describe()
+        # Only these keys are the commit's to tell. If it could add its own, a commit that did so would
+        # change the fingerprint, and could not be blamed for anything.
+        return _environment(device, packages) | {k: told[k] for k in ("device", "driver", "threads") if k in told}
+
+    def load(self, cell: dict[str, Any], inputs: dict[str, str]) -> float:
+        """Load a cell and call it once. Returns that call's seconds."""
+        arrays = _read(inputs)
+        # The first call sees other data, so a program that only remembers its first answer is wrong later.
+        first = next(iter(arrays))
+        self._program = self._session.load(cell, arrays | {first: np.roll(arrays[first], 1)})
+        start = time.perf_counter()
+        self._program.run()
+        seconds = time.perf_counter() - start
+        self._program.feed({first: arrays[first]})
+        self._prove_imports()
+        return seconds
+
+    def sample(self, seconds: float) -> list[int]:
+        """Nanoseconds for each call, over about `seconds` and at least one call."""
+        run, clock, times = self._program.run, time.perf_counter_ns, []
+        gc.disable()
+        try:
+            deadline = clock() + int(seconds * 1e9)
+            while True:
+                start = clock()
+                run()
+                end = clock()
+                times.append(end - start)
+                if end >= deadline:
+                    return times
+        finally:
+            gc.enable()
+
+    def device_times(self, count: int) -> list[float] | None:
+        return self._program.device_times(count)
+
+    def outputs(self, stem: str) -> list[str]:
+        """Write what the last call produced, and return the files."""
+        paths = []
+        for index, array in enumerate(self._program.outputs()):
+            paths.append(f"{stem}-{index}.npy")
+            np.save(paths[-1], array, allow_pickle=False)
+        return paths
+
+    def unload(self) -> None:
+        self._program = None
+        self._session.drain()
+        gc.collect()
+        self._session.release()
+        with contextlib.suppress(AttributeError):  # glibc alone has it
+            ctypes.CDLL(None).malloc_trim(0)
+
+    def drain(self) -> None:
+        self._session.drain()
+
+    def settle(self) -> None:
+        """Set the framework's objects aside. Walking them would cost each `unload` a tenth of a second."""
+        gc.collect()
+        gc.freeze()
+
+    def _prove_imports(self) -> None:
+        """An editable install would quietly supply any module that the commit lacks."""
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] == "rlxbench":
+                source = getattr(module, "__file__", None) or next(iter(module.__path__))
+                if not Path(source).resolve().is_relative_to(self._package):
+                    raise ImportError(f"{name} came from {source}, not from the code under test")
+
+
+def _import_entry(package: Path) -> Any:
+    if not (package / "_entry.py").is_file():
+        raise _Unsupported("this commit has no entry point, rlxbench/_entry.py")
+    # By location, not through sys.path: the folder above may be a site-packages of another interpreter.
+    spec = importlib.util.spec_from_file_location("rlxbench", package / "__init__.py")
+    assert spec and spec.loader
+    sys.modules["rlxbench"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["rlxbench"])
+    entry = importlib.import_module("rlxbench._entry")
+    if entry.PROTOCOL not in _PROTOCOLS:
+        raise _Unsupported(f"this commit speaks protocol {entry.PROTOCOL}: measure it from a newer checkout")
+    return entry
+
+
+def _read(paths: dict[str, str]) -> dict[str, np.ndarray]:
+    return {name: np.asarray(np.load(path, mmap_mode="r")) for name, path in paths.items()}
+
+
+def _environment(device: str, packages: list[str]) -> dict[str, str]:
+    found = {"python": platform.python_version(), "os": platform.platform(terse=True), "cpu": _cpu_name()}
+    installed = {path.name.partition("-")[0] for entry in sys.path for path in Path(entry).glob("*.dist-info")}
+    for name in sorted(name.lower().replace("_", "-") for name in installed):
+        if any(fnmatch.fnmatch(name, pattern) for pattern in packages):
+            found[name] = importlib.metadata.version(name)
+    if device.endswith("-cpu"):
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        found |= {"device": found["cpu"], "threads": os.environ.get("OMP_NUM_THREADS", str(cores))}
+    if device == "numpy-cpu":
+        import threadpoolctl
+
+        pools = threadpoolctl.threadpool_info()
+        found["blas"] = ", ".join(sorted({f"{p['internal_api']} {p.get('architecture', '')}".strip() for p in pools}))
+    return found
+
+
+def _cpu_name() -> str:
+    if sys.platform == "darwin":
+        name, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+        ctypes.CDLL(None).sysctlbyname(b"machdep.cpu.brand_string", name, ctypes.byref(size), None, 0)
+        return name.value.decode() or platform.machine()
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+def _answer(worker: _Worker, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {"value": getattr(worker, request.pop("do"))(**request)}
+    except Exception as error:
+        if refusal := getattr(error, "refusal", None):
+            return {"refusal": refusal, "reason": str(error)}
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return {
+            "error": f"{type(error).__name__}: {error}",
+            "at": f"{Path(place.filename).name}:{place.lineno}",
+        }
+
+
+def _main(channel: int, lock: int) -> None:
+    faulthandler.enable()
+    for descriptor in (channel, lock):
+        os.set_inheritable(descriptor, False)
+    worker = _Worker()
+    with socket.socket(fileno=channel) as runner:
+        for line in runner.makefile("rb"):
+            runner.sendall(json.dumps(_answer(worker, json.loads(line))).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    _main(*map(int, sys.argv[1:]))

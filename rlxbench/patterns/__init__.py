@@ -1,0 +1,1 @@
+"""What is computed: each workload once, against the `Ops` protocol."""

@@ -1,0 +1,44 @@
+"""gelu(x · w + b)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from rlxbench._ops import Ops, Tensor
+from rlxbench.patterns import _float64
+from rlxbench.patterns._base import Draw, Pattern
+
+
+@dataclass(frozen=True)
+class MatmulGelu(Pattern):
+    name = "matmul_gelu"
+    version = 1
+    sizes: ClassVar[Mapping[str, tuple[int, ...]]] = {
+        "tiny": (8, 64, 64),
+        "small": (128, 768, 768),
+        "medium": (512, 768, 3072),
+        "large": (8192, 1024, 4096),
+    }
+
+    m: int
+    k: int
+    n: int
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.m * self.k * self.n
+
+    def inputs(self, draw: Draw) -> dict[str, np.ndarray]:
+        return {
+            "x": draw.activation(self.m, self.k),
+            "w": draw.weight(self.k, self.n),
+            "b": draw.bias(self.n),
+        }
+
+    def forward(self, ops: Ops, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+        return ops.gelu(ops.linear(x, w, b))
+
+    def reference(self, x: np.ndarray, w: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return _float64.gelu(x @ w + b)

@@ -1,0 +1,1 @@
+"""What to measure on a rig: profiles, rigs.toml and environment flags."""

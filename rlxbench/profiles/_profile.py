@@ -1,0 +1,113 @@
+"""Profiles: which cells to run, which devices must be there, and how long to spend."""
+
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+
+from rlxbench._cell import Cell
+from rlxbench._errors import UsageError, unknown
+from rlxbench.profiles._choice import PARSERS, Choice, parse_device
+from rlxbench.profiles._toml import Table
+
+_BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """All but `precision` are in seconds."""
+
+    min_seconds: float = 0.1  # of sampling, for each cell
+    max_seconds: float = 1.0
+    precision: float = 0.01  # sampling may stop once the median's 95 % interval is this narrow, each way
+    timeout: float = 120.0  # for one step of a worker: starting, a first call, a block of samples
+    lock_wait: float = 1800.0
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    choice: Choice
+    reason: str
+
+    @cached_property
+    def cells(self) -> frozenset[Cell]:
+        return frozenset(self.choice.cells())
+
+
+@dataclass(frozen=True)
+class Profile:
+    path: Path
+    choice: Choice = field(default_factory=Choice)
+    required: frozenset[str] = frozenset()
+    exclusions: tuple[Exclusion, ...] = ()
+    budget: Budget = field(default_factory=Budget)
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    def overridden_by(self, choice: Choice) -> "Profile":
+        """With a user's own choice. It lifts an exclusion only by naming every axis that the exclusion names."""
+        kept = tuple(rule for rule in self.exclusions if not rule.choice.axes <= choice.axes)
+        return replace(self, choice=self.choice.overridden_by(choice), exclusions=kept)
+
+    def why_excluded(self, cell: Cell) -> str | None:
+        return next((rule.reason for rule in self.exclusions if cell in rule.cells), None)
+
+    def cells(self) -> list[Cell]:
+        """The cells to measure."""
+        return [cell for cell in self.choice.cells() if self.why_excluded(cell) is None]
+
+
+def load_profile(name: str, folder: Path, _extended_by: tuple[Path, ...] = ()) -> Profile:
+    """A built-in profile by its name, or a file by its path from `folder`."""
+    path = _BUILT_IN.get(name.strip().lower()) or folder / Path(name).expanduser()
+    if not path.is_file():
+        if path.suffix or len(Path(name).parts) > 1:
+            raise UsageError(f"There is no profile file at {path}.")
+        raise UsageError(f"{unknown('profile', name, _BUILT_IN)} The path of a TOML file also works.")
+    if path.resolve() in _extended_by:
+        raise UsageError(f"The profile {path} extends itself.")
+    table = Table.read(path, ["extends", *PARSERS, "require", "budget", "exclude"], newest_version=1)
+    parent = table.text("extends")
+    base = load_profile(parent, path.parent, (*_extended_by, path.resolve())) if parent else Profile(path)
+    choice = base.choice.overridden_by(_choice(table))
+    exclusions = [_exclusion(rule) for rule in table.tables("exclude", [*PARSERS, "reason"])]
+    return Profile(
+        path=path.absolute(),
+        choice=choice,
+        required=_required(table, choice) or base.required.intersection(choice.device_names),
+        exclusions=(*base.exclusions, *exclusions),
+        budget=_budget(table, base.budget),
+    )
+
+
+def _choice(table: Table) -> Choice:
+    return Choice(**{axis: table.names(axis, parse) or () for axis, parse in PARSERS.items()})
+
+
+def _exclusion(table: Table) -> Exclusion:
+    choice = _choice(table)
+    if not choice.axes:
+        table.fail("exclude", f"an exclusion must name at least one of {', '.join(PARSERS)}.")
+    return Exclusion(choice, table.text("reason") or "no reason given")
+
+
+def _required(table: Table, choice: Choice) -> frozenset[str]:
+    required: set[str] = set()
+    for name in table.names("require", parse_device) or ():
+        chosen = set(Choice(devices=(name,)).device_names).intersection(choice.device_names)
+        if not chosen:
+            table.fail("require", f"{name} is required, but is not among the profile's devices.")
+        required |= chosen
+    return frozenset(required)
+
+
+def _budget(profile: Table, base: Budget) -> Budget:
+    table = profile.table("budget", [f.name for f in fields(Budget)])
+    given = {key: value for key in table if (value := table.number(key)) is not None}
+    budget = replace(base, **given)
+    if "min_seconds" in given and budget.min_seconds > budget.max_seconds:
+        table.fail("min_seconds", f"min_seconds is above max_seconds, which is {budget.max_seconds}.")
+    if budget.timeout == 0:
+        table.fail("timeout", "timeout must be above 0.")
+    return budget

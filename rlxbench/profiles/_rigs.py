@@ -1,0 +1,50 @@
+"""rigs.toml: the settings of each machine."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rlxbench.backends._devices import DEVICES
+from rlxbench.profiles._profile import Profile, load_profile
+from rlxbench.profiles._toml import Table
+
+
+@dataclass(frozen=True)
+class Rig:
+    name: str
+    profile: str = "quick"
+    threads: int | None = None  # None leaves each framework its own default
+    gpu: int | None = None
+    python: Mapping[str, str] = field(default_factory=dict)  # by backend
+
+
+def load_rig(name: str, project: Path) -> Rig:
+    """The rig's entry in the project's rigs.toml, or the defaults."""
+    path = project / "rigs.toml"
+    if not path.exists():
+        return Rig(name)
+    rigs = Table.read(path, ["rigs"], newest_version=1).table("rigs", None)
+    # Every entry is checked, so that a slip shows on the machine where the file is edited.
+    entries = {key.lower(): rigs.table(key, ["profile", "threads", "gpu", "python"]) for key in rigs}
+    parsed = {key: _rig(name, table, project) for key, table in entries.items()}
+    return parsed.get(name.lower(), Rig(name))
+
+
+def _rig(name: str, table: Table, project: Path) -> Rig:
+    python = table.table("python", dict.fromkeys(device.backend for device in DEVICES.values()))
+    given = {backend: python.text(backend) for backend in python}
+    return Rig(
+        name=name,
+        profile=table.text("profile") or Rig.profile,
+        threads=table.integer("threads", least=1),
+        gpu=table.integer("gpu", least=0),
+        python={backend: str(project / Path(path).expanduser()) for backend, path in given.items() if path},
+    )
+
+
+def profile_for(rig: Rig, project: Path, asked: str | None = None) -> Profile:
+    """The profile that was asked for, else that of `RLXBENCH_PROFILE`, else the rig's."""
+    if chosen := asked or os.environ.get("RLXBENCH_PROFILE", "").strip():
+        return load_profile(chosen, Path.cwd())
+    return load_profile(rig.profile, project)

@@ -1,0 +1,22 @@
+"""Figures as people read them."""
+
+import math
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """Rounded to that many digits, with no exponent, and with all of a large number's whole part."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    magnitude = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
+    return f"{value:.{max(0, digits - 1 - magnitude)}f}"
+
+
+def duration(seconds: float) -> str:
+    for scale, unit in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")):
+        if seconds >= 0.9995 * scale:
+            return f"{significant(seconds / scale)} {unit}"
+    return f"{significant(seconds * 1e9)} ns"
+
+
+def figure(value: float, unit: str) -> str:
+    return duration(value) if unit == "seconds" else significant(value)
