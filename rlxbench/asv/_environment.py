@@ -33,7 +33,7 @@ class LayeredEnvironment(Virtualenv):
         if requirements:
             raise util.UserError("rlxbench uses the rig's own packages. Install these there, not by `matrix`.")
         super().__init__(conf, python, requirements, tagged_env_vars)
-        self._build_command = self._build_command or _BUILD
+        self._build_command = conf.build_command or _BUILD
         self._kept_builds = getattr(conf, "build_cache_size", _KEPT_BUILDS)
 
     def code_of(self, commit: str) -> Path:

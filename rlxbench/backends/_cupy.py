@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import cupy
@@ -62,7 +63,7 @@ _stall = cupy.RawKernel(
 )
 
 
-@cupy.memoize()
+@cache
 def _row_kernel(name: str, source: np.dtype, target: np.dtype) -> Any:
     name = f"{name}<{_C_TYPES[source.name]}, {_C_TYPES[target.name]}>"
     return cupy.RawModule(code=_ROW_KERNELS, name_expressions=[name]).get_function(name)

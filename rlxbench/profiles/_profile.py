@@ -17,7 +17,7 @@ class Budget:
     """All but `precision` are in seconds."""
 
     min_seconds: float = 0.1  # of sampling, for each cell
-    max_seconds: float = 1.0
+    max_seconds: float = 0.3
     precision: float = 0.01  # sampling may stop once the median's 95 % interval is this narrow, each way
     timeout: float = 120.0  # for one step of a worker: starting, a first call, a block of samples
     lock_wait: float = 1800.0
