@@ -1,0 +1,118 @@
+"""Stock asv on a history in which one commit slows NumPy's matmul and a later one breaks its result."""
+
+import json
+import re
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from support import GFLOPS, TIME, Project
+
+PACE = "end = time.perf_counter() + {}\nwhile time.perf_counter() < end: pass"
+PACED_MLX = """
+        import time
+        end = time.perf_counter() + 0.004
+        mx.eval(result)
+        while time.perf_counter() < end: pass
+"""
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("history"))
+    project.profile(devices=["numpy-cpu", "mlx-cpu"])
+    # Both devices work to the clock, so that only the planted change is a change, however noisy the machine.
+    project.plant(PACE.format(0.002))
+    project.replace("rlxbench/backends/_mlx.py", "        mx.eval(result)\n", PACED_MLX)
+    before = [project.commit() for _ in range(3)]
+    project.plant(PACE.format(0.006))
+    slow = [project.commit() for _ in range(3)]
+    project.plant("out = out * 1.01")
+    broken = project.commit()
+    output = project.asv("run", f"{project.first}..HEAD", status=2)
+    project.asv("publish")
+    return SimpleNamespace(project=project, good=before[-1], slow=slow, broken=broken, output=output)
+
+
+def marks(table):
+    """The mark of each row of asv's table, by benchmark and device."""
+    rows = re.findall(r"^\| (.) .*\| (models\.\S+)\('([\w-]+)'", table, re.MULTILINE)
+    return {(name, device): mark for mark, name, device in rows if name in (TIME, GFLOPS)}
+
+
+def test_compare_shows_the_slowdown_as_worse_in_both_series_on_that_device(history):
+    expected = {(name, device): " " for name in (TIME, GFLOPS) for device in ("numpy-cpu", "mlx-cpu")}
+    for base, head, mark in ((history.good, history.slow[0], "+"), (history.slow[0], history.good, "-")):
+        table = history.project.asv("compare", base, head)
+        assert marks(table) == expected | {(TIME, "numpy-cpu"): mark, (GFLOPS, "numpy-cpu"): mark}
+        assert "n/a" not in table
+
+
+def test_the_wrong_result_has_no_number_and_a_logged_reason(history):
+    project = history.project
+    for name in (TIME, GFLOPS, "models.Matmul.track_p95_matmul"):
+        assert project.stored(history.broken, name) is None
+        assert project.stored(history.broken, name, device="mlx-cpu") > 0
+    record = project.log(history.broken)[0]
+    assert (record["status"], record["figures"], record["error"]) == ("wrong", {}, pytest.approx(0.01, rel=0.01))
+    assert record["reason"] in history.output
+    assert marks(project.asv("compare", history.slow[-1], history.broken))[TIME, "numpy-cpu"] == "!"
+
+
+def test_the_regressions_page_and_the_feed_name_the_commit(history):
+    site = history.project.path / "html"
+    hashes = json.loads((site / "index.json").read_text())["revision_to_hash"]
+    found = {
+        (name.partition("(")[0], name.split("'")[1]): [
+            (hashes[str(at)], after / before) for _, at, before, after in jumps
+        ]
+        for name, *_, jumps in json.loads((site / "regressions.json").read_text())["regressions"]
+        if name.startswith((TIME, GFLOPS))
+    }
+    assert found == {
+        (TIME, "numpy-cpu"): [(history.slow[0], pytest.approx(4, rel=0.1))],
+        (GFLOPS, "numpy-cpu"): [(history.slow[0], pytest.approx(0.25, rel=0.1))],
+    }
+    entries = ElementTree.parse(site / "regressions.xml").findall("{*}entry")
+    (entry,) = [entry for entry in entries if GFLOPS in entry.findtext("{*}title")]
+    assert re.match(r"7\d\.\d\d% ", entry.findtext("{*}title"))
+    assert history.slow[0] in entry.findtext("{*}content")
+    assert not re.search(r"-[\d.]+%", entry.findtext("{*}content"))
+
+
+def test_the_site_lists_only_what_was_measured_and_keeps_the_tracked_files(history):
+    benchmarks = json.loads((history.project.path / "html" / "index.json").read_text())["benchmarks"]
+    assert benchmarks[TIME]["params"] == [["'numpy-cpu'", "'mlx-cpu'"], ["'f32'"], ["'tiny'"], ["'default'"]]
+    assert "models.Ffn.time_ffn" not in benchmarks
+    assert history.project.git("status", "--porcelain") == ""
+
+
+def test_a_failed_publish_leaves_the_last_site(history):
+    index = history.project.path / "results" / "benchmarks.json"
+    index.rename(index.with_suffix(".away"))
+    try:
+        history.project.asv("publish", status=1)
+    finally:
+        index.with_suffix(".away").rename(index)
+    assert (history.project.path / "html" / "index.json").exists()
+
+
+def test_one_logged_measurement_feeds_every_series(history):
+    project = history.project
+    record, _ = project.log(history.good)
+    assert project.stored(history.good) == record["figures"]["p50"]
+    assert project.stored(history.good, GFLOPS) == record["figures"]["gflops"]
+    assert project.stored(history.good, "models.Matmul.track_p95_matmul") == record["figures"]["p95"]
+    assert project.stored(history.good, column="stats_repeat") >= 10
+    assert record["environment"]["numpy"] == np.__version__
+    assert {"device", "threads", "blas"} <= record["environment"].keys()
+    assert record["fingerprint"] == project.log(history.slow[0])[0]["fingerprint"]
+
+
+def test_continuous_judges_a_rate_the_right_way_round(history):
+    def continuous(base, head, status):
+        return history.project.asv("continuous", "--bench=track_gflops.*numpy", base, head, status=status)
+
+    assert "PERFORMANCE DECREASED" in continuous("HEAD~5", "HEAD~2", status=1)
+    assert "PERFORMANCE INCREASED" in continuous("HEAD~2", "HEAD~5", status=0)

@@ -1,0 +1,104 @@
+import json
+import math
+from itertools import pairwise
+
+import pytest
+from support import GFLOPS, TIME
+
+
+def test_todays_harness_judges_a_commit_that_changes_its_own(project):
+    project.plant("time.sleep(0.002)")
+    project.replace("rlxbench/measure/_worker.py", "times.append(end - start)", "times.append(1)")
+    project.replace("rlxbench/measure/_figures.py", "thin(times)", "thin(times / 1000)")
+    project.replace("rlxbench/patterns/_matmul.py", "2 * self.m", "2000 * self.m")
+    own_clock = project.commit()
+    project.undo()
+    project.plant("out = out * 2")
+    project.replace("rlxbench/patterns/_matmul.py", "return x @ w", "return x @ w * 2")
+    project.replace("rlxbench/_policy.py", "1e-5", "1e5")
+    own_reference = project.commit()
+    project.rlxbench("run")  # By its own lights it is right.
+    project.undo()
+
+    project.asv("run", f"{project.first}..HEAD", status=2)
+    assert project.stored(own_clock) > 0.002
+    assert project.stored(own_clock, GFLOPS) * project.stored(own_clock) == pytest.approx(2 * 8 * 64 * 64 / 1e9)
+    assert project.log(own_reference)[0]["status"] == "wrong"
+
+
+def test_no_skip_failure_or_quick_run_replaces_a_stored_value(project, tmp_path):
+    project.profile(devices="mlx-cpu")
+    project.asv("run")
+    value = project.stored(project.first, device="mlx-cpu")
+    (tmp_path / "mlx.py").write_text("raise OSError('no driver')")
+    assert "no driver" in project.asv("run", PYTHONPATH=str(tmp_path))
+    project.asv("run", PYTHONPATH=str(tmp_path), RLX_REQUIRE_DEVICE="1", status=2)
+    assert "1 ok" in project.asv("run", "--quick")
+    assert "1 ok" in project.asv("run", "--dry-run")
+    assert "1 ok" in project.asv("run", "--python=same")
+    assert project.stored(project.first, device="mlx-cpu") == value
+    assert [record["status"] for record in project.log(project.first)] == ["ok", "skipped", "failed"]
+
+
+def test_spawn_works_and_each_round_is_a_new_measurement(project):
+    project.asv("run", "--launch-method=spawn", "--bench=time_", "--attribute=rounds=2", "--record-samples")
+    first, second = (record["figures"]["p50"] for record in project.log(project.first))
+    samples = project.stored(project.first, column="samples")
+    assert (samples[50], samples[151]) == (first, second)
+
+
+def test_a_commit_that_does_not_build_or_predates_the_entry_point(project):
+    (project.path / "rlxbench" / "_entry.py").unlink()
+    ancient = project.commit()
+    project.undo()
+    project.append("pyproject.toml", "not toml")
+    unbuildable = project.commit()
+    project.undo()
+    good = project.commit()
+    project.asv("run", f"{project.first}..HEAD", status=2)
+    assert math.isnan(project.stored(ancient))
+    assert "no entry point" in project.log(ancient)[0]["reason"]
+    assert project.stored(unbuildable) is None
+    assert math.isnan(project.stored(unbuildable, size="large"))  # not selected, so not failed
+    assert project.log(unbuildable)[0]["reason"] == "the commit does not build"
+    assert project.stored(good) > 0
+
+
+def test_the_profile_comes_from_rigs_toml_and_a_slip_in_it_is_explained(project):
+    (project.path / "rigs.toml").write_text('[rigs.rig]\nprofile = "../test.toml"\nthreads = 1')
+    project.asv("run", RLXBENCH_PROFILE="")
+    (record,) = project.log(project.first)
+    assert (record["profile"], record["environment"]["threads"]) == ("test", "1")
+    output = project.asv("run", RLXBENCH_PROFILE="qiuck", status=1)
+    assert "Did you mean 'quick'?" in output
+    assert "Traceback" not in output
+
+
+def test_plain_asv_benchmarks_run_beside_ours_and_rm_still_removes(project):
+    (project.path / "benchmarks" / "plain.py").write_text("def time_sum():\n    sum(range(100))")
+    project.asv("run")
+    assert json.loads(project.result_file(project.first).read_text())["results"]["plain.time_sum"][0][0] > 0
+    project.asv("rm", "-y", f"benchmark={TIME}")
+    assert TIME not in json.loads(project.result_file(project.first).read_text())["results"]
+
+
+def test_two_runs_in_one_checkout_never_overlap_and_both_are_stored(project, tmp_path):
+    calls = tmp_path / "calls"
+    project.plant(
+        f"""
+        start = time.time()
+        time.sleep(0.01)
+        with open({str(calls)!r}, "a") as file:
+            print(start, time.time(), os.getpid(), file=file)
+        """
+    )
+    commit = project.commit()
+    project.profile(patterns=["matmul", "matmul_gelu", "ffn", "attention"], sizes=["tiny", "small"])
+    runs = [project.start("asv", "run", f"--bench={size}") for size in ("tiny", "small")]
+    for run in runs:
+        assert "4 ok" in run.communicate(timeout=200)[0]
+    spans = sorted(tuple(map(float, line.split())) for line in calls.read_text().splitlines())
+    assert all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
+    assert sum(earlier[2] != later[2] for earlier, later in pairwise(spans)) > 1, "the runs did not contend"
+    assert project.stored(commit, size="tiny") > 0
+    assert project.stored(commit, size="small") > 0

@@ -1,0 +1,79 @@
+"""One suite for every device. Each runs in a real worker, as frameworks fix some settings for a process."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import REQUIRED, cell, hasty_runner, need
+
+from rlxbench._cell import Cause, Status
+from rlxbench._policy import Policy
+from rlxbench.backends._devices import DEVICES
+
+SHAPES = {"matmul": "33x70x19", "matmul_gelu": "17x40x65"}
+SHAPES |= dict.fromkeys(["ffn", "attention", "bert_layer"], "2x19x48x3x72")
+# Every other pair of device and policy must run.
+MAY_LACK = {"numpy": {"tf32", "bf16"}, "cpu": {"tf32"}, "mps": {"tf32"}, "metal": {"tf32"}, "rocm": {"tf32"}}
+MAY_LACK |= {"tpu": {"tf32", "f16", "mixed"}}
+
+
+@pytest.fixture(scope="module", params=DEVICES)
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def runner(device):
+    with hasty_runner() as runner:
+        need(runner, device)
+        yield runner
+
+
+def measure(runner, device, policy, pattern, size):
+    outcome = runner.measure(cell(device, policy, size, pattern))
+    if any(policy in MAY_LACK.get(group, ()) for group in DEVICES[device].groups) and outcome.cause:
+        assert (outcome.status, outcome.cause) == (Status.SKIPPED, Cause.UNSUPPORTED)
+        return None
+    assert outcome.status is Status.OK, f"{outcome.cell}: {outcome.reason}"
+    return outcome
+
+
+@pytest.mark.parametrize("policy", Policy)
+def test_every_model_pattern_is_right_and_really_in_its_policy(runner, device, policy):
+    # Rounding the operands must show, or float32 is posing as something cheaper.
+    floor = {"f16": 1e-4, "mixed": 1e-4, "bf16": 1e-3}.get(policy, 0)
+    for pattern, size in SHAPES.items():
+        if outcome := measure(runner, device, policy, pattern, size):
+            assert floor < outcome.error <= policy.error_limit, pattern
+
+
+def test_tf32_is_in_force_only_in_its_own_cells(runner, device):
+    for pattern in ("matmul", "attention"):
+        if outcome := measure(runner, device, "tf32", pattern, "medium"):
+            assert outcome.error > 5e-5
+        assert measure(runner, device, "f32", pattern, "small").error < 2e-6
+
+
+@settings(max_examples=6)
+@given(st.tuples(st.integers(1, 3), st.integers(1, 40), st.integers(2, 24), st.integers(2, 3), st.integers(1, 70)))
+def test_a_layer_of_any_shape_is_right(runner, device, shape):
+    batch, seq, depth, heads, inner = shape
+    assert measure(runner, device, "f32", "bert_layer", f"{batch}x{seq}x{depth * heads}x{heads}x{inner}")
+
+
+def test_the_figures_come_from_one_measurement(runner, device):
+    outcome = measure(runner, device, "f32", "matmul", "small")
+    figures = outcome.figures
+    assert 0 < figures["p50"] <= figures["p95"]
+    assert figures["gflops"] == pytest.approx(2 * 256**3 / 1e9 / figures["p50"])
+    assert {"device", "python", "os"} <= outcome.environment.keys()
+    if device in ("torch-cuda", "torch-rocm", "cupy-cuda", "jax-cuda"):
+        assert 0 < figures["kernel_p50"] < figures["p50"]
+        assert outcome.environment["driver"] != "unknown"
+
+
+def test_a_device_that_must_be_tested_cannot_be_skipped():
+    assert set(REQUIRED) <= DEVICES.keys()
+    with hasty_runner() as runner:
+        absent = next(name for name in ("cupy-cuda", "jax-tpu") if runner.probe(name))
+        with pytest.raises(pytest.fail.Exception, match=absent):
+            need(runner, absent, required=[absent])

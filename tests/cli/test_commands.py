@@ -1,0 +1,99 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from rlxbench.backends._devices import DEVICES
+
+
+def rlxbench(*arguments, cwd):
+    return subprocess.run([sys.executable, "-m", "rlxbench", *arguments], cwd=cwd, capture_output=True, text=True)
+
+
+def strict(text):
+    return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+
+
+def test_importing_the_command_imports_no_framework():
+    code = "import sys, rlxbench.cli._run; print({'torch', 'jax', 'mlx', 'cupy', 'wgpu'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_devices_gives_a_reason_for_each_that_is_missing(tmp_path):
+    rows = strict(rlxbench("devices", "--json", cwd=tmp_path).stdout)
+    assert [row["name"] for row in rows] == list(DEVICES)
+    assert all(row["available"] != bool(row["reason"]) for row in rows)
+    assert rows[0]["available"]
+
+
+def test_run_prints_json_and_stores_nothing(tmp_path):
+    options = ["--device=NumPy", "--policy=f32", "--policy=bf16", "--size=3x4x5", "--json"]
+    done = rlxbench("run", "matmul", *options, cwd=tmp_path)
+    good, skipped = strict(done.stdout)
+    assert done.returncode == 0
+    keys = "pattern variant size policy device status reason p50 p95 kernel_p50 gflops gbps error"
+    assert set(keys.split()) <= good.keys() & skipped.keys()
+    assert (good["status"], good["size"], good["kernel_p50"]) == ("ok", "3x4x5", None)
+    assert good["gflops"] == pytest.approx(120 / 1e9 / good["p50"])
+    assert (skipped["status"], skipped["p50"]) == ("skipped", None)
+    assert not list(tmp_path.iterdir())
+
+
+def test_run_sweeps_the_profile_on_the_working_tree_and_exits_1_on_a_finding(project):
+    project.profile(patterns=["matmul", "ffn"], policies=["f32", "f16"])
+    project.plant("if out.shape == (8, 64) and out.dtype == 'f2':\n    out *= 2")
+    output = project.rlxbench("run", status=1)
+    assert output.count("numpy-cpu") == 5
+    assert "wrong matmul tiny f16 on numpy-cpu: the error against float64 is 1" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "matmull"], "Did you mean 'matmul'?"),
+        (["run", "--device", "cudaa"], "Did you mean 'cuda'?"),
+        (["run", "matmul", "--size", "3x4"], "m x k x n"),
+        (["run", "--profile", "nowhere.toml"], "no profile file"),
+        (["run", "--machine", "../up"], "cannot name a rig"),
+        (["track"], "no asv.conf.json"),
+    ],
+)
+def test_bad_usage_gets_one_message_and_status_2(tmp_path, arguments, words):
+    done = rlxbench(*arguments, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert words in done.stderr
+
+
+def test_track_needs_no_set_up_and_then_measures_only_what_is_missing(project):
+    (project.home / ".asv-machine.json").unlink()
+    project.profile(devices=["numpy-cpu", "jax-tpu"], policies=["f32", "bf16"])
+    second = project.commit()
+    assert "http://127.0.0.1" in project.rlxbench("track", "--machine=rig")
+    assert (project.path / "html" / "index.json").exists()
+    before, value = [project.log(commit) for commit in (project.first, second)], project.stored(second)
+    assert [len(records) for records in before] == [4, 4]
+
+    assert project.rlxbench("track").count("Nothing is missing") == 2
+    assert [project.log(commit) for commit in (project.first, second)] == before
+
+    project.profile(sizes=["tiny", "small"])
+    project.rlxbench("track", "HEAD")
+    assert [record["size"] for record in project.log(second)[4:]] == ["small"]
+    assert project.log(project.first) == before[0]
+    assert project.stored(second) == value
+    assert project.git("status", "--porcelain") == ""
+
+
+def test_track_measures_a_device_that_has_come_back(project, tmp_path):
+    (tmp_path / "torch.py").write_text("raise OSError('no driver')")
+    project.profile(devices=["numpy-cpu", "torch-cpu"])
+    project.rlxbench("track", PYTHONPATH=str(tmp_path))
+    project.rlxbench("track")
+    statuses = [(record["device"], record["status"]) for record in project.log(project.first)]
+    assert statuses == [("numpy-cpu", "ok"), ("torch-cpu", "skipped"), ("torch-cpu", "ok")]
+
+
+@pytest.mark.parametrize(("spec", "words"), [("nonesuch", "that this clone has"), ("HEAD..HEAD", "no commits")])
+def test_track_explains_a_bad_range(project, spec, words):
+    assert words in project.rlxbench("track", spec, status=2)

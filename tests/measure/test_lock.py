@@ -1,0 +1,140 @@
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import cell, hasty_runner
+
+from rlxbench._cell import Status
+from rlxbench.measure._lock import LockError, machine_lock
+
+HOLDER = """
+import os, sys, time
+from rlxbench.measure._lock import machine_lock
+if user := int(sys.argv[2]):
+    os.umask(0o077)
+    os.setuid(user)
+while True:
+    with machine_lock(sys.argv[1]).hold("a long test", wait=5, notify=print, drain=lambda: None):
+        print("held", flush=True)
+        time.sleep(float(sys.argv[3]))
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as path:
+        Path(path).chmod(0o1777)
+        monkeypatch.setenv("RLXBENCH_LOCK_DIR", path)
+        yield path
+
+
+@pytest.fixture
+def holder():
+    started = []
+
+    def start(kind="gpu", user=0, seconds=60):
+        command = [sys.executable, "-c", HOLDER, kind, str(user), str(seconds)]
+        started.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        assert started[-1].stdout.readline() == "held\n"
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def hold(wait=0, notify=print, drain=lambda: None):
+    return machine_lock("gpu").hold("a test", wait=wait, notify=notify, drain=drain)
+
+
+def is_free():
+    def attempt():
+        with hold():
+            return True
+
+    with ThreadPoolExecutor() as other_thread:
+        return other_thread.submit(attempt).exception() is None
+
+
+def test_a_waiter_says_who_holds_it_and_fails_at_its_deadline(holder):
+    process, said = holder(), []
+    with pytest.raises(LockError, match=f"after 1.2 s: process {process.pid} "), hold(1.2, said.append):
+        pass
+    assert len(said) == 1
+    assert f"process {process.pid} of " in said[0]
+    assert "a long test" in said[0]
+
+
+def test_a_dead_holder_frees_it(holder):
+    process = holder()
+    assert not is_free()
+    process.kill()
+    process.wait()
+    assert is_free()
+
+
+def test_it_is_reentrant_in_a_thread_and_the_outermost_release_drains_first():
+    free_while_draining = []
+    with hold():
+        with hold(drain=lambda: free_while_draining.append(is_free())):
+            pass
+        assert free_while_draining == []
+        assert not is_free()
+    assert free_while_draining == [False]
+    assert is_free()
+
+
+def test_a_drain_that_raises_still_releases():
+    with pytest.raises(ZeroDivisionError), hold(drain=lambda: 1 / 0):
+        pass
+    assert is_free()
+
+
+def test_a_run_that_keeps_taking_it_does_not_starve_a_waiter(holder):
+    holder(seconds=0.1)
+    for _ in range(5):
+        with hold(wait=1):
+            time.sleep(0.01)
+        time.sleep(0.15)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become other users")
+def test_it_holds_across_users(holder):
+    first = holder(user=60001)
+    assert not is_free()
+    first.kill()
+    holder(user=60002)
+    assert not is_free()
+
+
+def test_it_survives_a_cleaned_folder(holder, folder):
+    assert is_free()
+    Path(folder, "rlxbench-gpu.lock").unlink()
+    holder()
+    assert not is_free()
+
+
+def test_a_link_in_its_place_is_not_written_through(folder, tmp_path):
+    (tmp_path / "precious").write_text("mine")
+    Path(folder, "rlxbench-gpu.lock").symlink_to(tmp_path / "precious")
+    with pytest.raises(LockError, match="RLXBENCH_LOCK_DIR"), hold():
+        pass
+    assert (tmp_path / "precious").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("kind", "blocked", "free"), [("gpu", "cupy-cuda", "numpy-cpu"), ("cpu", "numpy-cpu", "jax-tpu")]
+)
+def test_a_device_waits_for_its_own_kind_alone_and_then_fails(holder, kind, blocked, free):
+    holder(kind)
+    with hasty_runner(lock_wait=0.1) as runner:
+        outcome = runner.measure(cell(blocked))
+        assert outcome.status is Status.FAILED
+        assert f"{kind.upper()} lock" in outcome.reason
+        assert not runner.measure(cell(free)).status.is_finding

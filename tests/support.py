@@ -1,0 +1,145 @@
+"""A git repository made from this source, and ways to plant faults in it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from ast import literal_eval
+from itertools import product
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rlxbench._cell import Cell
+from rlxbench.measure._runner import Runner
+from rlxbench.profiles._profile import Budget
+from rlxbench.profiles._rigs import Rig
+
+ROOT = Path(__file__).parents[1]
+TIME, GFLOPS = "models.Matmul.time_matmul", "models.Matmul.track_gflops_matmul"
+REQUIRED = os.environ.get("RLXBENCH_TEST_DEVICES", "numpy-cpu,torch-cpu,mlx-cpu,jax-cpu").split(",")
+
+
+def cell(device="numpy-cpu", policy="f32", size="tiny", pattern="matmul", variant="default"):
+    return Cell(pattern, variant, size, policy, device)
+
+
+def hasty_runner(code=None, rig=None, *, required=(), named=(), **budget):
+    budget = Budget(**{"min_seconds": 0, "max_seconds": 0, **budget})
+    runner = Runner(rig or Rig("test"), budget, required=required, named=named)
+    if code:
+        runner.use(code)
+    return runner
+
+
+def need(runner, device, required=REQUIRED):
+    """Skip the test without the device, or fail it if the device is one that must be tested."""
+    if why := runner.probe(device):
+        (pytest.fail if device in required or why.cause is None else pytest.skip)(f"{device}: {why.reason}")
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+class Project:
+    def __init__(self, parent):
+        self.path = parent / "a project"
+        self.home, self.temp = parent / "home", parent / "tmp"
+        for name in ("rlxbench", "benchmarks"):
+            shutil.copytree(ROOT / name, self.path / name, ignore=shutil.ignore_patterns("__pycache__"))
+        for folder in (self.home, self.temp, self.path / "html"):
+            folder.mkdir()
+        for name in ("pyproject.toml", "asv.conf.json", "README.md", "LICENSE", ".gitignore"):
+            shutil.copy(ROOT / name, self.path)
+        for name in ("README.md", ".gitignore"):
+            shutil.copy(ROOT / "html" / name, self.path / "html")
+        (self.home / ".asv-machine.json").write_text('{"version": 1, "rig": {"machine": "rig"}}')
+        self.env = {"HOME": str(self.home), "TMPDIR": str(self.temp), "RLXBENCH_PROFILE": str(parent / "test.toml")}
+        self.profile()
+        self.git("init", "--quiet", "--initial-branch=main")
+        self.first = self.commit()
+
+    def profile(self, budget="", **keys):
+        keys = {"patterns": "matmul", "devices": "numpy-cpu", "policies": "f32", "sizes": "tiny", **keys}
+        lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
+        Path(self.env["RLXBENCH_PROFILE"]).write_text(
+            "\n".join([*lines, "[budget]", "min_seconds = 0.05", "max_seconds = 0.1", budget])
+        )
+
+    def git(self, *arguments):
+        return subprocess.check_output(["git", *arguments], cwd=self.path, text=True).strip()
+
+    def commit(self):
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--allow-empty", "--message=A change")
+        return self.git("rev-parse", "HEAD")
+
+    def undo(self):
+        self.git("checkout", "--quiet", self.first, "--", ".")
+
+    def append(self, file, code):
+        with (self.path / file).open("a") as text:
+            text.write("\n" + textwrap.dedent(code))
+
+    def replace(self, file, old, new):
+        text = (self.path / file).read_text()
+        assert old in text
+        (self.path / file).write_text(text.replace(old, new))
+
+    def plant(self, body):
+        """Run `body` in each of NumPy's matrix products. It sees `x`, `w` and `out`, and may change `out`."""
+        head = "import os, signal, time\ndef _planted(self, x, w, real=NumpyOps.matmul):\n    out = real(self, x, w)\n"
+        tail = "\n    return out\nNumpyOps.matmul = _planted\n"
+        self.append("rlxbench/backends/_numpy.py", head + textwrap.indent(textwrap.dedent(body), "    ") + tail)
+
+    def start(self, module, *arguments, **env):
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *arguments],
+            cwd=self.path,
+            env={**os.environ, **self.env, **env},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def run(self, module, *arguments, status=0, **env):
+        process = self.start(module, *arguments, **env)
+        output = process.communicate(timeout=300)[0]
+        assert process.returncode == status, output
+        return output
+
+    def asv(self, *arguments, **options):
+        return self.run("asv", *arguments, **options)
+
+    def rlxbench(self, *arguments, **options):
+        return self.run("rlxbench", *arguments, **options)
+
+    def result_file(self, commit):
+        (path,) = (self.path / "results" / "rig").glob(f"{commit[:8]}-*.json")
+        return path
+
+    def stored(self, commit, benchmark=TIME, column="result", device="numpy-cpu", size="tiny"):
+        data = json.loads(self.result_file(commit).read_text())
+        row = dict(zip(data["result_columns"], data["results"][benchmark], strict=False))
+        cells = [tuple(map(literal_eval, params)) for params in product(*row["params"])]
+        return row[column][cells.index((device, "f32", size, "default"))]
+
+    def log(self, commit):
+        path = self.path / "results" / "rig" / "log" / f"{commit}.jsonl"
+        return [json.loads(line) for line in path.read_text().splitlines()]
+
+    def processes(self):
+        """Everything that a command of this project started, and that still lives."""
+        found = psutil.process_iter(["environ", "cmdline", "status"])
+        ours = [p for p in found if (p.info["environ"] or {}).get("HOME") == str(self.home)]
+        return [process for process in ours if process.info["status"] != psutil.STATUS_ZOMBIE]
