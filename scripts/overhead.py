@@ -78,8 +78,8 @@ def plain(home: Path, device: str, cells: int) -> tuple[float, int]:
     (project / "benchmarks").mkdir(parents=True)
     source = PLAIN.format(sides=[64 + 16 * i for i in range(cells)], device=device.removeprefix("torch-"))
     (project / "benchmarks" / "__init__.py").write_text(source)
-    (project / "asv.conf.json").write_text('{"version": 1, "repo": ".", "launch_method": "forkserver"}')
-    return timed_asv_run(project, home, "--environment=existing"), cells
+    (project / "asv.conf.json").write_text('{"version": 1, "repo": ".", "environment_type": "existing"}')
+    return timed_asv_run(project, home, "--launch-method=forkserver"), cells
 
 
 def main() -> None:
