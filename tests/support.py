@@ -21,7 +21,7 @@ from rlxbench.profiles._rigs import Rig
 
 ROOT = Path(__file__).parents[1]
 TIME, GFLOPS = "models.Matmul.time_matmul", "models.Matmul.track_gflops_matmul"
-REQUIRED = os.environ.get("RLXBENCH_TEST_DEVICES", "numpy-cpu,torch-cpu,mlx-cpu,jax-cpu").split(",")
+REQUIRED = os.environ.get("RLXBENCH_TEST_DEVICES", "numpy-cpu,torch-cpu,mlx-cpu,jax-cpu,wgpu-cpu").split(",")
 
 
 def cell(device="numpy-cpu", policy="f32", size="tiny", pattern="matmul", variant="default"):

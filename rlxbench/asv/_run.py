@@ -30,7 +30,7 @@ from rlxbench.backends._devices import DEVICES
 from rlxbench.history._merge import Params
 from rlxbench.measure._reaper import Reaper
 from rlxbench.profiles._profile import Profile
-from rlxbench.profiles._rigs import load_rig, profile_for
+from rlxbench.profiles._rigs import settings_for
 from rlxbench.report._terminal import as_text, notes, tables
 
 
@@ -76,8 +76,7 @@ def _keeping_quick_apart(stock: Callable[..., Any], *args: Any, **kwargs: Any) -
 def _with_runner(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(stock).bind(*args, **kwargs).arguments
     try:
-        rig = load_rig(rig_name(given.get("machine")), Path.cwd())
-        profile = profile_for(rig, Path.cwd())
+        rig, profile = settings_for(rig_name(given.get("machine")), Path.cwd())
     except UsageError as error:
         raise util.UserError(str(error)) from None
     log.info(f"Rig {rig.name}, profile {profile.name}")

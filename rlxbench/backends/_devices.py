@@ -24,27 +24,29 @@ class Device:
     @property
     def groups(self) -> tuple[str, ...]:
         """The shorter names that also choose this device."""
-        return (self.backend, self.hardware, *(["metal"] if self.hardware == "mps" else []))
+        wider = {"mps": ["metal", "gpu"], "metal": ["gpu"], "cuda": ["gpu"], "rocm": ["gpu"]}
+        return (self.backend, self.hardware, *wider.get(self.hardware, []))
 
 
 _CUDA_LIBRARIES = ("nvidia-cublas*", "nvidia-cudnn*", "nvidia-cufft*")
 _BACKENDS = {
-    # backend: (framework, kinds of hardware, packages)
-    "numpy": ("numpy", ["cpu"], ["numpy", "scipy"]),
-    "torch": ("torch", ["cpu", "cuda", "rocm", "mps"], ["torch", "triton"]),
-    "mlx": ("mlx.core", ["cpu", "metal", "cuda"], ["mlx"]),
-    "cupy": ("cupy", ["cuda"], ["cupy", "cupy-cuda*"]),
-    "jax": ("jax", ["cpu", "cuda", "tpu"], ["jax", "jaxlib", "libtpu"]),
+    # backend: (framework, our module, kinds of hardware, packages)
+    "numpy": ("numpy", "_numpy", ["cpu"], ["numpy", "scipy"]),
+    "torch": ("torch", "_torch", ["cpu", "cuda", "rocm", "mps"], ["torch", "triton"]),
+    "mlx": ("mlx.core", "_mlx", ["cpu", "metal", "cuda"], ["mlx"]),
+    "cupy": ("cupy", "_cupy", ["cuda"], ["cupy", "cupy-cuda*"]),
+    "jax": ("jax", "_jax", ["cpu", "cuda", "tpu"], ["jax", "jaxlib", "libtpu"]),
+    "wgpu": ("wgpu", "wgpu._backend", ["gpu", "cpu"], ["wgpu"]),
 }
 _ALL = [
     Device(
         backend,
         hardware,
         framework,
-        f"rlxbench.backends._{backend}",
+        f"rlxbench.backends.{module}",
         (*packages, *(_CUDA_LIBRARIES if hardware == "cuda" else ())),
     )
-    for backend, (framework, kinds, packages) in _BACKENDS.items()
+    for backend, (framework, module, kinds, packages) in _BACKENDS.items()
     for hardware in kinds
 ]
 DEVICES = {device.name: device for device in _ALL}

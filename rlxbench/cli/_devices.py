@@ -11,15 +11,14 @@ from rlxbench.backends._devices import DEVICES
 from rlxbench.cli._common import Json, Machine, each_with_progress, err, out, print_json, project_folder
 from rlxbench.measure._lock import LockError
 from rlxbench.measure._runner import Runner
-from rlxbench.profiles._rigs import load_rig, profile_for
+from rlxbench.profiles._rigs import settings_for
 
 
 def devices(machine: Machine = None, json: Json = False) -> None:
     """Show the devices that this rig has, and why it lacks the rest."""
-    project = project_folder()
-    rig = load_rig(rig_name(machine), project)
+    rig, profile = settings_for(rig_name(machine), project_folder())
     try:
-        with Runner(rig, profile_for(rig, project).budget, notify=err.print) as runner:
+        with Runner(rig, profile.budget, notify=err.print) as runner:
             rows = [_probe(runner, name) for name in each_with_progress(list(DEVICES))]
     except LockError as error:
         err.print(f"rlxbench: {error}")

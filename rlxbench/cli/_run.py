@@ -24,7 +24,7 @@ from rlxbench.measure._runner import Runner
 from rlxbench.patterns._registry import PATTERNS
 from rlxbench.profiles._choice import PARSERS, Choice, parse_size_or_shape
 from rlxbench.profiles._profile import Profile
-from rlxbench.profiles._rigs import load_rig, profile_for
+from rlxbench.profiles._rigs import settings_for
 from rlxbench.report._terminal import notes, tables
 
 Names = list[str] | None
@@ -54,9 +54,8 @@ def run(
         sizes=_parsed(size, parse_size_or_shape),
         variants=_parsed(variant, PARSERS["variants"]),
     )
-    project = project_folder()
-    rig = load_rig(rig_name(machine), project)
-    chosen = profile_for(rig, project, profile).overridden_by(asked)
+    rig, chosen = settings_for(rig_name(machine), project_folder(), profile)
+    chosen = chosen.overridden_by(asked)
     cells = _cells(chosen, asked)
     with Runner(rig, chosen.budget, required=chosen.required, named=chosen.choice.devices, notify=err.print) as runner:
         outcomes = [_excluded(chosen, cell) or runner.measure(cell) for cell in each_with_progress(cells)]

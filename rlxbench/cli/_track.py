@@ -11,7 +11,7 @@ from rlxbench._errors import UsageError
 from rlxbench.asv._command import Project
 from rlxbench.asv._machine import register, rig_name
 from rlxbench.cli._common import Machine, ProfileName, out, project_folder
-from rlxbench.profiles._rigs import load_rig, profile_for
+from rlxbench.profiles._rigs import settings_for
 
 _RECENT = 3
 
@@ -30,7 +30,7 @@ def track(
     """Measure what is missing from the history, then publish the dashboard."""
     project = Project(project_folder())
     name = rig_name(machine)
-    chosen = profile_for(load_rig(name, project.folder), project.folder, profile)
+    _, chosen = settings_for(name, project.folder, profile)
     hashes = _commits(project.repository, commits)
     register(name, project.results)
     status = project.run_missing(hashes, name, chosen.path)

@@ -178,7 +178,7 @@ class Runner:
         worker = WorkerProcess(device, self._rig, machine_lock(device.lock).fileno(), self._budget.timeout)
         self._workers[name] = worker
         self._busy.add(name)
-        options = {"policy": policy, "threads": self._rig.threads}
+        options = {"policy": policy} | {key: getattr(self._rig, key) for key in ("threads", "gpu", "wgpu_adapter")}
         self._environments[name] = worker.ask(
             "open", root=str(self._code), device=name, options=options, packages=device.packages
         )

@@ -40,6 +40,7 @@ class Profile:
     required: frozenset[str] = frozenset()
     exclusions: tuple[Exclusion, ...] = ()
     budget: Budget = field(default_factory=Budget)
+    wgpu_adapter: str | None = None  # goes before the rig's
 
     @property
     def name(self) -> str:
@@ -67,7 +68,7 @@ def load_profile(name: str, folder: Path, _extended_by: tuple[Path, ...] = ()) -
         raise UsageError(f"{unknown('profile', name, _BUILT_IN)} The path of a TOML file also works.")
     if path.resolve() in _extended_by:
         raise UsageError(f"The profile {path} extends itself.")
-    table = Table.read(path, ["extends", *PARSERS, "require", "budget", "exclude"], newest_version=1)
+    table = Table.read(path, ["extends", *PARSERS, "require", "wgpu_adapter", "budget", "exclude"], newest_version=1)
     parent = table.text("extends")
     base = load_profile(parent, path.parent, (*_extended_by, path.resolve())) if parent else Profile(path)
     choice = base.choice.overridden_by(_choice(table))
@@ -78,6 +79,7 @@ def load_profile(name: str, folder: Path, _extended_by: tuple[Path, ...] = ()) -
         required=_required(table, choice) or base.required.intersection(choice.device_names),
         exclusions=(*base.exclusions, *exclusions),
         budget=_budget(table, base.budget),
+        wgpu_adapter=table.text("wgpu_adapter") or base.wgpu_adapter,
     )
 
 

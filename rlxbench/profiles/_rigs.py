@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rlxbench.backends._devices import DEVICES
@@ -16,17 +16,18 @@ class Rig:
     profile: str = "quick"
     threads: int | None = None  # None leaves each framework its own default
     gpu: int | None = None
+    wgpu_adapter: str | None = None
     python: Mapping[str, str] = field(default_factory=dict)  # by backend
 
 
-def load_rig(name: str, project: Path) -> Rig:
+def _load_rig(name: str, project: Path) -> Rig:
     """The rig's entry in the project's rigs.toml, or the defaults."""
     path = project / "rigs.toml"
     if not path.exists():
         return Rig(name)
     rigs = Table.read(path, ["rigs"], newest_version=1).table("rigs", None)
     # Every entry is checked, so that a slip shows on the machine where the file is edited.
-    entries = {key.lower(): rigs.table(key, ["profile", "threads", "gpu", "python"]) for key in rigs}
+    entries = {key.lower(): rigs.table(key, ["profile", "threads", "gpu", "wgpu_adapter", "python"]) for key in rigs}
     parsed = {key: _rig(name, table, project) for key, table in entries.items()}
     return parsed.get(name.lower(), Rig(name))
 
@@ -39,12 +40,14 @@ def _rig(name: str, table: Table, project: Path) -> Rig:
         profile=table.text("profile") or Rig.profile,
         threads=table.integer("threads", least=1),
         gpu=table.integer("gpu", least=0),
+        wgpu_adapter=table.text("wgpu_adapter"),
         python={backend: str(project / Path(path).expanduser()) for backend, path in given.items() if path},
     )
 
 
-def profile_for(rig: Rig, project: Path, asked: str | None = None) -> Profile:
-    """The profile that was asked for, else that of `RLXBENCH_PROFILE`, else the rig's."""
-    if chosen := asked or os.environ.get("RLXBENCH_PROFILE", "").strip():
-        return load_profile(chosen, Path.cwd())
-    return load_profile(rig.profile, project)
+def settings_for(name: str, project: Path, asked: str | None = None) -> tuple[Rig, Profile]:
+    """The rig, and its profile: the one that was asked for, else that of `RLXBENCH_PROFILE`, else its own."""
+    rig = _load_rig(name, project)
+    chosen = asked or os.environ.get("RLXBENCH_PROFILE", "").strip()
+    profile = load_profile(chosen, Path.cwd()) if chosen else load_profile(rig.profile, project)
+    return replace(rig, wgpu_adapter=profile.wgpu_adapter or rig.wgpu_adapter), profile

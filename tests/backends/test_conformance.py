@@ -13,7 +13,7 @@ SHAPES = {"matmul": "33x70x19", "matmul_gelu": "17x40x65"}
 SHAPES |= dict.fromkeys(["ffn", "attention", "bert_layer"], "2x19x48x3x72")
 # Every other pair of device and policy must run.
 MAY_LACK = {"numpy": {"tf32", "bf16"}, "cpu": {"tf32"}, "mps": {"tf32"}, "metal": {"tf32"}, "rocm": {"tf32"}}
-MAY_LACK |= {"tpu": {"tf32", "f16", "mixed"}}
+MAY_LACK |= {"wgpu": {"tf32", "bf16"}, "tpu": {"tf32", "f16", "mixed"}}
 
 
 @pytest.fixture(scope="module", params=DEVICES)
@@ -66,7 +66,7 @@ def test_the_figures_come_from_one_measurement(runner, device):
     assert 0 < figures["p50"] <= figures["p95"]
     assert figures["gflops"] == pytest.approx(2 * 256**3 / 1e9 / figures["p50"])
     assert {"device", "python", "os"} <= outcome.environment.keys()
-    if device in ("torch-cuda", "torch-rocm", "cupy-cuda", "jax-cuda"):
+    if device in ("torch-cuda", "torch-rocm", "cupy-cuda", "jax-cuda", "wgpu-gpu"):
         assert 0 < figures["kernel_p50"] < figures["p50"]
         assert outcome.environment["driver"] != "unknown"
 

@@ -5,7 +5,7 @@ from rlxbench._errors import UsageError
 from rlxbench.backends._devices import devices_called
 from rlxbench.profiles._choice import Choice
 from rlxbench.profiles._profile import load_profile
-from rlxbench.profiles._rigs import Rig, load_rig, profile_for
+from rlxbench.profiles._rigs import Rig, settings_for
 
 SAMPLE = """# Ünïcode in a comment
 version = 1
@@ -95,16 +95,16 @@ def test_metal_means_both_apple_devices():
 
 def test_the_option_beats_the_variable_which_beats_the_rig(tmp_path, monkeypatch):
     (tmp_path / "rigs.toml").write_text('[rigs.Box]\nprofile = "cuda"\nthreads = 3\npython.jax = "env/python"')
-    rig = load_rig("box", tmp_path)
+    rig, profile = settings_for("box", tmp_path)
     assert (rig.threads, rig.python) == (3, {"jax": str(tmp_path / "env/python")})
-    assert load_rig("other", tmp_path) == Rig("other")
-    assert profile_for(rig, tmp_path).name == "cuda"
+    assert settings_for("other", tmp_path)[0] == Rig("other")
+    assert profile.name == "cuda"
     monkeypatch.setenv("RLXBENCH_PROFILE", "cpu")
-    assert profile_for(rig, tmp_path).name == "cpu"
-    assert profile_for(rig, tmp_path, "tpu").name == "tpu"
+    assert settings_for("box", tmp_path)[1].name == "cpu"
+    assert settings_for("box", tmp_path, "tpu")[1].name == "tpu"
 
 
 def test_a_slip_in_another_rigs_entry_shows_here(tmp_path):
     (tmp_path / "rigs.toml").write_text("[rigs.mac]\nthread = 3")
     with pytest.raises(UsageError, match=r"line 2: Unknown key 'thread'\. Did you mean 'threads'"):
-        load_rig("box", tmp_path)
+        settings_for("box", tmp_path)

@@ -1,0 +1,107 @@
+"""An open WebGPU device: the only module that calls wgpu, and the only one that goes past its public API."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import wgpu
+from wgpu.backends.wgpu_native import _api
+
+_USAGE = wgpu.BufferUsage
+
+
+@dataclass(frozen=True)
+class Step:
+    """A dispatch that is ready to encode."""
+
+    pipeline: Any
+    bind_group: Any
+    grid: tuple[int, int]
+
+
+def adapters() -> list[Any]:
+    return wgpu.gpu.enumerate_adapters_sync()
+
+
+class Gpu:
+    trusted = False
+
+    def __init__(self, adapter: Any) -> None:
+        self.features = {"shader-f16", "timestamp-query"} & adapter.features
+        self._device = adapter.request_device_sync(required_features=list(self.features))
+        self._queue = self._device.queue
+        self.limits = dict(self._device.limits)
+        self._pipelines: dict[str, Any] = {}
+
+    def buffer(self, size: int) -> Any:
+        return self._device.create_buffer(size=size, usage=_USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST)
+
+    def write(self, buffer: Any, offset: int, data: bytes | np.ndarray) -> None:
+        self._queue.write_buffer(buffer, offset, data)
+
+    def read(self, buffer: Any, offset: int, size: int) -> Any:
+        return self._queue.read_buffer(buffer, offset, size)
+
+    def step(self, source: str, bindings: Sequence[tuple[Any, int, int]], grid: tuple[int, int]) -> Step:
+        """Each binding is a buffer, an offset and a size."""
+        if source not in self._pipelines:
+            module = self._module(source)
+            self._pipelines[source] = self._device.create_compute_pipeline(layout="auto", compute={"module": module})
+        pipeline = self._pipelines[source]
+        entries = [
+            {"binding": index, "resource": {"buffer": buffer, "offset": offset, "size": size}}
+            for index, (buffer, offset, size) in enumerate(bindings)
+        ]
+        return Step(
+            pipeline, self._device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries), grid
+        )
+
+    def _module(self, source: str) -> Any:
+        if not self.trusted:
+            return self._device.create_shader_module(code=source)
+        code = _api.new_struct_p("WGPUShaderSourceWGSL *", code=_api.to_c_string_view(source))
+        code.chain.sType = _api.lib.WGPUSType_ShaderSourceWGSL
+        descriptor = _api.new_struct_p(
+            "WGPUShaderModuleDescriptor *", nextInChain=_api.ffi.cast("WGPUChainedStruct *", code)
+        )
+        handle = _api.libf.wgpuDeviceCreateShaderModuleTrusted(self._device._internal, descriptor, 0)
+        return _api.GPUShaderModule("", handle, self._device)
+
+    def submit(self, steps: Sequence[Step], timestamps: dict[str, Any] | None = None) -> None:
+        """All the steps, in one pass and one submission."""
+        encoder = self._device.create_command_encoder()
+        compute = encoder.begin_compute_pass(timestamp_writes=timestamps)
+        for step in steps:
+            compute.set_pipeline(step.pipeline)
+            compute.set_bind_group(0, step.bind_group)
+            compute.dispatch_workgroups(*step.grid)
+        compute.end()
+        self._queue.submit([encoder.finish()])
+
+    def wait(self) -> None:
+        self._queue.on_submitted_work_done_sync()
+
+    def time(self, steps: Sequence[Step], count: int) -> list[float] | None:
+        """Seconds from the start of the pass to its end, on the device's clock."""
+        if "timestamp-query" not in self.features:
+            return None
+        queries = self._device.create_query_set(type="timestamp", count=2 * count)
+        for call in range(count):
+            ends = {"beginning_of_pass_write_index": 2 * call, "end_of_pass_write_index": 2 * call + 1}
+            self.submit(steps, {"query_set": queries, **ends})
+            self.wait()
+        resolved = self._device.create_buffer(size=16 * count, usage=_USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
+        encoder = self._device.create_command_encoder()
+        encoder.resolve_query_set(queries, 0, 2 * count, resolved, 0)
+        self._queue.submit([encoder.finish()])
+        ticks = np.frombuffer(self._queue.read_buffer(resolved), np.int64)
+        # A driver may reset its counter, or give zeros for a pass that it could not time.
+        return [int(span) * self.tick_seconds() for span in ticks[1::2] - ticks[::2] if span > 0] or None
+
+    def tick_seconds(self) -> float:
+        """One nanosecond on NVIDIA's cards, but tens on others. wgpu has no wrapper for the call."""
+        return _api.lib.wgpuQueueGetTimestampPeriod(self._queue._internal) * 1e-9
+
+    def forget_pipelines(self) -> None:
+        self._pipelines.clear()

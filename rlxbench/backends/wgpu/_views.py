@@ -1,0 +1,62 @@
+"""Where a tensor's elements lie."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+_WGSL_TYPES = {"float32": "f32", "float16": "f16"}
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A stretch of device memory, which the arena places."""
+
+    count: int
+    dtype: str
+
+    @property
+    def nbytes(self) -> int:
+        """Rounded up to whole quads, so that a kernel may treat the last as it does the rest."""
+        return ceil_div(self.count, 4) * 4 * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class View:
+    block: Block
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+
+    @classmethod
+    def new(cls, shape: tuple[int, ...], dtype: str) -> Self:
+        return cls(Block(math.prod(shape), dtype), shape, _dense_strides(shape))
+
+    @property
+    def type(self) -> str:
+        return _WGSL_TYPES[self.block.dtype]
+
+    @property
+    def is_dense(self) -> bool:
+        dense = _dense_strides(self.shape)
+        return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, dense, strict=True))
+
+    @property
+    def in_quads(self) -> bool:
+        """Whether each row is made of whole, aligned groups of four, which move as one `vec4`."""
+        return self.strides[-1] == 1 and all(n % 4 == 0 for n in (self.shape[-1], *self.strides[:-1]))
+
+    def reshaped(self, shape: tuple[int, ...]) -> Self:
+        assert self.is_dense and math.prod(shape) == math.prod(self.shape)
+        return replace(self, shape=shape, strides=_dense_strides(shape))
+
+    def permuted(self, *axes: int) -> Self:
+        return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -1,0 +1,194 @@
+# import "common.wgsl" as common with context
+{{ common.preamble() }}
+// softmax(q · kᵀ / √d) · v with an online softmax, so the S × S scores never reach device memory.
+//
+// A workgroup takes {{ tile.queries }} queries of one head past the keys, {{ tile.keys }} at a time. {{ tile.across }} threads share
+// {{ tile.thread_queries }} queries: they split the keys for the scores, and then the head's columns for the output.
+# set seq, depth = views.q.shape[-2:]
+# set across, down = tile.across, tile.queries // tile.thread_queries
+# set d_quads = tile.padded(depth) // 4
+# set rows, key_quads, out_quads = range(tile.thread_queries), range(tile.keys // across // 4), range(d_quads // across)
+# set carried = range(ceil_div(tile.keys * d_quads, tile.threads))
+# for name in views
+{{ common.matrix(name, tile.keys if name in "kv" else tile.queries, 4 * d_quads) }}
+# endfor
+
+var<workgroup> q_tile: array<vec4f, {{ d_quads * tile.queries }}>;  // [quad of d][query]
+var<workgroup> kv_tile: array<vec4f, {{ d_quads * tile.keys }}>;  // k as [quad of d][key], then v as [key][quad of d]
+var<workgroup> weights: array<vec4f, {{ tile.keys // 4 * tile.queries }}>;  // [quad of keys][query], and scratch
+
+fn operand(value: vec4f) -> vec4f {
+    return {{ "quantizeToF16(value)" if half else "value" }};
+}
+
+// The row and quad that a thread carries. Runs of eight take one quad of eight rows, which then land in different banks.
+fn across_rows(slot: u32) -> vec2u {
+    return vec2u(slot / {{ 8 * d_quads }} * 8 + slot % 8, slot / 8 % {{ d_quads }});
+}
+
+## Runs `body` for each quad of a tile that this thread carries, with `slot` set.
+# macro each_slot(count)
+# for i in range(ceil_div(count, tile.threads))
+        if {{ "thread < %d" % (count % tile.threads) if (i + 1) * tile.threads > count else "true" }} {
+            let slot = thread + {{ i * tile.threads }};
+{{ caller(i) }}
+        }
+# endfor
+# endmacro
+
+## Combines NAME0, NAME1, … (four queries each) among the threads that share those queries.
+# macro share(name, combine)
+# for g in range(tile.thread_queries // 4)
+        weights[tx * {{ tile.queries // 4 }} + ty + {{ g * down }}] = {{ name }}{{ g }};
+# endfor
+        workgroupBarrier();
+# for g in range(tile.thread_queries // 4)
+        {{ name }}{{ g }} = weights[ty + {{ g * down }}];
+# for other in range(1, across)
+        {{ name }}{{ g }} = {{ combine % (name ~ g, "weights[ty + %d]" % (other * tile.queries // 4 + g * down)) }};
+# endfor
+# endfor
+# endmacro
+
+@compute @workgroup_size({{ tile.threads }})
+fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) thread: u32) {
+{{ common.number_the_group() }}
+    let head = group / {{ ceil_div(seq, tile.queries) }};
+    let top = group % {{ ceil_div(seq, tile.queries) }} * {{ tile.queries }};
+{{ common.place_the_thread(down, across, tile.lanes) }}
+# call(i) each_slot(tile.queries * d_quads)
+            let at = across_rows(slot);
+            q_tile[at.y * {{ tile.queries }} + at.x] = operand(vec4f(load_q(head, top + at.x, at.y)));
+# endcall
+# for g in range(tile.thread_queries // 4)
+    var highest{{ g }} = vec4f(-1e30);
+    var total{{ g }} = vec4f();
+# endfor
+# for i in rows
+    {% for j in out_quads %}var sum{{ i }}_{{ j }} = vec4f(); {% endfor +%}
+# endfor
+# for i in carried
+    var next{{ i }}: vec4f;
+# endfor
+# macro fetch_k(first)
+# call(i) each_slot(tile.keys * d_quads)
+            next{{ i }} = vec4f(load_k(head, {{ first }} + across_rows(slot).x, across_rows(slot).y));
+# endcall
+# endmacro
+# macro fetch_v()
+# call(i) each_slot(tile.keys * d_quads)
+            next{{ i }} = vec4f(load_v(head, first + slot / {{ d_quads }}, slot % {{ d_quads }}));
+# endcall
+# endmacro
+# if tile.prefetch
+{{ fetch_k("0") }}
+# endif
+
+    for (var first = 0u; first < {{ seq }}; first += {{ tile.keys }}) {
+# if not tile.prefetch
+{{ fetch_k("first") }}
+# endif
+# call(i) each_slot(tile.keys * d_quads)
+            kv_tile[across_rows(slot).y * {{ tile.keys }} + across_rows(slot).x] = operand(next{{ i }});
+# endcall
+        workgroupBarrier();
+# if tile.prefetch
+{{ fetch_v() }}
+# endif
+
+        // Scores. Element c of this thread's quad j belongs to key tx + {{ across }} · (4j + c).
+# for i in rows
+        {% for j in key_quads %}var s{{ i }}_{{ j }} = vec4f(); {% endfor +%}
+# endfor
+# set span = tile.unroll if d_quads % tile.unroll == 0 else 1
+        for (var d = 0u; d < {{ d_quads }}; d += {{ span }}) {
+# for u in range(span)
+            {
+# for i in rows
+                let q{{ i }} = q_tile[d * {{ tile.queries }} + ty + {{ u * tile.queries + i * down }}];
+# endfor
+# for j in key_quads
+                let k{{ j }} = transpose(mat4x4f({% for c in range(4) %}kv_tile[d * {{ tile.keys }} + tx + {{ u * tile.keys + across * (4 * j + c) }}], {% endfor %}));
+# for c in range(4)
+# for i in rows
+                s{{ i }}_{{ j }} = fma(vec4f(q{{ i }}[{{ c }}]), k{{ j }}[{{ c }}], s{{ i }}_{{ j }});
+# endfor
+# endfor
+# endfor
+            }
+# endfor
+        }
+
+        // The highest score so far, for each query.
+# for g in range(tile.thread_queries // 4)
+        var peak{{ g }} = highest{{ g }};
+# endfor
+# for i in rows
+# for j in key_quads
+# set s = "s%d_%d" % (i, j)
+# if seq % tile.keys
+        {{ s }} = select(vec4f(-1e30), {{ s }}, first + tx + {{ across }} * ({{ 4 * j }} + vec4u(0, 1, 2, 3)) < vec4u({{ seq }}));
+# endif
+        peak{{ i // 4 }}[{{ i % 4 }}] = max(peak{{ i // 4 }}[{{ i % 4 }}], max(max({{ s }}.x, {{ s }}.y), max({{ s }}.z, {{ s }}.w)));
+# endfor
+# endfor
+{{ share("peak", "max(%s, %s)") }}
+# if not tile.prefetch
+{{ fetch_v() }}
+# endif
+# call(i) each_slot(tile.keys * d_quads)
+            kv_tile[slot] = operand(next{{ i }});
+# endcall
+        workgroupBarrier();
+
+        // Weights against that peak. What was summed against the old one shrinks to match.
+        const scale = {{ 1.4426950408889634 / depth ** 0.5 }};  // log₂e / √d
+# for g in range(tile.thread_queries // 4)
+        let shrink{{ g }} = exp2((highest{{ g }} - peak{{ g }}) * scale);
+        highest{{ g }} = peak{{ g }};
+        total{{ g }} *= shrink{{ g }};
+# endfor
+# for i in rows
+# for j in key_quads
+        let w{{ i }}_{{ j }} = operand(exp2((s{{ i }}_{{ j }} - peak{{ i // 4 }}[{{ i % 4 }}]) * scale));
+        weights[tx * {{ tile.queries }} + ty + {{ j * across * tile.queries + i * down }}] = w{{ i }}_{{ j }};
+        total{{ i // 4 }}[{{ i % 4 }}] += dot(w{{ i }}_{{ j }}, vec4f(1));
+# endfor
+        {% for j in out_quads %}sum{{ i }}_{{ j }} *= shrink{{ i // 4 }}[{{ i % 4 }}]; {% endfor +%}
+# endfor
+        workgroupBarrier();
+# if tile.prefetch
+{{ fetch_k("min(first + %d, %d)" % (tile.keys, (seq - 1) // tile.keys * tile.keys)) }}
+# endif
+
+        // Weights times values.
+# set span = [tile.unroll, across] | min
+# for j in key_quads
+        for (var owner = 0u; owner < {{ across }}; owner += {{ span }}) {
+# for u in range(span)
+            {
+# for i in rows
+                let w{{ i }} = weights[owner * {{ tile.queries }} + ty + {{ (u + j * across) * tile.queries + i * down }}];
+# endfor
+# for c in range(4)
+# for o in out_quads
+                let v{{ c }}_{{ o }} = kv_tile[owner * {{ d_quads }} + tx + {{ (u + across * (4 * j + c)) * d_quads + o * across }}];
+# for i in rows
+                sum{{ i }}_{{ o }} = fma(vec4f(w{{ i }}[{{ c }}]), v{{ c }}_{{ o }}, sum{{ i }}_{{ o }});
+# endfor
+# endfor
+# endfor
+            }
+# endfor
+        }
+# endfor
+        workgroupBarrier();
+    }
+
+{{ share("total", "%s + %s") }}
+# for i in rows
+# for j in out_quads
+    store_out(head, top + ty + {{ i * down }}, tx + {{ j * across }}, sum{{ i }}_{{ j }} / total{{ i // 4 }}[{{ i % 4 }}]);
+# endfor
+# endfor
+}
