@@ -13,6 +13,7 @@ from asv.results import iter_results_for_machine_and_hash
 from rlxbench._series import is_rate
 from rlxbench.asv._grid import is_ours
 from rlxbench.asv._patch import wrap
+from rlxbench.history._merge import is_number
 from rlxbench.report._numbers import significant
 
 # (name, params, values, stats, samples, version, machine, environment), as `print_table` takes them
@@ -32,9 +33,12 @@ def install() -> None:
 def _print_table(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(stock).bind(*args, **kwargs).arguments
     benchmarks = Benchmarks.load(given["conf"])
-    for side in "12":
-        rows = given.get(f"resultset_{side}") or _stored(given, given[f"hash_{side}"])
-        given[f"resultset_{side}"] = _by_cell(rows, benchmarks)
+    sides = [given.get(f"resultset_{side}") or _stored(given, given[f"hash_{side}"]) for side in "12"]
+    base, head = (list(_by_cell(rows, benchmarks)) for rows in sides)
+    tried = {(name, str(params)) for name, params, (value,), *_ in base + head if value is None or is_number(value)}
+    for side, rows in (("1", base), ("2", head)):
+        shown = [row for row in rows if (row[0], str(row[1])) in tried or not is_ours(benchmarks.get(row[0], {}))]
+        given[f"resultset_{side}"] = shown or rows[:1]
     return stock(**given)
 
 
@@ -52,8 +56,6 @@ def _by_cell(rows: Iterable[Row], benchmarks: Any) -> Iterator[Row]:
     for name, params, values, stats, samples, *origin in rows:
         benchmark = benchmarks.get(name, {})
         for cell, value, stat, sample in zip(product(*params), values, stats, samples, strict=True):
-            if isinstance(value, float) and math.isnan(value) and is_ours(benchmark):
-                continue
             if isinstance(value, int | float) and is_rate(benchmark.get("unit")):
                 value = _Rate(value)
             yield (name, [[param] for param in cell], [value], [stat], [sample], *origin)

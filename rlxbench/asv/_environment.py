@@ -65,7 +65,6 @@ class LayeredEnvironment(Virtualenv):
         """Two runs in one checkout may do this at once, and either may be killed halfway."""
         code = self.code_of(commit_hash)
         self._set_commit_hash(commit_hash)
-        self.last_installed = commit_hash
         with locked_folder(code.parent):
             if not code.is_dir():
                 self._build(repo, commit_hash).rename(code)

@@ -1,9 +1,10 @@
-"""`asv run`, `continuous`, `find` and `profile`: the profile chooses the cells, and the runner measures them."""
+"""`asv run`, `continuous` and `find`: the profile chooses the cells, and the runner measures them."""
 
 import contextlib
 import copy
 import inspect
 import math
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -13,21 +14,21 @@ from typing import Any
 
 from asv import runner, util
 from asv.benchmarks import Benchmarks
-from asv.commands import asv_profiling, continuous, find, run
+from asv.commands import continuous, find, run
 from asv.console import log
 
 from rlxbench._cell import Cell, Outcome, Status
 from rlxbench._errors import UsageError
 from rlxbench._files import WORKING_TREE
+from rlxbench._series import is_rate
 from rlxbench.asv import _store
 from rlxbench.asv._environment import LayeredEnvironment
-from rlxbench.asv._grid import cells_of, is_ours, params_of, selected_cells, series_key
+from rlxbench.asv._grid import cells_of, is_ours, selected_cells, series_key
 from rlxbench.asv._machine import rig_name
 from rlxbench.asv._patch import wrap
 from rlxbench.asv._selection import SkipExisting, within_profile
 from rlxbench.asv._session import Session
 from rlxbench.backends._devices import DEVICES
-from rlxbench.history._merge import Params
 from rlxbench.measure._reaper import Reaper
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import settings_for
@@ -43,17 +44,29 @@ class _Command:
     skip_existing: SkipExisting
     served: set[tuple[str, Cell]] = field(default_factory=set)
     shown: set[Cell] = field(default_factory=set)
+    is_about_a_rate: bool = False
+
+
+@dataclass
+class _Inverted:
+    """`asv find --invert`, turned round for a rate. Which benchmark is meant is known only after discovery."""
+
+    asked: bool
+    command: _Command
+
+    def __bool__(self) -> bool:
+        return self.asked != self.command.is_about_a_rate
 
 
 _running: list[_Command] = []
 
 
 def install() -> None:
-    for command in (run.Run, find.Find, asv_profiling.Profile):
+    for command in (run.Run, find.Find):
         wrap(command, "run", _with_runner)
     for command in (run.Run, continuous.Continuous):
         wrap(command, "run", _keeping_quick_apart)
-    for module in (run, find, asv_profiling):
+    for module in (run, find):
         wrap(module, "run_benchmarks", _run_commit)
     wrap(run, "skip_benchmarks", _fail_commit)
     wrap(Benchmarks, "discover", _discover)
@@ -70,6 +83,8 @@ def _keeping_quick_apart(stock: Callable[..., Any], *args: Any, **kwargs: Any) -
     conf = copy.copy(given["conf"])
     with tempfile.TemporaryDirectory() as conf.results_dir:
         conf.is_throwaway = True
+        if given.get("range_spec") in ("EXISTING", "NEW") and Path(given["conf"].results_dir).is_dir():
+            shutil.copytree(given["conf"].results_dir, conf.results_dir, dirs_exist_ok=True)
         return stock(**given | {"conf": conf})
 
 
@@ -80,6 +95,8 @@ def _with_runner(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     except UsageError as error:
         raise util.UserError(str(error)) from None
     log.info(f"Rig {rig.name}, profile {profile.name}")
+    if "cpu_affinity" in (given.get("attribute") or {}):
+        raise util.UserError("--cpu-affinity would not reach the workers. Run asv under `taskset` instead.")
     if given.get("quick"):
         profile = replace(profile, budget=replace(profile.budget, min_seconds=0, max_seconds=0))
     named = [name for name in DEVICES if name in profile.choice.devices or name in str(given.get("bench"))]
@@ -88,6 +105,8 @@ def _with_runner(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     skip = SkipExisting(given.pop("skip_successful", False), given.pop("skip_failed", False), rig_folder)
     with contextlib.closing(Session(rig, profile, named, rig_folder if stores else None)) as session:
         _running.append(_Command(profile, session, skip))
+        if "invert" in given:
+            given["invert"] = _Inverted(given["invert"], _running[-1])
         try:
             return stock(**given)
         finally:
@@ -99,19 +118,20 @@ def _discover(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return within_profile(benchmarks, _running[-1].profile) if _running else benchmarks
 
 
-def _run_commit(stock: Callable[..., Any], benchmarks: Any, env: Any, results: Any = None, **kwargs: Any) -> Any:
-    command, commit = _running[-1], results and results.commit_hash
+def _run_commit(stock: Callable[..., Any], benchmarks: Any, env: Any, results: Any, **kwargs: Any) -> Any:
+    command, commit = _running[-1], results.commit_hash
     if isinstance(env, LayeredEnvironment):
-        code = env.code_of(commit or env.last_installed)
+        code = env.code_of(commit)
     elif env.can_install_project() and any(map(is_ours, benchmarks.values())):
         raise util.UserError('These benchmarks need "environment_type": "rlxbench", or --python=same.')
     else:
         code = WORKING_TREE
-    command.session.begin(commit, code, env.name)
+    command.session.begin(commit, code, env)
     command.served, command.shown = set(), set()
+    command.is_about_a_rate = all(is_rate(benchmark["unit"]) for benchmark in benchmarks.values())
     selected = benchmarks
     if commit:
-        benchmarks = command.skip_existing.left_of(benchmarks, results, command.session.is_unavailable)
+        benchmarks = command.skip_existing.left_of(benchmarks, results, command.session.would_skip_again)
     for _ in range(len(selected) - len(benchmarks)):
         log.step()
     if benchmarks:
@@ -122,7 +142,7 @@ def _run_commit(stock: Callable[..., Any], benchmarks: Any, env: Any, results: A
 
 def _fail_commit(stock: Callable[..., Any], benchmarks: Any, env: Any, results: Any) -> Any:
     session = _running[-1].session
-    session.begin(results.commit_hash, WORKING_TREE, env.name)
+    session.begin(results.commit_hash, WORKING_TREE, env)
     for cell in dict.fromkeys(cell for name in benchmarks for cell in selected_cells(benchmarks, name)):
         session.record(Outcome(cell, Status.FAILED, "the commit does not build"))
     stock(benchmarks, env, results)
@@ -132,11 +152,7 @@ def _fail_commit(stock: Callable[..., Any], benchmarks: Any, env: Any, results: 
 
 def _finish(benchmarks: Any, results: Any) -> None:
     outcomes = _running[-1].session.outcomes
-
-    def statuses(name: str) -> dict[Params, Status]:
-        return {params_of(c): outcomes[c].status for c in selected_cells(benchmarks, name) if c in outcomes}
-
-    _store.note_run(results, {name: statuses(name) if is_ours(b) else None for name, b in benchmarks.items()})
+    _store.note_run(results, benchmarks, outcomes)
     counts = Counter(outcome.status for outcome in outcomes.values())
     total = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
     if total or not benchmarks:
@@ -160,6 +176,8 @@ def _get_spawner(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def _run_cell(stock: Callable[..., Any], benchmark: Any, spawner: Any, index: int, **kwargs: Any) -> Any:
     if not is_ours(benchmark):
         return stock(benchmark, spawner, index, **kwargs)
+    if kwargs["profile"]:
+        raise util.UserError(f"cProfile cannot see {benchmark['name']}, which runs in a worker process.")
     command, cell = _running[-1], cells_of(benchmark)[index]
     if (benchmark["name"], cell) in command.served:  # another round, in which no sample may count twice
         command.session.forget(cell)

@@ -1,14 +1,14 @@
 """Narrowing asv's selection of benchmarks, cell by cell."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from asv.console import log
 
-from rlxbench._cell import Cause, Cell, Status
+from rlxbench._cell import Cell, Status
 from rlxbench._series import TIME
 from rlxbench.asv._grid import cells_of, is_ours, params_of, selected_cells, series_key
 from rlxbench.history import _log
@@ -37,7 +37,7 @@ class SkipExisting:
     failed: bool
     rig_folder: Path
 
-    def left_of(self, benchmarks: Any, results: Any, is_unavailable: Callable[[Cell], bool]) -> Any:
+    def left_of(self, benchmarks: Any, results: Any, would_skip_again: Callable[[dict[str, Any]], bool]) -> Any:
         if not (self.successful or self.failed):
             return benchmarks
         done: set[Cell] = set()
@@ -52,25 +52,20 @@ class SkipExisting:
                 cells = [cell for cell in selected_cells(benchmarks, name) if params_of(cell) in stored]
                 done.update(cell for cell in cells if self._is_done(stored[params_of(cell)]))
         skips = self._skips(results.commit_hash) if self.successful else {}
-
-        def is_missing(cell: Cell) -> bool:
-            if cell in done or skips.get(cell) is Cause.UNSUPPORTED:
-                return False
-            return cell not in skips or not is_unavailable(cell)
-
-        return _narrowed(benchmarks.filter_out(others), is_missing)
+        return _narrowed(
+            benchmarks.filter_out(others),
+            lambda cell: cell not in done and not (cell in skips and would_skip_again(skips[cell])),
+        )
 
     def _is_done(self, value: float | None) -> bool:
         return self.failed if value is None else self.successful and is_number(value)
 
-    def _skips(self, commit: str) -> dict[Cell, Cause]:
+    def _skips(self, commit: str) -> dict[Cell, dict[str, Any]]:
         """The cells whose last record, for today's version of the pattern, is a skip."""
-        last = {
-            Cell(*(record[f.name] for f in fields(Cell))): record
-            for record in _log.read(self.rig_folder, commit)
-            if record["pattern"] in PATTERNS and record["pattern_version"] == PATTERNS[record["pattern"]].version
-        }
-        return {cell: Cause(r["cause"]) for cell, r in last.items() if r["status"] == Status.SKIPPED}
+        versions = {name: pattern.version for name, pattern in PATTERNS.items()}
+        records = _log.read(self.rig_folder, commit)
+        last = {_log.cell_of(r): r for r in records if r["pattern_version"] == versions.get(r["pattern"])}
+        return {cell: record for cell, record in last.items() if record["status"] == Status.SKIPPED}
 
 
 def _narrowed(benchmarks: Any, keep: Callable[[Cell], bool]) -> Any:

@@ -4,17 +4,21 @@ import contextlib
 import hashlib
 import os
 import uuid
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from asv.util import UserError
 
 import rlxbench
-from rlxbench._cell import Cell, Outcome, Status
+from rlxbench._cell import Cause, Cell, Outcome, Status
 from rlxbench._files import WORKING_TREE
 from rlxbench.history import _log
 from rlxbench.measure._client import ADDRESS_VARIABLE, RunnerProcess
+from rlxbench.measure._lock import LockError
+from rlxbench.measure._runner import Runner
 from rlxbench.patterns._registry import PATTERNS
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import Rig
@@ -31,22 +35,25 @@ class Session:
     def __init__(self, rig: Rig, profile: Profile, named: Collection[str], rig_folder: Path | None) -> None:
         """With no `rig_folder`, nothing is logged."""
         self.outcomes: dict[Cell, Outcome] = {}
-        self._profile = profile
+        self._rig, self._profile, self._named = rig, profile, named
         self._rig_folder = rig_folder
         self._run = uuid.uuid4().hex[:12]
         self._runner = RunnerProcess(rig, profile, named)
         self._code = WORKING_TREE
         self._told = False
-        self._unavailable: dict[str, bool] = {}
+        self._variables: Mapping[str, str] = {}
+        self._probed: dict[str, tuple[Status | None, str | None]] = {}
+        self._wrong: dict[_log.Origin | None, dict[Cell, Outcome]] = defaultdict(dict)
         self._origin: _log.Origin | None = None
         os.environ[ADDRESS_VARIABLE] = self._runner.address
 
-    def begin(self, commit: str | None, code: Path, asv_environment: str) -> None:
-        """Turn to a commit, or to another round of it."""
-        self.outcomes, self._unavailable = {}, {}
-        self._code, self._told = code, False
-        about = (self._profile.name, _harness_version(), asv_environment)
-        self._origin = _log.Origin(self._run, commit, *about) if commit else None
+    def begin(self, commit: str | None, code: Path, env: Any) -> None:
+        """Turn to a commit, or to another round of it. No later round can clear a wrong result."""
+        self._origin = (
+            _log.Origin(self._run, commit, self._profile.name, _harness_version(), env.name) if commit else None
+        )
+        self.outcomes = dict(self._wrong[self._origin])
+        self._code, self._variables, self._told = code, env.env_vars, False
 
     def recall(self, cell: Cell) -> Outcome | None:
         """The outcome, if it is known already. Either way the runner is then ready for a benchmark process."""
@@ -58,14 +65,21 @@ class Session:
             self.record(known)
         return self.outcomes.get(cell)
 
-    def is_unavailable(self, cell: Cell) -> bool:
-        """Whether the cell would be skipped for its device. Probes the device, and records nothing."""
-        if cell.device not in self._unavailable:
-            outcome = None
-            with contextlib.suppress(OSError):
-                outcome = self._recall(cell) or self._runner.ask("hold", cell)
-            self._unavailable[cell.device] = outcome is not None and outcome.status is Status.SKIPPED
-        return self._unavailable[cell.device]
+    def would_skip_again(self, record: Mapping[str, Any]) -> bool:
+        """Whether a logged skip still stands, judged by one probe of the device with today's code."""
+        device = record["device"]
+        if device not in self._probed:
+            with Runner(self._rig, self._profile.budget, required=self._profile.required, named=self._named) as runner:
+                runner.use(WORKING_TREE, self._variables)
+                with contextlib.suppress(LockError):
+                    runner.probe(device)
+                ruling = runner.ruled_out(_log.cell_of(record))
+                self._probed[device] = ruling.status if ruling else None, _log.fingerprint(runner.environment(device))
+        status, fingerprint = self._probed[device]
+        if status is not None:
+            return status is Status.SKIPPED
+        unchanged = record["harness"] == _harness_version() and record["fingerprint"] in (None, fingerprint)
+        return record["cause"] == Cause.UNSUPPORTED and unchanged
 
     def collect(self, cell: Cell, output: str) -> Outcome:
         """The outcome, once the benchmark process that was to measure the cell has ended with `output`."""
@@ -77,12 +91,16 @@ class Session:
         return self.record(outcome or Outcome(cell, Status.FAILED, reason))
 
     def forget(self, cell: Cell) -> None:
-        del self.outcomes[cell]
-        with contextlib.suppress(OSError):
-            self._runner.ask("forget", cell)
+        """Have a cell measured again, if it had figures."""
+        if self.outcomes[cell].status is Status.OK:
+            del self.outcomes[cell]
+            with contextlib.suppress(OSError):
+                self._runner.ask("forget", cell)
 
     def record(self, outcome: Outcome) -> Outcome:
         self.outcomes[outcome.cell] = outcome
+        if outcome.status is Status.WRONG:
+            self._wrong[self._origin][outcome.cell] = outcome
         if self._rig_folder and self._origin:
             try:
                 _log.append(self._rig_folder, self._origin, outcome, PATTERNS[outcome.cell.pattern].version)
@@ -97,6 +115,6 @@ class Session:
     def _recall(self, cell: Cell) -> Outcome | None:
         if self._runner.start() or not self._told:
             so_far = [outcome.to_json() for outcome in self.outcomes.values()]
-            self._runner.ask("use", code=str(self._code), outcomes=so_far)
+            self._runner.ask("use", code=str(self._code), variables=self._variables, outcomes=so_far)
             self._told = True
         return self._runner.ask("recall", cell)

@@ -1,17 +1,22 @@
 """Writes of results that are atomic, and that merge with what is stored."""
 
 import json
+import math
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from asv import util
+from asv.console import log
 from asv.results import Results
+from asv.runner import BenchmarkResult
 
-from rlxbench._cell import Status
+from rlxbench._cell import Cell, Outcome, Status
 from rlxbench._files import locked_folder, write_atomically
+from rlxbench.asv._grid import cells_of, is_ours, params_of, series_key
 from rlxbench.asv._patch import wrap
 from rlxbench.history._merge import Params, merge_results
 
@@ -20,12 +25,44 @@ _ran: WeakKeyDictionary[Any, Mapping[str, Mapping[Params, Status] | None]] = Wea
 
 def install() -> None:
     wrap(util, "write_json", _write_json)
+    wrap(Results, "load_data", _load_data)
     wrap(Results, "save", _save)
 
 
-def note_run(results: Any, statuses: Mapping[str, Mapping[Params, Status] | None]) -> None:
-    """Say what a run did, in the form that `merge_results` takes. Saving then changes nothing else."""
-    _ran[results] = statuses
+def note_run(results: Any, benchmarks: Any, outcomes: Mapping[Cell, Outcome]) -> None:
+    """Give every series of a cell its outcome, selected or not. Saving then changes nothing else.
+
+    Otherwise a cell's series could come from different measurements, or one outlive a wrong result.
+    """
+    ran: dict[str, Mapping[Params, Status] | None] = dict.fromkeys(benchmarks)
+    for name, benchmark in benchmarks._all_benchmarks.items():
+        cells = cells_of(benchmark) if is_ours(benchmark) else []
+        if tried := {index: outcomes[cell] for index, cell in enumerate(cells) if cell in outcomes}:
+            ran[name] = {params_of(outcome.cell): outcome.status for outcome in tried.values()}
+            if unselected := tried.keys() - benchmarks.benchmark_selection.get(name, ()):
+                _add(results, benchmark, {index: tried[index] for index in unselected})
+    _ran[results] = ran
+
+
+def _add(results: Any, benchmark: Any, outcomes: Mapping[int, Outcome]) -> None:
+    name, key, count = benchmark["name"], series_key(benchmark), len(cells_of(benchmark))
+    added = BenchmarkResult([math.nan] * count, [None] * count, [None] * count, results.errcode.get(name, 0), "", None)
+    for index, outcome in outcomes.items():
+        added.result[index] = None if outcome.status.is_finding else outcome.figures.get(key, math.nan)
+        if key in outcome.samples:
+            added.samples[index], added.number[index] = outcome.samples[key], 1
+    results.add_result(benchmark, added, selected_idx=outcomes, record_samples=True)
+    results.remove_samples(name, outcomes)
+
+
+def _load_data(stock: Callable[..., None], results: Any, result_dir: str) -> None:
+    path = Path(result_dir, results._filename)
+    try:
+        json.loads(path.read_bytes() if path.exists() else "0")
+    except ValueError:
+        kept = path.rename(path.with_name(f"{path.name}.{time.time_ns()}.damaged"))
+        log.warning(f"{path} is not valid JSON. It is kept as {kept.name}, and the commit is measured afresh.")
+    stock(results, result_dir)
 
 
 def _write_json(

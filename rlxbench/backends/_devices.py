@@ -22,6 +22,11 @@ class Device:
         return "cpu" if self.hardware == "cpu" else "gpu"
 
     @property
+    def is_exclusive(self) -> bool:
+        """Whether only one process at a time can have it open, busy or not."""
+        return self.hardware == "tpu"
+
+    @property
     def groups(self) -> tuple[str, ...]:
         """The shorter names that also choose this device."""
         wider = {"mps": ["metal", "gpu"], "metal": ["gpu"], "cuda": ["gpu"], "rocm": ["gpu"]}
@@ -34,7 +39,7 @@ _BACKENDS = {
     "numpy": ("numpy", "_numpy", ["cpu"], ["numpy", "scipy"]),
     "torch": ("torch", "_torch", ["cpu", "cuda", "rocm", "mps"], ["torch", "triton"]),
     "mlx": ("mlx.core", "_mlx", ["cpu", "metal", "cuda"], ["mlx"]),
-    "cupy": ("cupy", "_cupy", ["cuda"], ["cupy", "cupy-cuda*"]),
+    "cupy": ("cupy", "_cupy", ["cuda"], ["cupy", "cupy-cuda*", "ml-dtypes"]),
     "jax": ("jax", "_jax", ["cpu", "cuda", "tpu"], ["jax", "jaxlib", "libtpu"]),
     "wgpu": ("wgpu", "wgpu._backend", ["gpu", "cpu"], ["wgpu"]),
 }

@@ -1,6 +1,7 @@
 """PyTorch, eager, on the CPU, CUDA, ROCm and Apple's MPS."""
 
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -61,6 +62,8 @@ class TorchBackend(ArrayBackend):
         }
         if not built[self.hardware]:
             raise Absent(f"torch {torch.__version__} is not built for {self.hardware}")
+        if self.hardware == "rocm":
+            os.environ["HIPBLASLT_ALLOW_TF32"] = "1"  # Up to torch 2.9, the TF32 switch does nothing without it.
         # ROCm calls itself "cuda".
         self._device = torch.device("cuda" if self.hardware == "rocm" else self.hardware)
         self._module = getattr(torch, self._device.type)

@@ -7,14 +7,15 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from rlxbench._cell import Outcome
+from rlxbench._cell import Cell, Outcome
 
 _VERSION = 1
+_NEEDED = {*(field.name for field in fields(Cell)), "pattern_version", "status", "cause", "harness", "fingerprint"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Origin:
 def fingerprint(environment: Mapping[str, str]) -> str | None:
     text = json.dumps(environment, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12] if environment else None
+
+
+def cell_of(record: Mapping[str, Any]) -> Cell:
+    return Cell(*(record[field.name] for field in fields(Cell)))
 
 
 def append(rig_folder: Path, origin: Origin, outcome: Outcome, pattern_version: int) -> None:
@@ -59,14 +64,14 @@ def append(rig_folder: Path, origin: Origin, outcome: Outcome, pattern_version: 
 
 
 def read(rig_folder: Path, commit: str) -> Iterator[dict[str, Any]]:
-    """A commit's records, oldest first, without any line that a crash cut short."""
+    """A commit's records, oldest first, without lines that a crash cut short or a newer rlxbench wrote."""
     path = _path(rig_folder, commit)
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
             record = json.loads(line)
         except ValueError:
             continue
-        if isinstance(record, dict):
+        if isinstance(record, dict) and record.get("version") == _VERSION and record.keys() >= _NEEDED:
             yield record
 
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ class WorkerError(Exception):
 
 
 class WorkerProcess:
-    def __init__(self, device: Device, rig: Rig, lock: int, timeout: float) -> None:
+    def __init__(self, device: Device, rig: Rig, variables: Mapping[str, str], lock: int, timeout: float) -> None:
         python = rig.python.get(device.backend, sys.executable)
         self._timeout = timeout
         self._suspended = False
@@ -60,7 +61,7 @@ class WorkerProcess:
                     stdout=self._output,
                     stderr=subprocess.STDOUT,
                     pass_fds=(theirs.fileno(), lock),
-                    env=_environment(rig),
+                    env=_environment(rig, variables),
                     process_group=0,
                 )
             except OSError as error:
@@ -130,10 +131,10 @@ def _brief(text: str) -> str:
     return text if len(text) <= 400 else text[:399] + "…"
 
 
-def _environment(rig: Rig) -> dict[str, str]:
-    env = _MALLOC | {name: value for name, value in os.environ.items() if name not in _BANNED}
+def _environment(rig: Rig, variables: Mapping[str, str]) -> dict[str, str]:
+    env = _MALLOC | dict(os.environ)
     if rig.threads is not None:
         env |= dict.fromkeys(_THREADS, str(rig.threads))
     if rig.gpu is not None:
         env |= dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), str(rig.gpu))
-    return env
+    return {name: value for name, value in {**env, **variables}.items() if name not in _BANNED}

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -54,6 +54,8 @@ class Runner:
         self._rig, self._budget, self._notify = rig, budget, notify
         self._required, self._named = required, named
         self._code = WORKING_TREE
+        self._variables: Mapping[str, str] = {}
+        self._exclusive = contextlib.ExitStack()
         self._workers: dict[str, WorkerProcess] = {}
         self._environments: dict[str, dict[str, str]] = {}
         self._unavailable: dict[str, Unavailable] = {}
@@ -69,12 +71,11 @@ class Runner:
         self._end_workers()
         self._reaper.reap()
 
-    def use(self, code: Path) -> None:
-        """Go on with fresh workers on the package in `code`."""
+    def use(self, code: Path, variables: Mapping[str, str] | None = None) -> None:
+        """Go on with fresh workers on the package in `code`, with these environment variables added."""
         self._end_workers()
-        self._code = code
-        # What is not installed will not be for the next commit either. All else gets another try.
-        self._unavailable = {d: why for d, why in self._unavailable.items() if why.cause is Cause.ABSENT}
+        self._code, self._variables = code, variables or {}
+        self._unavailable, self._environments = {}, {}
 
     def hold(self, device: str, purpose: str) -> AbstractContextManager[None]:
         """The lock of the device's kind. Raises `LockError`."""
@@ -124,8 +125,8 @@ class Runner:
             outcome = Outcome(cell, Status.SKIPPED, str(refused), Cause.UNSUPPORTED)
         except (WorkerError, LockError) as error:
             outcome = Outcome(cell, Status.FAILED, str(error))
-        except (MemoryError, OSError) as error:
-            outcome = Outcome(cell, Status.FAILED, f"no room for the inputs and the reference: {error}")
+        except (MemoryError, OSError, ValueError) as error:
+            outcome = Outcome(cell, Status.FAILED, f"cannot make or read the cell's arrays: {error}")
         return replace(outcome, environment=self.environment(cell.device))
 
     def _attempt(self, cell: Cell) -> Outcome:
@@ -175,7 +176,8 @@ class Runner:
 
     def _start(self, name: str, policy: str) -> None:
         device = DEVICES[name]
-        worker = WorkerProcess(device, self._rig, machine_lock(device.lock).fileno(), self._budget.timeout)
+        lock = machine_lock(device.lock).fileno()
+        worker = WorkerProcess(device, self._rig, self._variables, lock, self._budget.timeout)
         self._workers[name] = worker
         self._busy.add(name)
         options = {"policy": policy} | {key: getattr(self._rig, key) for key in ("threads", "gpu", "wgpu_adapter")}
@@ -183,6 +185,8 @@ class Runner:
             "open", root=str(self._code), device=name, options=options, packages=device.packages
         )
         worker.ask("settle")
+        if device.is_exclusive:
+            self._exclusive.enter_context(self.hold(name, f"a whole commit on {name}"))
 
     def _is_up(self, device: str) -> bool:
         return device in self._workers and self._workers[device].alive
@@ -198,3 +202,4 @@ class Runner:
     def _end_workers(self) -> None:
         for worker in self._workers.values():
             worker.end()
+        self._exclusive.close()

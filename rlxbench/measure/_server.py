@@ -34,8 +34,8 @@ class _Server:
                 outcome = getattr(self, request.pop("do"))(**request)
                 channel.send(outcome and outcome.to_json())
 
-    def use(self, code: str, outcomes: list[dict[str, Any]]) -> None:
-        self._runner.use(Path(code))
+    def use(self, code: str, variables: dict[str, str], outcomes: list[dict[str, Any]]) -> None:
+        self._runner.use(Path(code), variables)
         self._outcomes = {outcome.cell: outcome for outcome in map(Outcome.from_json, outcomes)}
 
     def recall(self, cell: Cell) -> Outcome | None:

@@ -1,6 +1,7 @@
 """rigs.toml: the settings of each machine."""
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,6 +30,9 @@ def _load_rig(name: str, project: Path) -> Rig:
     # Every entry is checked, so that a slip shows on the machine where the file is edited.
     entries = {key.lower(): rigs.table(key, ["profile", "threads", "gpu", "wgpu_adapter", "python"]) for key in rigs}
     parsed = {key: _rig(name, table, project) for key, table in entries.items()}
+    if parsed and name.lower() not in parsed:
+        listed = ", ".join(rigs)
+        print(f"{path} has no entry for this rig, {name}. --machine chooses among: {listed}.", file=sys.stderr)
     return parsed.get(name.lower(), Rig(name))
 
 

@@ -116,3 +116,8 @@ def test_continuous_judges_a_rate_the_right_way_round(history):
 
     assert "PERFORMANCE DECREASED" in continuous("HEAD~5", "HEAD~2", status=1)
     assert "PERFORMANCE INCREASED" in continuous("HEAD~2", "HEAD~5", status=0)
+
+
+def test_find_looks_for_a_fall_in_a_rate(history):
+    output = history.project.asv("find", "--skip-save", "HEAD~6..HEAD~1", "track_gflops_matmul.*numpy")
+    assert f"found: {history.slow[0][:8]}" in output

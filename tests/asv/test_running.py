@@ -62,6 +62,7 @@ def test_a_commit_that_does_not_build_or_predates_the_entry_point(project):
     assert math.isnan(project.stored(unbuildable, size="large"))  # not selected, so not failed
     assert project.log(unbuildable)[0]["reason"] == "the commit does not build"
     assert project.stored(good) > 0
+    assert "n/a" in project.asv("compare", ancient, good)
 
 
 def test_the_profile_comes_from_rigs_toml_and_a_slip_in_it_is_explained(project):
@@ -102,3 +103,41 @@ def test_two_runs_in_one_checkout_never_overlap_and_both_are_stored(project, tmp
     assert sum(earlier[2] != later[2] for earlier, later in pairwise(spans)) > 1, "the runs did not contend"
     assert project.stored(commit, size="tiny") > 0
     assert project.stored(commit, size="small") > 0
+
+
+@pytest.mark.parametrize("options", [[], ["--interleave-rounds"]])
+def test_no_later_round_clears_a_wrong_result(project, tmp_path, options):
+    project.plant(
+        f"""
+        if not hasattr(self, "is_first"):
+            self.is_first = not os.path.exists({str(tmp_path / "ran")!r})
+            open({str(tmp_path / "ran")!r}, "w").close()
+        out = out * (2 if self.is_first else 1)
+        """
+    )
+    commit = project.commit()
+    project.asv("run", "--attribute=rounds=2", *options, status=2)
+    assert project.stored(commit) is None
+
+
+def test_a_measurement_reaches_the_series_that_were_not_selected_and_matrix_variables_the_worker(project):
+    project.plant("out = out * float(os.environ['GAIN']) * float(os.environ.get('FAULT', 1))")
+    project.replace("asv.conf.json", '"repo"', '"matrix": {"env_nobuild": {"GAIN": "1"}}, "repo"')
+    commit = project.commit()
+    project.asv("run", "--bench=time_matmul")
+    assert project.stored(commit, GFLOPS) == project.log(commit)[0]["figures"]["gflops"]
+    project.asv("run", "--bench=time_matmul", FAULT="2", status=2)
+    assert project.stored(commit, GFLOPS) is None
+
+
+def test_a_damaged_result_file_is_kept_aside_and_measured_again(project):
+    project.asv("run")
+    project.result_file(project.first).write_text('{"commit_ha')
+    assert "is not valid JSON" in project.rlxbench("track")
+    assert project.stored(project.first) > 0
+    assert [path.read_text() for path in project.path.glob("results/rig/*.damaged")] == ['{"commit_ha']
+
+
+@pytest.mark.parametrize("option", ["--profile", "--cpu-affinity=0"])
+def test_options_that_cannot_reach_a_worker_are_refused(project, option):
+    assert "worker" in project.asv("run", option, status=1)

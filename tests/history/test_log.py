@@ -9,7 +9,7 @@ ORIGIN = _log.Origin("run", "abc", "quick", "0.1.0", "env")
 def test_a_line_cut_short_by_a_crash_costs_only_itself(tmp_path):
     _log.append(tmp_path, ORIGIN, Outcome(cell(), Status.FAILED, "first\nline"), 1)
     with (tmp_path / "log" / "abc.jsonl").open("a") as file:
-        file.write('{"version":1,"ti')
+        file.write('{"version":2}\n{"version":1,"ti')
     _log.append(tmp_path, ORIGIN, Outcome(cell(), Status.FAILED, "second"), 1)
     assert [record["reason"] for record in _log.read(tmp_path, "abc")] == ["first\nline", "second"]
 

@@ -10,10 +10,12 @@ import pytest
 from support import cell, hasty_runner
 
 from rlxbench._cell import Status
+from rlxbench.backends._devices import Device
 from rlxbench.measure._lock import LockError, machine_lock
 
 HOLDER = """
 import os, sys, time
+from rlxbench.backends._devices import Device
 from rlxbench.measure._lock import machine_lock
 if user := int(sys.argv[2]):
     os.umask(0o077)
@@ -138,3 +140,12 @@ def test_a_device_waits_for_its_own_kind_alone_and_then_fails(holder, kind, bloc
         assert outcome.status is Status.FAILED
         assert f"{kind.upper()} lock" in outcome.reason
         assert not runner.measure(cell(free)).status.is_finding
+
+
+def test_a_device_that_admits_one_process_keeps_the_lock_while_its_worker_lives(monkeypatch):
+    monkeypatch.setattr(Device, "is_exclusive", True)
+    monkeypatch.setattr(Device, "lock", "gpu")
+    with hasty_runner() as runner:
+        assert runner.measure(cell()).status is Status.OK
+        assert not is_free()
+    assert is_free()

@@ -2,7 +2,7 @@ import sys
 
 import psutil
 import pytest
-from support import cell, hasty_runner, wait_for
+from support import ROOT, cell, hasty_runner, wait_for
 
 from rlxbench._cell import Cause, Status
 from rlxbench.profiles._rigs import Rig
@@ -159,3 +159,16 @@ def test_a_workers_memory_does_not_grow_with_its_cells(device):
             assert runner.measure(cell(device, size=f"1x2048x{2048 + extra}")).status is Status.OK
             used.append(workers()[0].memory_info().rss)
     assert min(used[-3:]) - max(used[1:4]) < 12e6
+
+
+def test_a_fault_in_our_own_start_is_a_failure(project):
+    project.replace("rlxbench/backends/_numpy.py", "ones = np", "from rlxbench._ops import nothing; ones = np")
+    assert measure(project)[0].status is Status.FAILED
+
+
+def test_one_commits_verdict_on_a_device_does_not_bind_the_next(project):
+    project.append("rlxbench/backends/_numpy.py", "from rlxbench.backends._base import Absent\nraise Absent('a slip')")
+    with hasty_runner(project.path) as runner:
+        assert runner.measure(cell()).cause is Cause.ABSENT
+        runner.use(ROOT)
+        assert runner.measure(cell()).status is Status.OK

@@ -58,9 +58,9 @@ class Lowering:
 
     def _layer_norm(self, node: Node) -> View:
         x, residual = node.inputs[0].inputs if self._absorbs(node, "add") else (node.inputs[0], None)
-        out, operands = self._new(node.shape), (self._view(x), residual and self._view(residual))
+        out, added = self._new(node.shape), self._view(residual) if residual else None
         scale, shift = map(self._view, node.inputs[1:])
-        self.dispatches.append(layer_norm(self._target, out, *operands, scale, shift, node.setting))
+        self.dispatches.append(layer_norm(self._target, out, self._view(x), added, scale, shift, node.setting))
         return out
 
     def _attention(self, node: Node, out: View | None = None) -> View:
