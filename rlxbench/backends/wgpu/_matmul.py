@@ -17,10 +17,13 @@ class Tile:
     thread_n: int
     stages: int = 1
     prefetch: bool = False
-    a: str = "r"
+    a: str = "t"
     lanes: str = "flat"
     unroll: int = 0
     packed: bool = False
+    run: int = 8
+    order: str = "z"
+    ahead: bool = False
 
     @property
     def threads(self) -> int:
@@ -34,8 +37,13 @@ class Tile:
         return ceil_div(m, self.m) * ceil_div(n, self.n)
 
 
+# Largest first, each with the fewest workgroups that keep a big GPU busy. WebGPU does not tell its size.
+_TILES = ((Tile(128, 128, 16, 8, 8), 240), (Tile(64, 64, 16, 8, 4), 180), (Tile(32, 32, 16, 4, 4), 0))
+
+
 def choose_tile(target: Target, m: int, k: int, n: int) -> Tile:
-    return Tile(64, 32, 16, 4, 4)
+    fitting = (tile for tile, fewest in _TILES if tile.groups(m, n) >= fewest)
+    return next((tile for tile in fitting if not target.broken_limit(tile.needs(target))), _TILES[-1][0])
 
 
 def matmul(target: Target, out: View, a: View, b: View, bias: View | None = None, *, gelu: bool = False) -> Dispatch:

@@ -63,8 +63,8 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
     let left = group % {{ ceil_div(width, tile.n) }} * {{ tile.n // 4 }};
 {{ common.place_the_thread(down, across, tile.lanes) }}
     // The quads that this thread carries into workgroup memory.
-    let a_row = thread / {{ 8 * kq }} * 8 + thread % 8;
-    let a_quad = thread / 8 % {{ kq }};
+    let a_row = thread / {{ tile.run * kq }} * {{ tile.run }} + thread % {{ tile.run }};
+    let a_quad = thread / {{ tile.run }} % {{ kq }};
     let b_row = thread / {{ tile.n // 4 }};
     let b_quad = thread % {{ tile.n // 4 }};
 # for i in range(a_quads // tile.threads)
@@ -104,7 +104,7 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
         for (var turn = 0u; turn < {{ tile.k // span }}; turn++) {
         let a_in = a_at + turn * {{ span * pitch if tile.a == "t" else span // 4 * tile.m }};
         let b_in = b_at + turn * {{ span * tile.n // 4 }};
-# for k in range(span)
+# macro frag(k)
 # for i in rows
 # if tile.a == "t"
         let a{{ k }}_{{ i }} = a_tile[a_in + {{ k * pitch + i // 4 * 4 * down + i % 4 }}];
@@ -115,11 +115,29 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
 # for j in quads
         let b{{ k }}_{{ j }} = b_tile[b_in + {{ k * tile.n // 4 + j * across }}];
 # endfor
+# endmacro
+# for k in range(span)
+# if not tile.ahead or k == 0
+{{ frag(k) }}
+# endif
+# if tile.ahead and k + 1 < span
+{{ frag(k + 1) }}
+# endif
+# if tile.order in "zr"
 # for i in rows
-# for j in (quads if i % 2 == 0 else quads | reverse)
+# for j in (quads if i % 2 == 0 or tile.order == "r" else quads | reverse)
         {{ into }}{{ i }}_{{ j }} = fma(Quad({{ "a%d_%d" % (k, i) if tile.a == "t" else "a%d_%d[%d]" % (k // 4 * 4, i, k % 4) }}), b{{ k }}_{{ j }}, {{ into }}{{ i }}_{{ j }});
 # endfor
 # endfor
+# else
+# for j in quads
+# for c in range(4)
+# for i in (rows if c % 2 == 0 else rows | reverse)
+        {{ into }}{{ i }}_{{ j }}[{{ c }}] = fma({{ "a%d_%d" % (k, i) if tile.a == "t" else "a%d_%d[%d]" % (k // 4 * 4, i, k % 4) }}, b{{ k }}_{{ j }}[{{ c }}], {{ into }}{{ i }}_{{ j }}[{{ c }}]);
+# endfor
+# endfor
+# endfor
+# endif
 # endfor
         }
 # if packed
