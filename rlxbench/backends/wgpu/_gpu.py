@@ -25,8 +25,6 @@ def adapters() -> list[Any]:
 
 
 class Gpu:
-    trusted = False
-
     def __init__(self, adapter: Any) -> None:
         self.features = {"shader-f16", "timestamp-query"} & adapter.features
         self._device = adapter.request_device_sync(required_features=list(self.features))
@@ -58,14 +56,16 @@ class Gpu:
         )
 
     def _module(self, source: str) -> Any:
-        if not self.trusted:
-            return self._device.create_shader_module(code=source)
+        """Compile without wgpu's clamp on every index and counter on every loop, which cost a third of the speed.
+
+        The kernels test their own edges, and the source is still validated.
+        """
         code = _api.new_struct_p("WGPUShaderSourceWGSL *", code=_api.to_c_string_view(source))
         code.chain.sType = _api.lib.WGPUSType_ShaderSourceWGSL
-        descriptor = _api.new_struct_p(
-            "WGPUShaderModuleDescriptor *", nextInChain=_api.ffi.cast("WGPUChainedStruct *", code)
-        )
-        handle = _api.libf.wgpuDeviceCreateShaderModuleTrusted(self._device._internal, descriptor, 0)
+        chain = _api.ffi.cast("WGPUChainedStruct *", code)
+        descriptor = _api.new_struct_p("WGPUShaderModuleDescriptor *", nextInChain=chain)
+        no_checks = 0
+        handle = _api.libf.wgpuDeviceCreateShaderModuleTrusted(self._device._internal, descriptor, no_checks)
         return _api.GPUShaderModule("", handle, self._device)
 
     def submit(self, steps: Sequence[Step], timestamps: dict[str, Any] | None = None) -> None:
