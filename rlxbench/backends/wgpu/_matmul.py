@@ -16,7 +16,7 @@ class Tile:
     thread_m: int
     thread_n: int
     stages: int = 1
-    prefetch: bool = False
+    prefetch: bool = True
     a: str = "t"
     lanes: str = "flat"
     unroll: int = 0
