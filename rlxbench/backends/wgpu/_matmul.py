@@ -18,11 +18,11 @@ class Tile:
     stages: int = 1
     prefetch: bool = True
     a: str = "t"
-    lanes: str = "flat"
+    lanes: str = "z84"
     unroll: int = 0
     packed: bool = False
-    run: int = 8
-    order: str = "z"
+    run: int = 16
+    order: str = "r"
     ahead: bool = False
 
     @property
