@@ -14,9 +14,9 @@ class Tile:
     keys: int
     thread_queries: int
     across: int
-    unroll: int = 1
-    prefetch: bool = False
-    lanes: str = "flat"
+    unroll: int = 16
+    prefetch: bool = True
+    lanes: str = "z84"
 
     @property
     def threads(self) -> int:
@@ -34,7 +34,7 @@ class Tile:
         return heads * ceil_div(seq, self.queries)
 
 
-_TILES = (Tile(32, 32, 4, 8), Tile(8, 16, 4, 4))
+_TILES = (Tile(64, 64, 4, 16), Tile(32, 32, 4, 8), Tile(8, 16, 4, 4))
 
 
 def choose_tile(target: Target, heads: int, seq: int, depth: int) -> Tile:

@@ -100,7 +100,7 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
 # for i in rows
         {% for j in key_quads %}var s{{ i }}_{{ j }} = vec4f(); {% endfor +%}
 # endfor
-# set span = tile.unroll if d_quads % tile.unroll == 0 else 1
+# set span = across
         for (var d = 0u; d < {{ d_quads }}; d += {{ span }}) {
 # for u in range(span)
             {
