@@ -14,9 +14,10 @@ class Tile:
     keys: int
     thread_queries: int
     across: int
-    unroll: int = 16
-    prefetch: bool = True
-    lanes: str = "z84"
+
+    def __post_init__(self) -> None:
+        if self.thread_queries % 4 or self.queries % max(8, self.thread_queries) or self.keys % max(8, 4 * self.across):
+            raise ValueError(f"the threads of {self} cannot share it evenly")
 
     @property
     def threads(self) -> int:
@@ -34,11 +35,15 @@ class Tile:
         return heads * ceil_div(seq, self.queries)
 
 
-_TILES = (Tile(64, 64, 4, 16), Tile(32, 32, 4, 8), Tile(8, 16, 4, 4))
+TILES = (Tile(64, 64, 4, 16), Tile(32, 32, 4, 8), Tile(8, 16, 4, 4))
+_ENOUGH_GROUPS = 64
 
 
 def choose_tile(target: Target, heads: int, seq: int, depth: int) -> Tile:
-    return next((tile for tile in _TILES if not target.broken_limit(tile.needs(depth))), _TILES[-1])
+    """The widest needs 48 KiB of workgroup memory for heads of 64, which not every adapter has."""
+    widest, middle, smallest = TILES
+    busy = [widest] if widest.groups(heads, seq) >= _ENOUGH_GROUPS and depth > 32 else []
+    return next((tile for tile in (*busy, middle) if not target.broken_limit(tile.needs(depth))), smallest)
 
 
 def attention(target: Target, out: View, q: View, k: View, v: View) -> Dispatch:

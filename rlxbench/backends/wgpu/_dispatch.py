@@ -38,6 +38,11 @@ class Target:
     limits: Mapping[str, int]
     policy: Policy
 
+    @property
+    def is_half(self) -> bool:
+        """Whether matrix products take float16 operands."""
+        return self.policy.operand == "float16"
+
     def broken_limit(self, needs: Mapping[str, int]) -> str | None:
         for limit, needed in needs.items():
             if needed > self.limits[limit]:
@@ -57,8 +62,7 @@ class Target:
         needs = {"max-compute-workgroups-per-dimension": rows, "max-storage-buffers-per-shader-stage": len(views)}
         self.require(f"the {kernel} kernel", needs)
         grid = (ceil_div(groups, rows), rows)
-        half = self.policy.operand == "float16"
-        context = {"views": views, "writes": writes, "groups": groups, "grid": grid, "half": half}
+        context = {"views": views, "writes": writes, "groups": groups, "grid": grid, "half": self.is_half}
         source = _TEMPLATES.get_template(f"{kernel}.wgsl").render(**context, **constants)
         blocks = [tuple(view.block for view in side.values()) for side in (reads, writes)]
         return Dispatch(kernel, source, blocks[0], blocks[1], grid)

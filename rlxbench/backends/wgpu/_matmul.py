@@ -15,40 +15,48 @@ class Tile:
     k: int
     thread_m: int
     thread_n: int
-    stages: int = 1
-    prefetch: bool = True
-    a: str = "t"
-    lanes: str = "z84"
-    unroll: int = 0
-    packed: bool = False
-    run: int = 16
-    order: str = "r"
-    ahead: bool = False
+
+    def __post_init__(self) -> None:
+        whole = (
+            self.thread_m % 4
+            == self.thread_n % 4
+            == self.k % 4
+            == self.m % self.thread_m
+            == self.n % self.thread_n
+            == 0
+            and self.threads % (4 * self.k) == self.threads % (self.n // 4) == 0
+            and self.m * self.k % (4 * self.threads) == self.n * self.k % (4 * self.threads) == 0
+        )
+        if not whole:
+            raise ValueError(f"the threads of {self} cannot share its loads evenly")
 
     @property
     def threads(self) -> int:
         return self.m // self.thread_m * (self.n // self.thread_n)
 
     def needs(self, target: Target) -> dict[str, int]:
-        size = 2 if self.packed and target.policy.operand == "float16" else 4
-        return workgroup_needs(self.threads, self.stages * self.k * (self.m + 4 + self.n) * size)
+        return workgroup_needs(self.threads, self.k * (self.m + 4 + self.n) * (2 if target.is_half else 4))
 
     def groups(self, m: int, n: int) -> int:
         return ceil_div(m, self.m) * ceil_div(n, self.n)
 
 
-# Largest first, each with the fewest workgroups that keep a big GPU busy. WebGPU does not tell its size.
-_TILES = ((Tile(128, 128, 16, 8, 8), 240), (Tile(64, 64, 16, 8, 4), 180), (Tile(32, 32, 16, 4, 4), 0))
+TILES = (Tile(128, 128, 16, 8, 8), Tile(64, 64, 16, 8, 4), Tile(32, 32, 16, 4, 4))
+# A longer step spreads the cost of adding each f16 part to its f32 sum.
+HALF_TILES = (Tile(128, 128, 64, 8, 8), Tile(64, 64, 64, 4, 4), Tile(32, 32, 16, 4, 4))
+# WebGPU does not tell a GPU's size. With fewer workgroups than this, the next tile down was faster on a large one.
+_ENOUGH_GROUPS = 180
 
 
-def choose_tile(target: Target, m: int, k: int, n: int) -> Tile:
-    fitting = (tile for tile, fewest in _TILES if tile.groups(m, n) >= fewest)
-    return next((tile for tile in fitting if not target.broken_limit(tile.needs(target))), _TILES[-1][0])
+def choose_tile(target: Target, m: int, n: int) -> Tile:
+    *larger, smallest = HALF_TILES if target.is_half else TILES
+    busy = (tile for tile in larger if tile.groups(m, n) >= _ENOUGH_GROUPS)
+    return next((tile for tile in busy if not target.broken_limit(tile.needs(target))), smallest)
 
 
 def matmul(target: Target, out: View, a: View, b: View, bias: View | None = None, *, gelu: bool = False) -> Dispatch:
-    (m, k), n = a.shape, b.shape[1]
-    tile = choose_tile(target, m, k, n)
+    m, n = out.shape
+    tile = choose_tile(target, m, n)
     target.require("the matmul kernel", tile.needs(target))
     reads = {"a": a, "b": b} | ({"bias": bias.reshaped((1, n))} if bias else {})
     finish = "gelu" if gelu else "copy"

@@ -17,9 +17,9 @@ var<workgroup> q_tile: array<vec4f, {{ d_quads * tile.queries }}>;  // [quad of 
 var<workgroup> kv_tile: array<vec4f, {{ d_quads * tile.keys }}>;  // k as [quad of d][key], then v as [key][quad of d]
 var<workgroup> weights: array<vec4f, {{ tile.keys // 4 * tile.queries }}>;  // [quad of keys][query], and scratch
 
-fn operand(value: vec4f) -> vec4f {
-    return {{ "quantizeToF16(value)" if half else "value" }};
-}
+// Products are summed in f32. A plain cast to f16 and back would not round their operands: drivers optimise it away.
+fn rounded(value: vec4f) -> vec4f { return {{ "quantizeToF16(value)" if half else "value" }}; }
+fn operand(value: vec4<{{ views.q.type }}>) -> vec4f { return {{ "vec4f" if views.q.type == "f16" else "rounded" }}(value); }
 
 // The row and quad that a thread carries. Runs of eight take one quad of eight rows, which then land in different banks.
 fn across_rows(slot: u32) -> vec2u {
@@ -55,10 +55,10 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
 {{ common.number_the_group() }}
     let head = group / {{ ceil_div(seq, tile.queries) }};
     let top = group % {{ ceil_div(seq, tile.queries) }} * {{ tile.queries }};
-{{ common.place_the_thread(down, across, tile.lanes) }}
+{{ common.place_the_thread(down, across) }}
 # call(i) each_slot(tile.queries * d_quads)
             let at = across_rows(slot);
-            q_tile[at.y * {{ tile.queries }} + at.x] = operand(vec4f(load_q(head, top + at.x, at.y)));
+            q_tile[at.y * {{ tile.queries }} + at.x] = operand(load_q(head, top + at.x, at.y));
 # endcall
 # for g in range(tile.thread_queries // 4)
     var highest{{ g }} = vec4f(-1e30);
@@ -68,41 +68,31 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
     {% for j in out_quads %}var sum{{ i }}_{{ j }} = vec4f(); {% endfor +%}
 # endfor
 # for i in carried
-    var next{{ i }}: vec4f;
+    var next{{ i }}: vec4<{{ views.q.type }}>;
 # endfor
 # macro fetch_k(first)
 # call(i) each_slot(tile.keys * d_quads)
-            next{{ i }} = vec4f(load_k(head, {{ first }} + across_rows(slot).x, across_rows(slot).y));
+            next{{ i }} = load_k(head, {{ first }} + across_rows(slot).x, across_rows(slot).y);
 # endcall
 # endmacro
-# macro fetch_v()
-# call(i) each_slot(tile.keys * d_quads)
-            next{{ i }} = vec4f(load_v(head, first + slot / {{ d_quads }}, slot % {{ d_quads }}));
-# endcall
-# endmacro
-# if tile.prefetch
 {{ fetch_k("0") }}
-# endif
 
     for (var first = 0u; first < {{ seq }}; first += {{ tile.keys }}) {
-# if not tile.prefetch
-{{ fetch_k("first") }}
-# endif
 # call(i) each_slot(tile.keys * d_quads)
             kv_tile[across_rows(slot).y * {{ tile.keys }} + across_rows(slot).x] = operand(next{{ i }});
 # endcall
         workgroupBarrier();
-# if tile.prefetch
-{{ fetch_v() }}
-# endif
+        // The values travel while the scores are computed, as the next keys do while the values are summed.
+# call(i) each_slot(tile.keys * d_quads)
+            next{{ i }} = load_v(head, first + slot / {{ d_quads }}, slot % {{ d_quads }});
+# endcall
 
         // Scores. Element c of this thread's quad j belongs to key tx + {{ across }} · (4j + c).
 # for i in rows
         {% for j in key_quads %}var s{{ i }}_{{ j }} = vec4f(); {% endfor +%}
 # endfor
-# set span = across
-        for (var d = 0u; d < {{ d_quads }}; d += {{ span }}) {
-# for u in range(span)
+        for (var d = 0u; d < {{ d_quads }}; d += {{ across }}) {
+# for u in range(across)
             {
 # for i in rows
                 let q{{ i }} = q_tile[d * {{ tile.queries }} + ty + {{ u * tile.queries + i * down }}];
@@ -133,9 +123,6 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
 # endfor
 # endfor
 {{ share("peak", "max(%s, %s)") }}
-# if not tile.prefetch
-{{ fetch_v() }}
-# endif
 # call(i) each_slot(tile.keys * d_quads)
             kv_tile[slot] = operand(next{{ i }});
 # endcall
@@ -150,37 +137,32 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
 # endfor
 # for i in rows
 # for j in key_quads
-        let w{{ i }}_{{ j }} = operand(exp2((s{{ i }}_{{ j }} - peak{{ i // 4 }}[{{ i % 4 }}]) * scale));
+        let w{{ i }}_{{ j }} = rounded(exp2((s{{ i }}_{{ j }} - peak{{ i // 4 }}[{{ i % 4 }}]) * scale));
         weights[tx * {{ tile.queries }} + ty + {{ j * across * tile.queries + i * down }}] = w{{ i }}_{{ j }};
         total{{ i // 4 }}[{{ i % 4 }}] += dot(w{{ i }}_{{ j }}, vec4f(1));
 # endfor
         {% for j in out_quads %}sum{{ i }}_{{ j }} *= shrink{{ i // 4 }}[{{ i % 4 }}]; {% endfor +%}
 # endfor
         workgroupBarrier();
-# if tile.prefetch
 {{ fetch_k("min(first + %d, %d)" % (tile.keys, (seq - 1) // tile.keys * tile.keys)) }}
-# endif
 
         // Weights times values.
-# set span = [tile.unroll, across] | min
 # for j in key_quads
-        for (var owner = 0u; owner < {{ across }}; owner += {{ span }}) {
-# for u in range(span)
-            {
+# for owner in range(across)
+        {
 # for i in rows
-                let w{{ i }} = weights[owner * {{ tile.queries }} + ty + {{ (u + j * across) * tile.queries + i * down }}];
+            let w{{ i }} = weights[ty + {{ (owner + j * across) * tile.queries + i * down }}];
 # endfor
 # for c in range(4)
 # for o in out_quads
-                let v{{ c }}_{{ o }} = kv_tile[owner * {{ d_quads }} + tx + {{ (u + across * (4 * j + c)) * d_quads + o * across }}];
+            let v{{ c }}_{{ o }} = kv_tile[tx + {{ (owner + across * (4 * j + c)) * d_quads + o * across }}];
 # for i in rows
-                sum{{ i }}_{{ o }} = fma(vec4f(w{{ i }}[{{ c }}]), v{{ c }}_{{ o }}, sum{{ i }}_{{ o }});
+            sum{{ i }}_{{ o }} = fma(vec4f(w{{ i }}[{{ c }}]), v{{ c }}_{{ o }}, sum{{ i }}_{{ o }});
 # endfor
 # endfor
-# endfor
-            }
 # endfor
         }
+# endfor
 # endfor
         workgroupBarrier();
     }

@@ -69,12 +69,10 @@ fn load_{{ name }}(batch: u32, row: u32, quad: u32) -> vec4<{{ view.type }}> {
 # endif
 # endmacro
 
-## Sets `ty` and `tx`, this thread's place among `down` × `across`.
-# macro place_the_thread(down, across, lanes)
-# if lanes == "z48" and down % 4 == 0 and across % 8 == 0
-    let ty = thread / 32 / {{ across // 8 }} * 4 + ((thread & 1) | ((thread >> 3) & 2));
-    let tx = thread / 32 % {{ across // 8 }} * 8 + ((thread >> 1) & 7);
-# elif lanes == "z84" and down % 8 == 0 and across % 4 == 0
+## Sets `ty` and `tx`, this thread's place among `down` × `across`. Each 32 threads cover 8 × 4 places in Z order:
+## neighbours then share addresses, and workgroup memory serves their quads in half the cycles.
+# macro place_the_thread(down, across)
+# if down % 8 == 0 and across % 4 == 0
     let ty = thread / 32 / {{ across // 4 }} * 8 + ((thread >> 1) & 7);
     let tx = thread / 32 % {{ across // 4 }} * 4 + ((thread & 1) | ((thread >> 3) & 2));
 # else
