@@ -68,28 +68,39 @@ class Gpu:
         handle = _api.libf.wgpuDeviceCreateShaderModuleTrusted(self._device._internal, descriptor, no_checks)
         return _api.GPUShaderModule("", handle, self._device)
 
-    def submit(self, steps: Sequence[Step], timestamps: dict[str, Any] | None = None) -> None:
-        """All the steps, in one pass and one submission."""
-        encoder = self._device.create_command_encoder()
-        compute = encoder.begin_compute_pass(timestamp_writes=timestamps)
+    def submit(self, steps: Sequence[Step], descriptor: Any = _api.ffi.NULL) -> None:
+        """All the steps, in one pass and one submission.
+
+        This calls the native library directly: wgpu's wrappers take longer than a small kernel does.
+        """
+        lib, null = _api.lib, _api.ffi.NULL
+        encoder = lib.wgpuDeviceCreateCommandEncoder(self._device._internal, null)
+        compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
         for step in steps:
-            compute.set_pipeline(step.pipeline)
-            compute.set_bind_group(0, step.bind_group)
-            compute.dispatch_workgroups(*step.grid)
-        compute.end()
-        self._queue.submit([encoder.finish()])
+            lib.wgpuComputePassEncoderSetPipeline(compute, step.pipeline._internal)
+            lib.wgpuComputePassEncoderSetBindGroup(compute, 0, step.bind_group._internal, 0, null)
+            lib.wgpuComputePassEncoderDispatchWorkgroups(compute, *step.grid, 1)
+        lib.wgpuComputePassEncoderEnd(compute)
+        lib.wgpuComputePassEncoderRelease(compute)
+        commands = _api.libf.wgpuCommandEncoderFinish(encoder, null)  # `libf` raises what validation found
+        lib.wgpuQueueSubmit(self._queue._internal, 1, [commands])
+        lib.wgpuCommandBufferRelease(commands)
+        lib.wgpuCommandEncoderRelease(encoder)
 
     def wait(self) -> None:
-        self._queue.on_submitted_work_done_sync()
+        """wgpu's own wait hands this to a polling thread, and pays for waking two threads."""
+        _api.lib.wgpuDevicePoll(self._device._internal, True, _api.ffi.NULL)
 
     def time(self, steps: Sequence[Step], count: int) -> list[float] | None:
         """Seconds from the start of the pass to its end, on the device's clock."""
         if "timestamp-query" not in self.features:
             return None
         queries = self._device.create_query_set(type="timestamp", count=2 * count)
+        stamps = _api.ffi.new("WGPUPassTimestampWrites *", {"querySet": queries._internal})
+        descriptor = _api.ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": stamps})
         for call in range(count):
-            ends = {"beginning_of_pass_write_index": 2 * call, "end_of_pass_write_index": 2 * call + 1}
-            self.submit(steps, {"query_set": queries, **ends})
+            stamps.beginningOfPassWriteIndex, stamps.endOfPassWriteIndex = 2 * call, 2 * call + 1
+            self.submit(steps, descriptor)
             self.wait()
         resolved = self._device.create_buffer(size=16 * count, usage=_USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
         encoder = self._device.create_command_encoder()
