@@ -41,7 +41,7 @@ class WgpuBackend(Backend):
             raise Unsupported(f"WGSL has no {policy} arithmetic")
         if policy.operand == "float16" and "shader-f16" not in self.gpu.features:
             raise Unsupported("the adapter lacks shader-f16")
-        return PlannedProgram(self.gpu, Target(self.gpu.limits, policy), workload, inputs)
+        return PlannedProgram(self.gpu, Target(self.gpu.limits, policy, self.hardware == "cpu"), workload, inputs)
 
     def drain(self) -> None:
         self.gpu.wait()

@@ -37,6 +37,7 @@ class Target:
 
     limits: Mapping[str, int]
     policy: Policy
+    is_software: bool
 
     @property
     def is_half(self) -> bool:
@@ -63,7 +64,7 @@ class Target:
         self.require(f"the {kernel} kernel", needs)
         grid = (ceil_div(groups, rows), rows)
         context = {"views": views, "writes": writes, "groups": groups, "grid": grid, "half": self.is_half}
-        source = _TEMPLATES.get_template(f"{kernel}.wgsl").render(**context, **constants)
+        source = _TEMPLATES.get_template(f"{kernel}.wgsl").render(**context, software=self.is_software, **constants)
         blocks = [tuple(view.block for view in side.values()) for side in (reads, writes)]
         return Dispatch(kernel, source, blocks[0], blocks[1], grid)
 

@@ -91,23 +91,17 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
 # for i in rows
         {% for j in key_quads %}var s{{ i }}_{{ j }} = vec4f(); {% endfor +%}
 # endfor
-        for (var d = 0u; d < {{ d_quads }}; d += {{ across }}) {
-# for u in range(across)
-            {
+# call common.repeat("d", d_quads)
 # for i in rows
-                let q{{ i }} = q_tile[d * {{ tile.queries }} + ty + {{ u * tile.queries + i * down }}];
+            let q{{ i }} = q_tile[d * {{ tile.queries }} + ty + {{ i * down }}];
 # endfor
 # for j in key_quads
-                let k{{ j }} = transpose(mat4x4f({% for c in range(4) %}kv_tile[d * {{ tile.keys }} + tx + {{ u * tile.keys + across * (4 * j + c) }}], {% endfor %}));
+            let k{{ j }} = transpose(mat4x4f({% for c in range(4) %}kv_tile[d * {{ tile.keys }} + tx + {{ across * (4 * j + c) }}], {% endfor %}));
 # for c in range(4)
-# for i in rows
-                s{{ i }}_{{ j }} = fma(vec4f(q{{ i }}[{{ c }}]), k{{ j }}[{{ c }}], s{{ i }}_{{ j }});
+            {% for i in rows %}s{{ i }}_{{ j }} = fma(vec4f(q{{ i }}[{{ c }}]), k{{ j }}[{{ c }}], s{{ i }}_{{ j }}); {% endfor +%}
 # endfor
 # endfor
-# endfor
-            }
-# endfor
-        }
+# endcall
 
         // The highest score so far, for each query.
 # for g in range(tile.thread_queries // 4)
@@ -148,21 +142,17 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
 
         // Weights times values.
 # for j in key_quads
-# for owner in range(across)
-        {
+# call common.repeat("owner", across)
 # for i in rows
-            let w{{ i }} = weights[ty + {{ (owner + j * across) * tile.queries + i * down }}];
+            let w{{ i }} = weights[(owner + {{ j * across }}) * {{ tile.queries }} + ty + {{ i * down }}];
 # endfor
 # for c in range(4)
 # for o in out_quads
-            let v{{ c }}_{{ o }} = kv_tile[tx + {{ (owner + across * (4 * j + c)) * d_quads + o * across }}];
-# for i in rows
-            sum{{ i }}_{{ o }} = fma(vec4f(w{{ i }}[{{ c }}]), v{{ c }}_{{ o }}, sum{{ i }}_{{ o }});
+            let v{{ c }}_{{ o }} = kv_tile[(owner + {{ across * (4 * j + c) }}) * {{ d_quads }} + tx + {{ o * across }}];
+            {% for i in rows %}sum{{ i }}_{{ o }} = fma(vec4f(w{{ i }}[{{ c }}]), v{{ c }}_{{ o }}, sum{{ i }}_{{ o }}); {% endfor +%}
 # endfor
 # endfor
-# endfor
-        }
-# endfor
+# endcall
 # endfor
         workgroupBarrier();
     }

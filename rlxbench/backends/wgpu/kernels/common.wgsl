@@ -12,6 +12,23 @@ enable f16;
 var<storage, {{ "read_write" if name in writes else "read" }}> {{ name }}: array<{{ element }}>;
 # endmacro
 
+## Repeats a block with `index` counting up. A GPU gets it unrolled. A software adapter gets a loop,
+## as its compiler would spend many seconds on the long form.
+# macro repeat(index, count)
+# if software
+        for (var {{ index }} = 0u; {{ index }} < {{ count }}; {{ index }}++) {
+{{ caller() }}
+        }
+# else
+# for i in range(count)
+        {
+            const {{ index }} = {{ i }}u;
+{{ caller() }}
+        }
+# endfor
+# endif
+# endmacro
+
 ## Sets `group`, this workgroup's place in the run. A folded grid may have a few to spare.
 # macro number_the_group()
     let group = group_id.y * {{ grid[0] }} + group_id.x;

@@ -15,9 +15,9 @@ fn row_sum(value: vec4f, thread: u32, round: u32) -> f32 {
     workgroupBarrier();
     let first = round * {{ rows * across }} + thread / {{ across }} * {{ across }};
     var total = 0.0;
-# for i in range(across)
-    total += sums[first + {{ i }}];
-# endfor
+# call common.repeat("i", across)
+            total += sums[first + i];
+# endcall
     return total;
 }
 

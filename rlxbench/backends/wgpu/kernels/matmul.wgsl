@@ -79,19 +79,17 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
         {% for j in quads %}var part{{ i }}_{{ j }} = Quad(); {% endfor +%}
 # endfor
 # endif
-# for k in range(tile.k)
-        {
+# call common.repeat("k", tile.k)
 # for i in rows
-            let a{{ i }} = a_tile[4 * ty + {{ k * pitch + i // 4 * 4 * down + i % 4 }}];
+            let a{{ i }} = a_tile[k * {{ pitch }} + 4 * ty + {{ i // 4 * 4 * down + i % 4 }}];
 # endfor
 # for j in quads
-            let b{{ j }} = b_tile[tx + {{ k * n_quads + j * across }}];
+            let b{{ j }} = b_tile[k * {{ n_quads }} + tx + {{ j * across }}];
 # endfor
 # for i in rows
             {% for j in quads %}{{ into }}{{ i }}_{{ j }} = fma(Quad(a{{ i }}), b{{ j }}, {{ into }}{{ i }}_{{ j }}); {% endfor +%}
 # endfor
-        }
-# endfor
+# endcall
 # for i in rows if half
         {% for j in quads %}sum{{ i }}_{{ j }} += vec4f(part{{ i }}_{{ j }}); {% endfor +%}
 # endfor

@@ -1,0 +1,237 @@
+"""Our own kernels. They are compiled without bounds checks, so these tests also watch the memory around them."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import REQUIRED
+
+from rlxbench._policy import Policy
+from rlxbench.backends._base import Absent, Refusal, Unsupported, Unusable
+from rlxbench.backends.wgpu import _attention, _gpu, _matmul
+from rlxbench.backends.wgpu._adapters import choose_adapter
+from rlxbench.backends.wgpu._backend import WgpuBackend
+from rlxbench.patterns import _float64
+from rlxbench.patterns._base import Draw
+from rlxbench.patterns._registry import PATTERNS
+
+POLICIES = st.sampled_from([Policy.F32, Policy.F16, Policy.MIXED])
+# The least that WebGPU promises.
+LEAST = {
+    "max-compute-invocations-per-workgroup": 128,
+    "max-compute-workgroup-size-x": 128,
+    "max-compute-workgroup-storage-size": 16384,
+    "max-storage-buffers-per-shader-stage": 8,
+}
+
+
+@pytest.fixture(scope="module", params=["cpu", "gpu"])
+def backend(request):
+    backend = WgpuBackend(request.param, {})
+    try:
+        backend.start()
+    except Refusal as refusal:
+        (pytest.fail if f"wgpu-{request.param}" in REQUIRED else pytest.skip)(str(refusal))
+    return backend
+
+
+def load(backend, name, size, policy=Policy.F32):
+    pattern = PATTERNS[name].at(size)
+    return backend.load(pattern, pattern.inputs(Draw(size)), policy)
+
+
+def assert_right(backend, pattern, policy=Policy.F32, inputs=None):
+    """Run on memory full of NaN. Every element must be right, and every byte outside a tensor untouched."""
+    inputs = inputs or pattern.inputs(Draw("test"))
+    program = backend.load(pattern, inputs, policy)
+    for buffer in program.buffers:
+        backend.gpu.write(buffer, 0, b"\xff" * buffer.size)
+    program.feed(inputs)
+    program.run()
+    (output,), expected = program.outputs(), pattern.reference(**{k: v.astype("f8") for k, v in inputs.items()})
+    assert output.dtype == policy.storage
+    np.testing.assert_allclose(output, expected, rtol=0, atol=policy.error_limit * abs(expected).max())
+    memory = [np.frombuffer(backend.gpu.read(buffer, 0, buffer.size), "u1").copy() for buffer in program.buffers]
+    for block, (buffer, offset) in program.arena.places.items():
+        memory[buffer][offset : offset + block.nbytes] = 0xFF
+    assert all((part == 0xFF).all() for part in memory)
+    return program
+
+
+def make_room(backend, patch):
+    """Mesa's software adapter offers 32 KiB of workgroup memory and gives more, so the widest tiles can run on it."""
+    limit = "max-compute-workgroup-storage-size"
+    if backend.hardware == "cpu":
+        patch.setitem(backend.gpu.limits, limit, 49152)
+    elif backend.gpu.limits[limit] < 49152:
+        pytest.skip("this GPU does not use the widest tiles")
+
+
+def ragged(tile):
+    """Lengths about a tile's edge, some of them in whole quads and some not."""
+    return st.sampled_from([tile + 1, 2 * tile - 4, tile + 4, 2 * tile + 3, tile - 1, 4, 1])
+
+
+@pytest.mark.parametrize("tile", dict.fromkeys(_matmul.TILES + _matmul.HALF_TILES), ids=str)
+@settings(max_examples=4)
+@given(st.data())
+def test_each_matmul_tile_on_shapes_that_are_no_multiple_of_it(backend, tile, data):
+    policies = [Policy.F32] * (tile in _matmul.TILES) + [Policy.MIXED, Policy.F16] * (tile in _matmul.HALF_TILES)
+    size = "x".join(str(data.draw(ragged(side))) for side in (tile.m, tile.k, tile.n))
+    with pytest.MonkeyPatch.context() as patch:
+        make_room(backend, patch)
+        patch.setattr(_matmul, "choose_tile", lambda *_: tile)
+        assert_right(backend, PATTERNS["matmul_gelu"].at(size), data.draw(st.sampled_from(policies)))
+
+
+@pytest.mark.parametrize("tile", _attention.TILES, ids=str)
+@settings(max_examples=4)
+@given(st.data(), POLICIES)
+def test_each_attention_tile_on_shapes_that_are_no_multiple_of_it(backend, tile, data, policy):
+    seq, depth = data.draw(ragged(tile.keys)), data.draw(st.sampled_from([20, 7, 64, 33]))
+    with pytest.MonkeyPatch.context() as patch:
+        make_room(backend, patch)
+        patch.setattr(_attention, "choose_tile", lambda *_: tile)
+        assert_right(backend, PATTERNS["attention"].at(f"2x{seq}x{2 * depth}x2x1"), policy)
+
+
+def test_attention_survives_scores_that_overflow_exp_and_rise_along_the_keys(backend):
+    pattern = PATTERNS["attention"].at("1x100x16x1x1")
+    inputs = pattern.inputs(Draw("test"))
+    inputs["q"][..., 0], inputs["k"][..., 0] = 8, np.linspace(-50, 50, 100)
+    assert_right(backend, pattern, inputs=inputs)
+
+
+@settings(max_examples=12)
+@given(st.integers(1, 70), st.integers(8, 3000), POLICIES)
+def test_layer_norm_with_its_residual_at_any_width(backend, height, width, policy):
+    draw = Draw("test")
+    pattern = SimpleNamespace(
+        forward=lambda ops, x, y, scale, shift: ops.layer_norm(ops.add(x, y), scale, shift, 1e-5),
+        reference=lambda x, y, scale, shift: _float64.layer_norm(x + y, scale, shift, 1e-5),
+    )
+    inputs = {"x": draw.activation(height, width) + 1, "y": draw.activation(height, width)}
+    program = assert_right(backend, pattern, policy, inputs | {"scale": draw.scale(width), "shift": draw.bias(width)})
+    assert len(program.dispatches) == 1
+
+
+def test_ops_are_right_where_they_cannot_be_fused(backend):
+    def forward(ops, x, w):
+        product = ops.matmul(x, w)  # needed twice, so GELU cannot take it over
+        return ops.gelu(
+            ops.split_heads(ops.add(ops.merge_heads(ops.split_heads(ops.gelu(product), 1, 3)), product), 5, 3)
+        )
+
+    def reference(x, w):
+        return _float64.gelu(_float64.gelu(x @ w) + x @ w).reshape(5, 3, 3, 7).swapaxes(1, 2)
+
+    inputs = {"x": Draw("x").activation(15, 9), "w": Draw("w").weight(9, 21)}
+    assert_right(backend, SimpleNamespace(forward=forward, reference=reference), inputs=inputs)
+
+
+def test_a_layer_is_nine_dispatches_and_stores_no_scores(backend):
+    program = load(backend, "bert_layer", "1x2048x64x2x64")
+    kernels = "matmul matmul matmul attention matmul layer_norm matmul matmul layer_norm"
+    assert [dispatch.kernel for dispatch in program.dispatches] == kernels.split()
+    assert sum(program.arena.sizes) < 4 * 2048 * 2048  # one head's scores
+    assert sum(program.arena.sizes) < sum(block.nbytes for block in program.arena.places), "nothing was reused"
+
+
+def test_a_call_is_one_submission_and_creates_nothing(backend, monkeypatch):
+    program, calls = load(backend, "bert_layer", "tiny"), []
+    program.run()
+
+    class Spy:
+        def __init__(self, library):
+            self.library = library
+
+        def __getattr__(self, name):
+            calls.append(name)
+            return getattr(self.library, name)
+
+    for name in ("lib", "libf"):
+        monkeypatch.setattr(_gpu._api, name, Spy(getattr(_gpu._api, name)))
+    program.run()
+    assert calls.count("wgpuQueueSubmit") == calls.count("wgpuCommandEncoderBeginComputePass") == 1
+    assert [name for name in calls if "Create" in name] == ["wgpuDeviceCreateCommandEncoder"]
+
+
+def test_more_than_65535_workgroups(backend):
+    program = assert_right(backend, PATTERNS["attention"].at("65537x2x1x1x1"))
+    assert program.dispatches[0].grid == (32769, 2)
+
+
+def test_it_runs_within_the_least_limits_and_small_buffers(backend, monkeypatch):
+    monkeypatch.setattr(backend.gpu, "limits", backend.gpu.limits | LEAST | {"max-buffer-size": 200_000})
+    assert max(assert_right(backend, PATTERNS["bert_layer"].at("2x40x128x1x130")).arena.sizes) <= 200_000
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "limit", "value"),
+    [
+        ("matmul", "small", "max-storage-buffer-binding-size", 1000),
+        ("attention", "1x8x4096x1x1", "max-compute-workgroup-storage-size", 32768),
+    ],
+)
+def test_a_cell_that_cannot_fit_names_the_limit(backend, monkeypatch, name, size, limit, value):
+    monkeypatch.setitem(backend.gpu.limits, limit, value)
+    with pytest.raises(Unsupported, match=f"{limit} is {value}"):
+        load(backend, name, size)
+
+
+def test_half_precision_needs_the_feature(backend, monkeypatch):
+    monkeypatch.setattr(backend.gpu, "features", set())
+    with pytest.raises(Unsupported, match="shader-f16"):
+        load(backend, "matmul", "tiny", Policy.MIXED)
+
+
+def test_mismatched_shapes_stop_before_a_kernel(backend):
+    inputs = {"x": np.ones((4, 5), "f4"), "w": np.ones((6, 4), "f4")}
+    with pytest.raises(ValueError, match=r"matmul cannot take shapes \[4, 5\], \[6, 4\]"):
+        backend.load(PATTERNS["matmul"].at("tiny"), inputs, Policy.F32)
+
+
+def test_timestamps_are_scaled_by_the_tick_period(backend, monkeypatch):
+    program = load(backend, "matmul", "small")
+    assert 1e-6 < np.median(program.device_times(3)) < 1
+    monkeypatch.setattr(backend.gpu, "tick_seconds", lambda: 1.0)
+    assert min(program.device_times(3)) > 10
+
+
+def adapter(device, kind, api="Vulkan"):
+    return {"device": device, "adapter_type": kind, "backend_type": api}
+
+
+ADAPTERS = [
+    adapter("llvmpipe (LLVM 15)", "Unknown", "OpenGL"),
+    adapter("NVIDIA H100/PCIe", "Unknown", "OpenGL"),
+    adapter("Intel Xe", "IntegratedGPU"),
+    adapter("llvmpipe (LLVM 15)", "CPU"),
+    adapter("NVIDIA H100", "DiscreteGPU"),
+    adapter("NVIDIA H100", "DiscreteGPU"),
+]
+
+
+@pytest.mark.parametrize(
+    ("hardware", "wanted", "index", "chosen"),
+    [
+        ("gpu", None, None, 4),
+        ("gpu", None, 1, 5),
+        ("gpu", "intel", 1, 2),
+        ("gpu", "opengl h100", None, 1),
+        ("cpu", "H100", 1, 3),
+    ],
+)
+def test_choosing_an_adapter(hardware, wanted, index, chosen):
+    assert choose_adapter(ADAPTERS, hardware, wanted, index) == chosen
+
+
+def test_a_software_adapter_is_never_a_gpu_nor_the_reverse():
+    with pytest.raises(Unusable, match="llvmpipe"):
+        choose_adapter([ADAPTERS[0], ADAPTERS[3]], "gpu", None, None)
+    with pytest.raises(Unusable, match="no GPU matches"):
+        choose_adapter(ADAPTERS, "gpu", "llvmpipe", None)
+    with pytest.raises(Absent):
+        choose_adapter(ADAPTERS[4:], "cpu", None, None)
