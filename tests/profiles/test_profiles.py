@@ -104,6 +104,13 @@ def test_the_option_beats_the_variable_which_beats_the_rig(tmp_path, monkeypatch
     assert settings_for("box", tmp_path, "tpu")[1].name == "tpu"
 
 
+def test_a_profiles_wgpu_adapter_goes_before_the_rigs(tmp_path):
+    (tmp_path / "rigs.toml").write_text('[rigs.box]\nwgpu_adapter = "intel"')
+    (tmp_path / "mine.toml").write_text('wgpu_adapter = "nvidia"')
+    assert settings_for("box", tmp_path)[0].wgpu_adapter == "intel"
+    assert settings_for("box", tmp_path, str(tmp_path / "mine.toml"))[0].wgpu_adapter == "nvidia"
+
+
 def test_a_slip_in_another_rigs_entry_shows_here(tmp_path):
     (tmp_path / "rigs.toml").write_text("[rigs.mac]\nthread = 3")
     with pytest.raises(UsageError, match=r"line 2: Unknown key 'thread'\. Did you mean 'threads'"):

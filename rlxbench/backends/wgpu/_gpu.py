@@ -56,7 +56,7 @@ class Gpu:
         )
 
     def _module(self, source: str) -> Any:
-        """Compile without wgpu's clamp on every index and counter on every loop, which cost a third of the speed.
+        """Compile without wgpu's clamp on every index and counter on every loop, which cost a fifth of the speed.
 
         The kernels test their own edges, and the source is still validated.
         """
