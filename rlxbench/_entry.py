@@ -14,6 +14,7 @@ import numpy as np
 from rlxbench._policy import Policy
 from rlxbench.backends._base import Absent, Backend, Program, Unsupported, Unusable
 from rlxbench.backends._devices import DEVICES
+from rlxbench.backends._gaps import why_lacking
 from rlxbench.patterns._registry import PATTERNS
 
 PROTOCOL = 1
@@ -22,7 +23,8 @@ PROTOCOL = 1
 class Session:
     """An open device."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, device: str, backend: Backend) -> None:
+        self._device = device
         self._backend = backend
         self.describe = backend.describe
         self.drain = backend.drain
@@ -39,7 +41,9 @@ class Session:
             raise Unsupported(f"this commit has no {cell['variant']} variant of {name}")
         if cell["policy"] not in kind.policies:
             raise Unsupported(f"this commit has no {cell['policy']} policy for {name}")
-        pattern = kind(**cell["shape"], variant=cell["variant"])
+        if reason := why_lacking(self._device, name, cell["variant"]):
+            raise Unsupported(reason)
+        pattern = kind(**cell["shape"], variant=cell["variant"], is_baseline=cell.get("baseline", False))
         return self._backend.load(pattern, inputs, Policy(cell["policy"]))
 
 
@@ -62,4 +66,4 @@ def open_device(name: str, options: Mapping[str, Any]) -> Session:
         if isinstance(error, NotImplementedError) or (getattr(error, "name", None) or "").startswith("rlxbench"):
             raise
         raise Unusable(f"{device.backend} is installed but cannot use this device: {error}") from error
-    return Session(backend)
+    return Session(name, backend)

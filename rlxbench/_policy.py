@@ -16,6 +16,10 @@ class Policy(StrEnum):
         return {Policy.F16: "float16", Policy.BF16: "bfloat16"}.get(self, "float32")
 
     @property
+    def element_bytes(self) -> int:
+        return 4 if self.storage == "float32" else 2
+
+    @property
     def operand(self) -> str:
         """The element type that goes into a matrix product."""
         return "float16" if self is Policy.MIXED else self.storage

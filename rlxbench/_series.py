@@ -16,6 +16,13 @@ P95 = Series("p95", "track_p95", "seconds", "p95")
 KERNEL_TIME = Series("kernel_p50", "track_kernel_time", "seconds", "device clock")
 GFLOPS = Series("gflops", "track_gflops", "GFLOP/s", "GFLOP/s")
 GBPS = Series("gbps", "track_gbps", "GB/s", "GB/s")
+PEAK_MEMORY = Series("peak_memory", "track_peak_memory", "bytes", "peak memory")
+ELEMENT_TIME = Series("ns_per_element", "track_ns_per_element", "ns/element", "ns/element")
+OVERHEAD = Series("overhead", "track_overhead", "ratio", "over forward")
+FIRST_CALL = Series("first_call", "track_first_call", "seconds", "first call")
+LAUNCHES = Series("launches", "track_launches", "launches", "launches")
+
+ALL = (TIME, P95, KERNEL_TIME, GFLOPS, GBPS, PEAK_MEMORY, ELEMENT_TIME, OVERHEAD, FIRST_CALL, LAUNCHES)
 
 
 def is_rate(unit: str | None) -> bool:

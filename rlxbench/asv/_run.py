@@ -32,7 +32,8 @@ from rlxbench.backends._devices import DEVICES
 from rlxbench.measure._reaper import Reaper
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import settings_for
-from rlxbench.report._terminal import as_text, notes, tables
+from rlxbench.report._sheets import notes, sheets
+from rlxbench.report._terminal import as_text
 
 
 @dataclass
@@ -156,7 +157,9 @@ def _finish(benchmarks: Any, results: Any) -> None:
     counts = Counter(outcome.status for outcome in outcomes.values())
     total = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
     if total or not benchmarks:
-        log.info(f"Cells: {total}\n{as_text(notes(outcomes.values()))}".strip() if total else "Nothing is missing")
+        log.info(
+            f"Cells: {total}\n{as_text(notes=notes(outcomes.values()))}".strip() if total else "Nothing is missing"
+        )
 
 
 def _get_spawner(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -205,5 +208,5 @@ def _show(stock: Callable[..., None], results: Any, benchmark: Any, **kwargs: An
     log.add_padded("failed" if results.errcode.get(benchmark["name"]) else "ok")
     fresh = [outcome for cell, outcome in command.session.outcomes.items() if cell not in command.shown]
     command.shown.update(outcome.cell for outcome in fresh)
-    if text := as_text(tables(fresh)):
+    if text := as_text(sheets(fresh)):
         log.info(text, color="default")

@@ -1,13 +1,16 @@
 """What every backend provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from rlxbench._ops import Ops, Tensor
+from rlxbench._ops import Execution, Ops, Tensor
 from rlxbench._policy import Policy
+from rlxbench._series import Series
+
+Function = Callable[[dict[str, Tensor]], Any]
 
 
 class Refusal(Exception):
@@ -45,13 +48,19 @@ class Workload(Protocol):
 
     @property
     def forward(self) -> Callable[..., Any]: ...
+    @property
+    def execution(self) -> Execution: ...
+    @property
+    def reads_back(self) -> bool: ...
+    @property
+    def series(self) -> tuple[Series, ...]: ...
 
 
 class Program(Protocol):
     """A workload with its inputs on the device."""
 
     def run(self) -> None:
-        """One call. Returns when the device has finished, and reads nothing back."""
+        """One call. Returns when the device has finished, and reads back only if the workload does."""
 
     def feed(self, inputs: Mapping[str, np.ndarray]) -> None:
         """Replace some inputs, or state, with arrays of the same shape."""
@@ -61,6 +70,12 @@ class Program(Protocol):
 
     def device_times(self, count: int) -> list[float] | None:
         """Seconds on the device's clock for about `count` more calls, or None if it has no clock."""
+
+    def launches(self) -> int | None:
+        """The kernels of one call, counted, or None if the framework cannot tell."""
+
+    def peak_memory(self) -> int | None:
+        """The most bytes on the device during a call, inputs included, or None if the framework cannot tell."""
 
 
 class Backend(ABC):
@@ -107,14 +122,23 @@ class ArrayBackend(Backend):
     @abstractmethod
     def download(self, tensor: Tensor) -> np.ndarray: ...
 
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return function
+    def compile(self, workload: Workload, ops: Ops) -> Function:
+        """Inputs stay arguments: a compiler would fold them away if they were constants."""
+        forward = workload.forward
+        return lambda tensors: forward(ops, **tensors)
 
     def wait(self, result: Any) -> None:
         """Return when `result`, a tensor or a tuple of them, has been computed."""
         self.drain()
 
     def device_times(self, launch: Callable[[], Any], count: int) -> list[float] | None:
+        return None
+
+    def launches(self, function: Function, tensors: dict[str, Tensor]) -> int | None:
+        return None
+
+    def working_memory(self, function: Function, tensors: dict[str, Tensor]) -> int | None:
+        """The most bytes that a call holds beyond its inputs."""
         return None
 
     def load(self, workload: Workload, inputs: Mapping[str, np.ndarray], policy: Policy) -> Program:
@@ -125,34 +149,51 @@ class _ArrayProgram:
     def __init__(
         self, backend: ArrayBackend, workload: Workload, inputs: Mapping[str, np.ndarray], policy: Policy
     ) -> None:
-        ops, forward = backend.ops(policy), workload.forward
         self._backend = backend
         self._policy = policy
-        # Inputs are arguments: a compiler would fold them away if they were constants.
-        self._function = backend.compile(lambda tensors: forward(ops, **tensors))
+        self._reads_back = workload.reads_back
+        self._function = backend.compile(workload, backend.ops(policy))
         self._tensors: dict[str, Tensor] = {}
         self._result: Any = None
+        self._on_host: list[np.ndarray] | None = None
         self.feed(inputs)
 
     def _launch(self) -> Any:
-        self._result = None  # Free the last output first, so that its memory can be used again.
+        self._result = self._on_host = None  # Free the last output first, so that its memory can be used again.
         self._result = self._function(self._tensors)
         return self._result
 
     def run(self) -> None:
         self._backend.wait(self._launch())
+        if self._reads_back:
+            self._on_host = self.outputs()
 
     def feed(self, inputs: Mapping[str, np.ndarray]) -> None:
         for name, array in inputs.items():
-            self._tensors[name] = self._backend.upload(array, self._policy.storage)
-        self._backend.wait(tuple(self._tensors.values()))
+            self._tensors[name] = self._backend.upload(array, stored_as(array, self._policy))
+        self._backend.wait([self._tensors[name] for name in inputs])
 
     def outputs(self) -> list[np.ndarray]:
-        results = self._result if isinstance(self._result, tuple | list) else [self._result]
-        return [self._backend.download(tensor) for tensor in results]
+        return self._on_host or [self._backend.download(tensor) for tensor in as_sequence(self._result)]
 
     def device_times(self, count: int) -> list[float] | None:
         return self._backend.device_times(self._launch, count)
+
+    def launches(self) -> int | None:
+        return self._backend.launches(self._function, self._tensors)
+
+    def peak_memory(self) -> int | None:
+        working = self._backend.working_memory(self._function, self._tensors)
+        return None if working is None else working + sum(tensor.nbytes for tensor in self._tensors.values())
+
+
+def stored_as(array: np.ndarray, policy: Policy) -> str:
+    """A policy governs real numbers. Labels and complex numbers keep their type."""
+    return policy.storage if array.dtype.kind == "f" else array.dtype.name
+
+
+def as_sequence(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, tuple | list) else [result]
 
 
 def expect_probe(total: float) -> None:

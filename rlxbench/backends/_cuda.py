@@ -1,4 +1,4 @@
-"""What the CUDA backends share: the driver's version, and timing by events."""
+"""What the CUDA backends share: the driver's version, counting launches, and timing by events."""
 
 import ctypes
 from collections.abc import Callable
@@ -19,6 +19,13 @@ def driver_version() -> str:
     nvml.nvmlSystemGetDriverVersion(text, len(text))
     nvml.nvmlShutdown()
     return text.value.decode() or "unknown"
+
+
+def graph_nodes(graph: int) -> int | None:
+    """The kernels and copies in a captured CUDA graph."""
+    count = ctypes.c_size_t()
+    failed = ctypes.CDLL("libcuda.so.1").cuGraphGetNodes(ctypes.c_void_p(graph), None, ctypes.byref(count))
+    return None if failed else count.value
 
 
 def event_times(

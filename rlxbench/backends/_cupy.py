@@ -9,52 +9,15 @@ import cupy
 import numpy as np
 from cupy_backends.cuda.libs import cublas
 
-from rlxbench._ops import Ops, Tensor
+from rlxbench._ops import Execution, Ops, Rule, Tensor
 from rlxbench._policy import Policy
 from rlxbench.backends import _cuda
-from rlxbench.backends._base import ArrayBackend, Unsupported, expect_probe
+from rlxbench.backends import _cupy_kernels as kernels
+from rlxbench.backends._base import ArrayBackend, Function, Unsupported, Workload, expect_probe
+from rlxbench.backends._ndarray import NdarrayOps
 
 _CUDA_TYPES = {"float32": 0, "float16": 2, "bfloat16": 14}  # cudaDataType_t
 _COMPUTE_DEFAULT, _COMPUTE_TF32 = 1, 7  # CuPy's own codes, which it does not export
-
-_gelu = cupy.ElementwiseKernel("T x", "T y", "float v = x; y = T(v * normcdff(v))", "gelu")
-
-# One warp a row. CuPy's own reductions would take a launch and a pass over memory for each step.
-_ROW_KERNELS = r"""
-#include <cuda_fp16.h>
-#include <cuda_bf16.h>
-#define EACH(i) for (int i = threadIdx.x; i < n; i += 32)
-#define ROW long long row = 1LL * blockIdx.x * blockDim.y + threadIdx.y; if (row >= rows) return; \
-    x += row * n; y += row * n;
-
-__device__ float warp_sum(float v) {
-    for (int step = 16; step; step /= 2) v += __shfl_xor_sync(~0u, v, step);
-    return v;
-}
-
-template <class In, class Out>
-__global__ void softmax(const In* x, Out* y, int rows, int n) {
-    ROW
-    float top = -3.4e38f, total = 0;
-    EACH(i) top = fmaxf(top, float(x[i]));
-    for (int step = 16; step; step /= 2) top = fmaxf(top, __shfl_xor_sync(~0u, top, step));
-    EACH(i) total += expf(float(x[i]) - top);
-    total = warp_sum(total);
-    EACH(i) y[i] = Out(expf(float(x[i]) - top) / total);
-}
-
-template <class In, class Out>
-__global__ void layer_norm(const In* x, Out* y, int rows, int n, const In* scale, const In* shift, float eps) {
-    ROW
-    float mean = 0, variance = 0;
-    EACH(i) mean += float(x[i]);
-    mean = warp_sum(mean) / n;
-    EACH(i) variance += (float(x[i]) - mean) * (float(x[i]) - mean);
-    float gain = rsqrtf(warp_sum(variance) / n + eps);
-    EACH(i) y[i] = Out((float(x[i]) - mean) * gain * float(scale[i]) + float(shift[i]));
-}
-"""
-_C_TYPES = {"float32": "float", "float16": "__half", "bfloat16": "__nv_bfloat16"}
 
 _stall = cupy.RawKernel(
     'extern "C" __global__ void stall(long long cycles) '
@@ -63,18 +26,7 @@ _stall = cupy.RawKernel(
 )
 
 
-@cache
-def _row_kernel(name: str, source: np.dtype, target: np.dtype) -> Any:
-    name = f"{name}<{_C_TYPES[source.name]}, {_C_TYPES[target.name]}>"
-    return cupy.RawModule(code=_ROW_KERNELS, name_expressions=[name]).get_function(name)
-
-
-def _by_rows(name: str, x: Tensor, dtype: np.dtype, *arguments: Any) -> Tensor:
-    out, n = cupy.empty(x.shape, dtype), x.shape[-1]
-    rows = x.size // n
-    launch = _row_kernel(name, x.dtype, dtype)
-    launch((-(-rows // 4),), (32, 4), (cupy.ascontiguousarray(x), out, np.int32(rows), np.int32(n), *arguments))
-    return out
+_upsample = kernels.fuse_through_upsampling(lambda ops, x: ops.upsample(x), ["x"])
 
 
 def _dtype(name: str) -> np.dtype:
@@ -87,11 +39,14 @@ def _dtype(name: str) -> np.dtype:
     return np.dtype(ml_dtypes.bfloat16)
 
 
-class CupyOps:
+class CupyOps(NdarrayOps):
+    xp = cupy
+
     def __init__(self, policy: Policy) -> None:
         self._storage = _dtype(policy.storage)
         self._operand = _dtype(policy.operand)
         self._types = _CUDA_TYPES[policy.operand], _CUDA_TYPES[policy.storage]
+        self._steps = 0
         tf32 = policy is Policy.TF32
         self._compute = cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if tf32 else cublas.CUBLAS_COMPUTE_32F
 
@@ -112,33 +67,46 @@ class CupyOps:
         )  # fmt: skip
         return out
 
-    def add(self, a: Tensor, b: Tensor) -> Tensor:
-        return a + b
+    def unary(self, name: str, x: Tensor) -> Tensor:
+        return kernels.unary(name)(x)
 
-    def gelu(self, x: Tensor) -> Tensor:
-        return _gelu(x)
+    def softmax(self, x: Tensor) -> Tensor:
+        return kernels.by_rows("softmax", x, x.dtype)
 
     def matmul(self, x: Tensor, w: Tensor) -> Tensor:
+        if x.ndim > 2:
+            return self._batched(x, w)
         x, w = x.astype(self._operand, copy=False), w.astype(self._operand, copy=False)
         return cupy.matmul(x, w).astype(self._storage, copy=False)
 
-    def linear(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
-        out = self.matmul(x, w)
-        out += b
-        return out
-
     def layer_norm(self, x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Tensor:
-        return _by_rows("layer_norm", x, x.dtype, scale, shift, np.float32(eps))
+        return kernels.by_rows("layer_norm", x, x.dtype, scale, shift, np.float32(eps))
 
     def attention(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         scores = self._batched(q, k, transpose_b=True, scale=1 / math.sqrt(q.shape[-1]))
-        return self._batched(_by_rows("softmax", scores, self._operand), v)
+        return self._batched(kernels.by_rows("softmax", scores, self._operand), v)
 
-    def split_heads(self, x: Tensor, batch: int, heads: int) -> Tensor:
-        return x.reshape(batch, -1, heads, x.shape[-1] // heads).swapaxes(1, 2)
+    def upsample(self, x: Tensor) -> Tensor:
+        return _upsample({"x": x})
 
-    def merge_heads(self, x: Tensor) -> Tensor:
-        return x.swapaxes(1, 2).reshape(-1, x.shape[1] * x.shape[3])
+    def fft(self, x: Tensor) -> Tensor:
+        return cupy.fft.fft(x)
+
+    def optimizer_step(self, rule: Rule, param: Tensor, grad: Tensor) -> Tensor:
+        if not self._steps:
+            self._kernel = kernels.optimizer(rule)
+            self._state = [param, *(cupy.zeros_like(param) for _ in range(2 if rule.kind == "adam" else 1))]
+        self._steps += 1
+        self._kernel(grad, 1 - rule.beta1**self._steps, 1 - rule.beta2**self._steps, *self._state)
+        return self._state[0]
+
+
+class _Peak(cupy.cuda.MemoryHook):
+    name = "peak"
+    bytes = 0
+
+    def malloc_postprocess(self, **_: Any) -> None:
+        self.bytes = max(self.bytes, cupy.get_default_memory_pool().used_bytes())
 
 
 class CupyBackend(ArrayBackend):
@@ -163,6 +131,33 @@ class CupyBackend(ArrayBackend):
     def download(self, tensor: Tensor) -> np.ndarray:
         return (tensor.astype(np.float32) if tensor.dtype.name == "bfloat16" else tensor).get()
 
+    def compile(self, workload: Workload, ops: Ops) -> Function:
+        if workload.execution is not Execution.FUSED:
+            return super().compile(workload, ops)
+        fused = cache(lambda *names: kernels.fuse_through_upsampling(workload.forward, list(names)))
+        return lambda tensors: fused(*tensors)(tensors)
+
+    def launches(self, function: Function, tensors: dict[str, Tensor]) -> int | None:
+        """The nodes of the call, captured as a CUDA graph."""
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            function(tensors)  # Each stream has its own memory pool, which this fills.
+            stream.begin_capture()
+            try:
+                function(tensors)
+            except RuntimeError:  # It copies from the host, which cannot be captured.
+                return None
+            finally:
+                graph = stream.end_capture()
+                stream.synchronize()
+        return _cuda.graph_nodes(graph.graph)
+
+    def working_memory(self, function: Function, tensors: dict[str, Tensor]) -> int:
+        before = cupy.get_default_memory_pool().used_bytes()
+        peak = _Peak()
+        with peak:
+            function(tensors)
+        return peak.bytes - before
+
     def device_times(self, launch: Callable[[], Any], count: int) -> list[float] | None:
         return _cuda.event_times(
             launch,
@@ -178,6 +173,7 @@ class CupyBackend(ArrayBackend):
         cupy.cuda.runtime.deviceSynchronize()
 
     def release(self) -> None:
+        cupy.fft.config.get_plan_cache().clear()
         cupy.get_default_memory_pool().free_all_blocks()
         cupy.get_default_pinned_memory_pool().free_all_blocks()
 

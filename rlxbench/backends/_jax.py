@@ -3,18 +3,43 @@
 import math
 import os
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rlxbench._ops import Ops, Tensor
+from rlxbench._ops import UNARY, Execution, Ops, Rule, Tensor
 from rlxbench._policy import Policy
-from rlxbench.backends import _cuda
-from rlxbench.backends._base import Absent, ArrayBackend, Unsupported, Unusable, expect_probe
+from rlxbench._series import FIRST_CALL
+from rlxbench.backends import _cuda, _rules
+from rlxbench.backends._base import Absent, ArrayBackend, Function, Unsupported, Unusable, Workload, expect_probe
+
+_UNARY = {name: getattr(jnp, name) for name in UNARY if hasattr(jnp, name)} | {
+    "relu": jax.nn.relu,
+    "sigmoid": jax.nn.sigmoid,
+    "rsqrt": jax.lax.rsqrt,
+    "neg": jnp.negative,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "silu": jax.nn.silu,
+    "gelu_approx": partial(jax.nn.gelu, approximate=True),
+}
+
+# These are jitted by themselves, so that each is one kernel when a pattern runs op by op.
+_concat = jax.jit(jnp.concatenate)
+_sample = jax.jit(lambda x, index: x[index : index + 1], static_argnums=1)
+_upsample = jax.jit(lambda x: x.repeat(2, axis=2).repeat(2, axis=3))
+_relu_into = jax.jit(lambda out, x, index: out.at[index].set(jax.nn.relu(x[index])), static_argnums=2, donate_argnums=0)
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=2)
+def _step(rule: Rule, grad: Tensor, state: list[Tensor]) -> list[Tensor]:
+    operands = (x.astype(jnp.float64 if rule.is_wide else jnp.float32) for x in (grad, *state))
+    return [x.astype(jnp.float32) for x in _rules.step(jnp, rule, *operands)]
 
 
 class JaxOps:
@@ -22,12 +47,25 @@ class JaxOps:
         self._storage = jnp.dtype(policy.storage)
         self._operand = jnp.dtype(policy.operand)
         self._has_cudnn_attention = has_cudnn_attention
+        self._state: list[Tensor] = []  # what the last call made, for the next to write over
 
     def add(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b
 
-    def gelu(self, x: Tensor) -> Tensor:
-        return jax.nn.gelu(x, approximate=False)
+    def mul(self, a: Tensor, b: Tensor) -> Tensor:
+        return a * b
+
+    def unary(self, name: str, x: Tensor) -> Tensor:
+        return _UNARY[name](x)
+
+    def sum(self, x: Tensor) -> Tensor:
+        return x.sum()
+
+    def softmax(self, x: Tensor) -> Tensor:
+        return jax.nn.softmax(x)
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return (jax.nn.logsumexp(logits, axis=1) - jnp.take_along_axis(logits, labels[:, None], axis=1)[:, 0]).mean()
 
     def matmul(self, x: Tensor, w: Tensor) -> Tensor:
         x, w = x.astype(self._operand), w.astype(self._operand)
@@ -57,6 +95,48 @@ class JaxOps:
     def merge_heads(self, x: Tensor) -> Tensor:
         return x.swapaxes(1, 2).reshape(-1, x.shape[1] * x.shape[3])
 
+    def conv2d(self, x: Tensor, w: Tensor) -> Tensor:
+        return jax.lax.conv(x, w, (1, 1), "SAME")
+
+    def max_pool(self, x: Tensor) -> Tensor:
+        return jax.lax.reduce_window(x, -math.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
+
+    def upsample(self, x: Tensor) -> Tensor:
+        return _upsample(x)
+
+    def sample(self, x: Tensor, index: int) -> Tensor:
+        return _sample(x, index)
+
+    def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        return _concat(parts)
+
+    def relu_per_sample(self, x: Tensor) -> Tensor:
+        # JAX has no uninitialised array, and filling one would be another launch.
+        self._state = self._state or [jnp.zeros_like(x)]
+        for index in range(len(x)):
+            self._state[0] = _relu_into(self._state[0], x, index)
+        return self._state[0]
+
+    def fft(self, x: Tensor) -> Tensor:
+        return jnp.fft.fft(x)
+
+    def welch_peaks(self, spectra: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        half = spectra[..., : spectra.shape[-1] // 2 + 1]
+        powers, bins = jax.lax.top_k((half.real**2 + half.imag**2).mean(axis=1).at[:, 1:-1].multiply(2), k)
+        return bins, powers
+
+    def optimizer_step(self, rule: Rule, param: Tensor, grad: Tensor) -> Tensor:
+        self._state = self._state or [param, *map(jnp.zeros, _rules.state_shapes(rule, param.shape))]
+        with jax.enable_x64(rule.is_wide):
+            self._state = _step(rule, grad, self._state)
+        return self._state[0]
+
+    def vjp(
+        self, function: Callable[..., Tensor], primals: Sequence[Tensor], cotangent: Tensor = None
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        out, pullback = jax.vjp(partial(function, self), *primals)
+        return out, pullback(jnp.ones_like(out) if cotangent is None else cotangent)
+
 
 class _Launch:
     """Passes for a jitted function, so that JAX's profiler calls it as it is and keeps no outputs."""
@@ -85,6 +165,10 @@ class JaxBackend(ArrayBackend):
         # By default JAX takes three quarters of the GPU's memory, and falls back to the CPU.
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         jax.config.update("jax_platforms", self.hardware)
+        if self.hardware != "cpu" and not jax.config.jax_compilation_cache_dir:
+            # Tuning a product takes XLA seconds. The cache also keeps its choice steady from run to run.
+            caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            jax.config.update("jax_compilation_cache_dir", str(caches / "rlxbench" / "jax"))
         try:
             self._device = jax.devices()[0]
         except AssertionError as error:  # how JAX reports a plugin that found no card
@@ -119,20 +203,36 @@ class JaxBackend(ArrayBackend):
         array = np.asarray(tensor)
         return array.astype(np.float32) if tensor.dtype == jnp.bfloat16 else array
 
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.jit(function)
+    def compile(self, workload: Workload, ops: Ops) -> Function:
+        # What is timed as it compiles must never reach the cache on disk.
+        never = FIRST_CALL in workload.series
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", math.inf if never else 0.0)
+        function = super().compile(workload, ops)
+        return function if workload.execution is Execution.OP_BY_OP else jax.jit(function)
+
+    def launches(self, function: Function, tensors: dict[str, Tensor]) -> int | None:
+        kernels = self._profile(partial(function, tensors), aggregate=False)
+        return kernels and len(kernels)
+
+    def working_memory(self, function: Any, tensors: dict[str, Tensor]) -> int | None:
+        """As XLA planned it. Its allocator's own peak cannot be reset."""
+        plan = function.lower(tensors).compile().memory_analysis()
+        return plan and plan.output_size_in_bytes + plan.temp_size_in_bytes
 
     def wait(self, result: Any) -> None:
         jax.block_until_ready(result)
 
     def device_times(self, launch: Callable[[], Any], count: int) -> list[float] | None:
         """JAX gives no access to its stream, so this is the sum of the kernels' times, from CUPTI."""
+        milliseconds = self._profile(launch, iterations=count)
+        return milliseconds and [time / 1e3 for time in milliseconds]
+
+    def _profile(self, launch: Callable[[], Any], **options: Any) -> Any:
         if self.hardware != "cuda":
             return None
         from jax.experimental.mosaic.gpu import profiler
 
-        _, milliseconds = profiler.measure(_Launch(launch), iterations=count)()
-        return milliseconds and [time / 1e3 for time in milliseconds]
+        return profiler.measure(_Launch(launch), **options)()[1]
 
     def drain(self) -> None:
         jax.block_until_ready(jax.live_arrays())

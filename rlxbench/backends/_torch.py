@@ -1,23 +1,56 @@
-"""PyTorch, eager, on the CPU, CUDA, ROCm and Apple's MPS."""
+"""PyTorch, on the CPU, CUDA, ROCm and Apple's MPS."""
 
 import math
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from rlxbench._ops import Ops, Tensor
+from rlxbench._ops import UNARY, Execution, Ops, Rule, Tensor
 from rlxbench._policy import Policy
-from rlxbench.backends import _cuda
-from rlxbench.backends._base import Absent, ArrayBackend, Unsupported, Unusable, expect_probe
+from rlxbench.backends import _cuda, _rules
+from rlxbench.backends._base import Absent, ArrayBackend, Function, Unsupported, Unusable, Workload, expect_probe
+
+_UNARY = {name: getattr(torch, name) for name in UNARY if hasattr(torch, name)} | {
+    "gelu": functional.gelu,
+    "silu": functional.silu,
+    "gelu_approx": partial(functional.gelu, approximate="tanh"),
+}
+
+
+def _optimizer(rule: Rule, param: Tensor) -> Callable[[Tensor], None]:
+    """torch's fused step where it has the rule, and a compiled one where it does not."""
+    if rule.kind == "lion" or rule.is_wide:
+        state = [param, *(param.new_zeros(shape) for shape in _rules.state_shapes(rule, param.shape))]
+
+        def step(grad: Tensor) -> None:
+            operands = [x.double() if rule.is_wide else x for x in (grad, *state)]
+            for old, new in zip(state, _rules.step(torch, rule, *operands), strict=True):
+                old.copy_(new)
+
+        return torch.compile(step, fullgraph=True, dynamic=False)
+    if rule.kind == "sgd":
+        optimizer = torch.optim.SGD([param], rule.rate, momentum=rule.beta1, fused=True)
+    else:
+        optimizer = torch.optim.AdamW([param], rule.rate, (rule.beta1, rule.beta2), rule.eps, rule.decay, fused=True)
+
+    def fused_step(grad: Tensor) -> None:
+        param.grad = grad
+        optimizer.step()
+
+    return fused_step
 
 
 class TorchOps:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
+        self._step: Callable[[Tensor], None] | None = None
 
     def _product(self, function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
         if self._policy is Policy.MIXED:
@@ -27,8 +60,20 @@ class TorchOps:
     def add(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b
 
-    def gelu(self, x: Tensor) -> Tensor:
-        return functional.gelu(x)
+    def mul(self, a: Tensor, b: Tensor) -> Tensor:
+        return a * b
+
+    def unary(self, name: str, x: Tensor) -> Tensor:
+        return _UNARY[name](x)
+
+    def sum(self, x: Tensor) -> Tensor:
+        return x.sum()
+
+    def softmax(self, x: Tensor) -> Tensor:
+        return x.softmax(dim=-1)
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(logits, labels)
 
     def matmul(self, x: Tensor, w: Tensor) -> Tensor:
         return self._product(torch.mm, x, w)
@@ -51,8 +96,66 @@ class TorchOps:
     def merge_heads(self, x: Tensor) -> Tensor:
         return x.transpose(1, 2).reshape(-1, x.shape[1] * x.shape[3])
 
+    def conv2d(self, x: Tensor, w: Tensor) -> Tensor:
+        return functional.conv2d(x, w, padding=1)
+
+    def max_pool(self, x: Tensor) -> Tensor:
+        return functional.max_pool2d(x, 2)
+
+    def upsample(self, x: Tensor) -> Tensor:
+        return functional.interpolate(x, scale_factor=2, mode="nearest")
+
+    def sample(self, x: Tensor, index: int) -> Tensor:
+        return x[index : index + 1]
+
+    def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        return torch.cat(parts)
+
+    def relu_per_sample(self, x: Tensor) -> Tensor:
+        out = torch.empty_like(x)
+        for source, target in zip(x, out, strict=True):
+            torch.clamp_min(source, 0, out=target)
+        return out
+
+    def fft(self, x: Tensor) -> Tensor:
+        return torch.fft.fft(x)
+
+    def welch_peaks(self, spectra: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        half = spectra[..., : spectra.shape[-1] // 2 + 1]
+        power = torch.addcmul(half.real.square(), half.imag, half.imag).mean(dim=1)
+        power[:, 1:-1] *= 2
+        # `topk` does not say how it breaks ties.
+        powers, bins = power.sort(dim=1, descending=True, stable=True)
+        return bins[:, :k], powers[:, :k]
+
+    def optimizer_step(self, rule: Rule, param: Tensor, grad: Tensor) -> Tensor:
+        self._step = self._step or _optimizer(rule, param)
+        self._step(grad)
+        return param
+
+    def vjp(
+        self, function: Callable[..., Tensor], primals: Sequence[Tensor], cotangent: Tensor = None
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        nested = any(x.requires_grad for x in primals)
+        leaves = [x if x.requires_grad else x.detach().requires_grad_() for x in primals]
+        out = function(self, *leaves)
+        cotangent = torch.ones_like(out) if cotangent is None else cotangent
+        return out, torch.autograd.grad(out, leaves, cotangent, create_graph=nested)
+
+
+class _CountOps(TorchDispatchMode):
+    """Counts the ops that reach a kernel: not views, and not allocations."""
+
+    count = 0
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += not (op.is_view or op.__name__.startswith("empty"))
+        return op(*args, **kwargs or {})
+
 
 class TorchBackend(ArrayBackend):
+    _compiled: Any = None
+
     def start(self) -> None:
         built = {
             "cpu": True,
@@ -64,6 +167,8 @@ class TorchBackend(ArrayBackend):
             raise Absent(f"torch {torch.__version__} is not built for {self.hardware}")
         if self.hardware == "rocm":
             os.environ["HIPBLASLT_ALLOW_TF32"] = "1"  # Up to torch 2.9, the TF32 switch does nothing without it.
+        # A pool of compiler processes would still be starting up, and take cores, while the cell is timed.
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         # ROCm calls itself "cuda".
         self._device = torch.device("cuda" if self.hardware == "rocm" else self.hardware)
         self._module = getattr(torch, self._device.type)
@@ -92,10 +197,37 @@ class TorchBackend(ArrayBackend):
         return TorchOps(policy)
 
     def upload(self, array: np.ndarray, dtype: str) -> Tensor:
-        return torch.tensor(array, device=self._device).to(getattr(torch, dtype))
+        return torch.tensor(array, device=self._device).to(torch.int64 if dtype == "int32" else getattr(torch, dtype))
 
     def download(self, tensor: Tensor) -> np.ndarray:
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
+        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
+
+    def compile(self, workload: Workload, ops: Ops) -> Function:
+        function = super().compile(workload, ops)
+        if workload.execution is not Execution.FUSED:
+            return function
+        from torch._inductor import metrics
+
+        metrics.reset()
+        self._compiled = torch.compile(function, fullgraph=True, dynamic=False)
+        return self._compiled
+
+    def launches(self, function: Function, tensors: dict[str, Tensor]) -> int:
+        if function is self._compiled:
+            from torch._inductor import metrics
+
+            return metrics.generated_kernel_count
+        with _CountOps() as counter:
+            function(tensors)
+        return counter.count
+
+    def working_memory(self, function: Function, tensors: dict[str, Tensor]) -> int | None:
+        if self._device.type != "cuda":
+            return None
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        function(tensors)
+        return torch.cuda.max_memory_allocated() - before
 
     def device_times(self, launch: Callable[[], Any], count: int) -> list[float] | None:
         if self._device.type != "cuda":
@@ -114,6 +246,9 @@ class TorchBackend(ArrayBackend):
         self._module.synchronize()
 
     def release(self) -> None:
+        self._compiled = None
+        if "torch._inductor.compile_fx" in sys.modules:
+            torch.compiler.reset()  # After eight shapes of one function, it would go eager.
         if self.hardware != "cpu":
             self._module.empty_cache()
 

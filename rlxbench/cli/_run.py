@@ -1,14 +1,14 @@
 """`rlxbench run`."""
 
 from collections.abc import Callable
-from dataclasses import asdict
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Annotated
 
 import typer
 
 from rlxbench._cell import Cause, Cell, Outcome, Status
-from rlxbench._errors import UsageError
-from rlxbench._series import GBPS, GFLOPS, KERNEL_TIME, P95, TIME
+from rlxbench._errors import UsageError, choose
+from rlxbench._series import LAUNCHES
 from rlxbench.asv._machine import rig_name
 from rlxbench.cli._common import (
     Json,
@@ -22,10 +22,14 @@ from rlxbench.cli._common import (
 )
 from rlxbench.measure._runner import Runner
 from rlxbench.patterns._registry import PATTERNS
-from rlxbench.profiles._choice import PARSERS, Choice, parse_size_or_shape
+from rlxbench.profiles._choice import ALL, PARSERS, Choice, parse_size_or_shape
+from rlxbench.profiles._flags import flag
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import settings_for
-from rlxbench.report._terminal import notes, tables
+from rlxbench.report._markdown import as_markdown
+from rlxbench.report._rows import as_csv, as_row
+from rlxbench.report._sheets import launch_sheets, notes, sheets
+from rlxbench.report._terminal import show
 
 Names = list[str] | None
 
@@ -36,12 +40,16 @@ def run(
         Names, typer.Option(metavar="NAME", help="A device (torch-cuda), backend (torch) or hardware (cuda).")
     ] = None,
     policy: Annotated[Names, typer.Option(metavar="NAME", help="f32, tf32, f16, bf16 or mixed.")] = None,
-    size: Annotated[Names, typer.Option(metavar="NAME", help="A named size, or a shape: 512x768x3072.")] = None,
-    variant: Annotated[Names, typer.Option(metavar="NAME", help="A variant of the pattern.")] = None,
+    size: Annotated[
+        Names, typer.Option(metavar="NAME", help="A named size, all, or a shape such as 512x768x3072.")
+    ] = None,
+    variant: Annotated[Names, typer.Option(metavar="NAME", help="A variant of the pattern, or all.")] = None,
     profile: ProfileName = None,
     machine: Machine = None,
     long: Annotated[bool, typer.Option("--long", help="A row for each cell, with all of its figures.")] = False,
     json: Json = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the tables as Markdown.")] = False,
+    csv: Annotated[bool, typer.Option("--csv", help="Print a row for each cell, with the columns of --json.")] = False,
 ) -> None:
     """Measure the working tree now, and store nothing.
 
@@ -54,19 +62,35 @@ def run(
         sizes=_parsed(size, parse_size_or_shape),
         variants=_parsed(variant, PARSERS["variants"]),
     )
-    rig, chosen = settings_for(rig_name(machine), project_folder(), profile)
-    chosen = chosen.overridden_by(asked)
+    if json + markdown + csv > 1:
+        raise UsageError("Choose one of --json, --markdown and --csv.")
+    counts_only = flag("FK_BENCH_OPS")
+    if counts_only:
+        asked = replace(asked, patterns=_counted(asked.patterns))
+    rig, chosen = settings_for(rig_name(machine), project_folder(), profile, asked)
     cells = _cells(chosen, asked)
-    with Runner(rig, chosen.budget, required=chosen.required, named=chosen.choice.devices, notify=err.print) as runner:
+    budget = replace(chosen.budget, min_seconds=0, max_seconds=0) if counts_only else chosen.budget
+    with Runner(rig, budget, required=chosen.required, named=chosen.choice.devices, notify=err.print) as runner:
         outcomes = [_excluded(chosen, cell) or runner.measure(cell) for cell in each_with_progress(cells)]
+    if counts_only:
+        outcomes = [replace(o, figures={k: v for k, v in o.figures.items() if k == LAUNCHES.key}) for o in outcomes]
+    laid_out = launch_sheets(outcomes) if counts_only else sheets(outcomes, long=long)
     if json:
-        print_json([_row(outcome) for outcome in outcomes])
+        print_json([as_row(outcome) for outcome in outcomes])
+    elif csv:
+        print(as_csv(outcomes), end="")
+    elif markdown:
+        print(as_markdown(laid_out, notes(outcomes)))
     else:
-        for table in tables(outcomes, long=long):
-            out.print(table)
-        for note in notes(outcomes):
-            out.print(note, soft_wrap=True)
+        show(out, laid_out, notes(outcomes))
     raise typer.Exit(int(any(outcome.status.is_finding for outcome in outcomes)))
+
+
+def _counted(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    counted = tuple(name for name, kind in PATTERNS.items() if LAUNCHES in kind.series)
+    if not set(patterns) <= set(counted):
+        raise UsageError(f"FK_BENCH_OPS is set, and counts only {' and '.join(counted)}. Unset it to time the others.")
+    return patterns or counted
 
 
 def _parsed(names: Names, parse: Callable[[str], str]) -> tuple[str, ...]:
@@ -75,11 +99,13 @@ def _parsed(names: Names, parse: Callable[[str], str]) -> tuple[str, ...]:
 
 def _cells(profile: Profile, asked: Choice) -> list[Cell]:
     """A name that was typed and chooses nothing is an error, where a profile's is passed over."""
-    cells = list(profile.choice.cells())
+    cells = list(profile.candidates())
     patterns = [PATTERNS[name] for name in profile.choice.patterns or PATTERNS]
-    for size in asked.sizes:
-        if not any(cell.size == size for cell in cells):
-            patterns[0].at(size)  # raises, with the shape that the pattern takes
+    for size in set(asked.sizes) - {ALL}:
+        if not any(replace(profile.choice, sizes=(size,), policies=(), variants=()).cells()):
+            patterns[0].at(size)  # raises, with what the pattern takes
+    for variant in set(asked.variants) - {ALL}:
+        choose("variant", variant, (name for kind in patterns for name in kind.variants))
     if not cells:
         raise UsageError(f"No cell fits these options with the {profile.name} profile.")
     return cells
@@ -87,11 +113,5 @@ def _cells(profile: Profile, asked: Choice) -> list[Cell]:
 
 def _excluded(profile: Profile, cell: Cell) -> Outcome | None:
     if reason := profile.why_excluded(cell):
-        return Outcome(cell, Status.SKIPPED, f"left out by the {profile.name} profile: {reason}", Cause.EXCLUDED)
+        return Outcome(cell, Status.SKIPPED, f"left out of the {profile.name} profile: {reason}", Cause.EXCLUDED)
     return None
-
-
-def _row(outcome: Outcome) -> dict[str, Any]:
-    figures = dict.fromkeys(series.key for series in (TIME, P95, KERNEL_TIME, GFLOPS, GBPS))
-    about = {"status": outcome.status, "reason": outcome.reason}
-    return {**asdict(outcome.cell), **about, **figures, **outcome.figures, "error": outcome.error}

@@ -1,63 +1,97 @@
-"""Each cell's inputs and float64 reference, made once a run, and the check against them."""
+"""Each cell's inputs and float64 reference, made once a run, and the check against them.
 
+The arrays live in files, which workers read and the page cache may drop.
+"""
+
+import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rlxbench._cell import Cell
 from rlxbench._policy import Policy
-from rlxbench.patterns._base import Draw, Pattern
-from rlxbench.patterns._registry import PATTERNS
+from rlxbench.patterns._base import Draw, Mismatch, Pattern
 
 _FLOPS_WORTH_THREADS = 5e9
+# A larger output is checked at every 61st element, counted from its last. A prime meets every lane and column.
+_CHECKED_WHOLE, _STRIDE = 1 << 25, 61
 
 
+class Wrong(Exception):
+    """The output failed its check."""
+
+    def __init__(self, reason: str, error: float | None = None) -> None:
+        super().__init__(reason)
+        self.error = error
+
+
+@dataclass(frozen=True)
+class _Reference:
+    files: list[str]
+    shape: tuple[int, ...] | None  # of the whole output, if the files hold a slice of it
+
+
+@dataclass(frozen=True)
 class Case:
-    """A pattern at one shape. Its arrays live in files, which workers read and the page cache may drop."""
+    pattern: Pattern
+    policy: Policy
+    inputs: dict[str, str]
+    _reference: _Reference
 
-    def __init__(self, pattern: Pattern, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        self.pattern = pattern
-        inputs = pattern.inputs(Draw(f"{pattern.name} {list(pattern.shape.values())}"))
-        self.inputs = {name: _save(folder / f"input-{name}.npy", array) for name, array in inputs.items()}
-        exact = _reference(pattern, inputs)
-        self._references = [_save(folder / f"reference-{i}.npy", array) for i, array in enumerate(exact)]
+    @property
+    def slicing(self) -> dict[str, object] | None:
+        """What the worker needs to hand over only the elements that are checked."""
+        return {"shape": self._reference.shape, "stride": _STRIDE} if self._reference.shape else None
 
-    def check(self, output_files: Sequence[str], policy: Policy) -> tuple[float | None, str | None]:
-        """The error, if there is a finite one, and what is wrong, if anything is."""
-        outputs = [np.load(path, mmap_mode="r") for path in output_files]
-        references = [np.load(path, mmap_mode="r") for path in self._references]
-        shapes, expected = ([array.shape for array in arrays] for arrays in (outputs, references))
-        if shapes != expected:
-            return None, f"the output has shape {_listed(shapes)}, not {_listed(expected)}"
-        error = self.pattern.error([np.asarray(a) for a in outputs], [np.asarray(a) for a in references])
+    def check(self, output_files: Sequence[str]) -> float:
+        """The error. Raises `Wrong`."""
+        try:
+            error = self.pattern.error(_load(output_files), _load(self._reference.files))
+        except Mismatch as mismatch:
+            raise Wrong(str(mismatch)) from None
         if not np.isfinite(error):
-            return None, "the output holds NaN or infinity"
-        if error > policy.error_limit:
-            return (
-                error,
-                f"the error against float64 is {error:.2g}, and {policy} allows {policy.error_limit:g}",
-            )
-        return error, None
+            raise Wrong("the output holds NaN or infinity")
+        if error > (limit := self.pattern.error_limit(self.policy)):
+            raise Wrong(f"the error against float64 is {error:.2g}, and {self.policy} allows {limit:g}", error)
+        return error
 
 
 class Cases:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._made: dict[Pattern, Case] = {}
+        self._names = (str(folder / f"array-{number}.npy") for number in itertools.count())
+        self._inputs: dict[Hashable, dict[str, str]] = {}
+        self._references: dict[Hashable, _Reference] = {}
 
-    def of(self, cell: Cell) -> Case:
-        pattern = PATTERNS[cell.pattern].at(cell.size, cell.variant)
-        if pattern not in self._made:
-            self._made[pattern] = Case(pattern, self._folder / f"case-{len(self._made)}")
-        return self._made[pattern]
+    def of(self, pattern: Pattern, policy: Policy) -> Case:
+        seed = f"{pattern.name} {list(pattern.shape.values())}"
+        storage = policy.storage if pattern.rounds_inputs else "float32"
+        key = (seed, pattern.input_kind, storage)
+        if key not in self._inputs:
+            arrays = pattern.inputs(Draw(seed))
+            self._inputs[key] = {name: self._save(_rounded(array, storage)) for name, array in arrays.items()}
+        answer = (key, pattern.answer_kind, pattern.is_baseline)
+        if answer not in self._references:
+            self._references[answer] = self._reference(pattern, self._inputs[key])
+        return Case(pattern, policy, self._inputs[key], self._references[answer])
+
+    def _reference(self, pattern: Pattern, files: dict[str, str]) -> _Reference:
+        inputs = _load(list(files.values()))
+        shape = inputs[0].shape if pattern.is_elementwise and inputs[0].size > _CHECKED_WHOLE else None
+        exact = _compute(pattern, dict(zip(files, map(_slice, inputs) if shape else inputs, strict=True)))
+        if len(exact) == 1 and exact[0].size > _CHECKED_WHOLE and type(pattern).error is Pattern.error:
+            shape, exact = exact[0].shape, [_slice(exact[0])]
+        return _Reference([self._save(array) for array in exact], shape)
+
+    def _save(self, array: np.ndarray) -> str:
+        np.save(path := next(self._names), array)
+        return path
 
 
-def _reference(pattern: Pattern, inputs: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
-    exact = {name: array.astype(np.result_type(array, np.float64)) for name, array in inputs.items()}
+def _compute(pattern: Pattern, inputs: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
+    exact = {name: x if x.dtype.kind == "i" else x.astype(np.result_type(x, np.float64)) for name, x in inputs.items()}
     threaded = (pattern.flops or 0) > _FLOPS_WORTH_THREADS
     with threadpool_limits(None if threaded else 1):
         result = pattern.reference(**exact)
@@ -75,10 +109,17 @@ def _wait_until_still() -> None:
             return
 
 
-def _save(path: Path, array: np.ndarray) -> str:
-    np.save(path, array)
-    return str(path)
+def _rounded(array: np.ndarray, storage: str) -> np.ndarray:
+    """To the nearest value of that type, still as float32."""
+    if storage == "bfloat16":
+        bits = array.view(np.uint32)
+        return ((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000).view(np.float32)
+    return array.astype(np.float16).astype(np.float32) if storage == "float16" else array
 
 
-def _listed(shapes: Sequence[tuple[int, ...]]) -> str:
-    return " and ".join(str(list(shape)) for shape in shapes) or "none"
+def _slice(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1)[::-_STRIDE]
+
+
+def _load(paths: Sequence[str]) -> list[np.ndarray]:
+    return [np.asarray(np.load(path, mmap_mode="r")) for path in paths]

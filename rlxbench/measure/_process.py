@@ -131,10 +131,14 @@ def _brief(text: str) -> str:
     return text if len(text) <= 400 else text[:399] + "…"
 
 
+def thread_variables(threads: int) -> dict[str, str]:
+    return dict.fromkeys(_THREADS, str(threads))
+
+
 def _environment(rig: Rig, variables: Mapping[str, str]) -> dict[str, str]:
     env = _MALLOC | dict(os.environ)
     if rig.threads is not None:
-        env |= dict.fromkeys(_THREADS, str(rig.threads))
+        env |= thread_variables(rig.threads)
     if rig.gpu is not None:
         env |= dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), str(rig.gpu))
     return {name: value for name, value in {**env, **variables}.items() if name not in _BANNED}

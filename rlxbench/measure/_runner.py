@@ -7,20 +7,18 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
-
-import numpy as np
+from typing import NamedTuple, Self
 
 from rlxbench._cell import Cause, Cell, Outcome, Status
 from rlxbench._files import WORKING_TREE
 from rlxbench._policy import Policy
 from rlxbench.backends._devices import DEVICES
-from rlxbench.measure import _sampling
-from rlxbench.measure._cases import Case, Cases
-from rlxbench.measure._figures import summarise
+from rlxbench.measure._cases import Cases
 from rlxbench.measure._lock import LockError, machine_lock
-from rlxbench.measure._process import Refused, WorkerError, WorkerProcess
+from rlxbench.measure._process import Refused, WorkerError, WorkerProcess, thread_variables
 from rlxbench.measure._reaper import Reaper
+from rlxbench.measure._trial import Trial
+from rlxbench.patterns._registry import PATTERNS
 from rlxbench.profiles._flags import flag
 from rlxbench.profiles._profile import Budget
 from rlxbench.profiles._rigs import Rig
@@ -32,6 +30,13 @@ class Unavailable:
 
     reason: str
     cause: Cause | None
+
+
+class _Seat(NamedTuple):
+    """Most frameworks fix their threads as they start, so cells that must use one have a worker of their own."""
+
+    device: str
+    is_serial: bool = False
 
 
 def _to_stderr(message: str) -> None:
@@ -56,10 +61,10 @@ class Runner:
         self._code = WORKING_TREE
         self._variables: Mapping[str, str] = {}
         self._exclusive = contextlib.ExitStack()
-        self._workers: dict[str, WorkerProcess] = {}
-        self._environments: dict[str, dict[str, str]] = {}
+        self._workers: dict[_Seat, WorkerProcess] = {}
+        self._environments: dict[_Seat, dict[str, str]] = {}
         self._unavailable: dict[str, Unavailable] = {}
-        self._busy: set[str] = set()
+        self._busy: set[_Seat] = set()
         self._folder = Path(tempfile.mkdtemp(prefix="rlxbench-"))
         self._reaper = Reaper(folder=self._folder)
         self._cases = Cases(self._folder)
@@ -85,12 +90,11 @@ class Runner:
 
     def probe(self, device: str, policy: str = Policy.F32) -> Unavailable | None:
         """Start the device if need be, and say why not if that fails. Raises `LockError`."""
-        if device not in self._unavailable and not self._is_up(device):
+        if device not in self._unavailable and not self._is_up(_Seat(device)):
             with self.hold(device, f"starting {device}"):
                 try:
-                    self._start(device, policy)
+                    self._worker(_Seat(device), policy)
                 except Refused as refused:
-                    self._workers[device].end()
                     self._unavailable[device] = Unavailable(str(refused), Cause(refused.refusal))
                 except WorkerError as error:
                     self._unavailable[device] = Unavailable(f"{device} did not start: {error}", None)
@@ -98,7 +102,7 @@ class Runner:
 
     def environment(self, device: str) -> dict[str, str]:
         """Versions, device name, driver and threads, of a device that has started."""
-        return self._environments.get(device, {})
+        return self._environments.get(_Seat(device), {})
 
     def ruled_out(self, cell: Cell) -> Outcome | None:
         """The cell's outcome, if its device is already known not to start."""
@@ -120,7 +124,7 @@ class Runner:
             return known
         try:
             with self.hold(cell.device, str(cell)):
-                outcome = self._attempt(cell)
+                return self._attempt(cell)
         except Refused as refused:
             outcome = Outcome(cell, Status.SKIPPED, str(refused), Cause.UNSUPPORTED)
         except (WorkerError, LockError) as error:
@@ -133,71 +137,53 @@ class Runner:
         self.probe(cell.device, cell.policy)
         if known := self.ruled_out(cell):
             return known
-        case = self._cases.of(cell)
-        self._busy.add(cell.device)
+        pattern = PATTERNS[cell.pattern].at(cell.size, cell.variant)
+        seat = _Seat(cell.device, pattern.is_serial and DEVICES[cell.device].hardware == "cpu")
+        trial = Trial(cell, pattern, self._cases, self._budget, self._folder)
         try:
-            self._load(cell, case)
-            return self._time_and_check(cell, case, self._workers[cell.device])
-        finally:
-            if self._is_up(cell.device):
-                self._workers[cell.device].ask("unload")
-
-    def _load(self, cell: Cell, case: Case) -> None:
-        about = {
-            "pattern": cell.pattern,
-            "version": case.pattern.version,
-            "shape": case.pattern.shape,
-            "variant": cell.variant,
-            "policy": cell.policy,
-        }
-        try:
-            self._workers[cell.device].ask("load", cell=about, inputs=case.inputs)
+            outcome = trial.run(self._worker(seat, cell.policy))
         except Refused as refused:
             if refused.refusal != "restart":
                 raise
-            self._workers[cell.device].end()
-            self._start(cell.device, cell.policy)
-            self._workers[cell.device].ask("load", cell=about, inputs=case.inputs)
+            self._workers[seat].end()
+            outcome = trial.run(self._worker(seat, cell.policy))
+        return replace(outcome, environment=self._environments[seat])
 
-    def _time_and_check(self, cell: Cell, case: Case, worker: WorkerProcess) -> Outcome:
-        def block(seconds: float) -> list[float]:
-            return [nanoseconds / 1e9 for nanoseconds in worker.ask("sample", seconds=seconds)]
-
-        _sampling.warm_up(block, self._budget)
-        times = _sampling.sample(block, self._budget)
-        files = worker.ask("outputs", stem=str(self._folder / "output"))
-        calls = int(self._budget.min_seconds / 2 / np.median(times))
-        device_times = worker.ask("device_times", count=min(max(calls, _sampling.MIN_SAMPLES), 101) | 1)
-        error, fault = case.check(files, Policy(cell.policy))
-        if fault:
-            return Outcome(cell, Status.WRONG, fault, error=error)
-        figures, samples = summarise(case.pattern, times, device_times)
-        return Outcome(cell, Status.OK, error=error, figures=figures, samples=samples)
-
-    def _start(self, name: str, policy: str) -> None:
-        device = DEVICES[name]
+    def _worker(self, seat: _Seat, policy: str) -> WorkerProcess:
+        """The seat's worker, started if need be. The caller holds the lock."""
+        if self._busy - {seat}:
+            self._drain()  # Another has just been started, and may still be spinning.
+        self._busy.add(seat)
+        if self._is_up(seat):
+            return self._workers[seat]
+        device, rig = DEVICES[seat.device], self._rig
+        variables = {**self._variables, **thread_variables(1)} if seat.is_serial else self._variables
         lock = machine_lock(device.lock).fileno()
-        worker = WorkerProcess(device, self._rig, self._variables, lock, self._budget.timeout)
-        self._workers[name] = worker
-        self._busy.add(name)
-        options = {"policy": policy} | {key: getattr(self._rig, key) for key in ("threads", "gpu", "wgpu_adapter")}
-        self._environments[name] = worker.ask(
-            "open", root=str(self._code), device=name, options=options, packages=device.packages
-        )
+        worker = self._workers[seat] = WorkerProcess(device, rig, variables, lock, self._budget.timeout)
+        threads = 1 if seat.is_serial else rig.threads
+        options = {"policy": policy, "threads": threads, "gpu": rig.gpu, "wgpu_adapter": rig.wgpu_adapter}
+        try:
+            self._environments[seat] = worker.ask(
+                "open", root=str(self._code), device=device.name, options=options, packages=device.packages
+            )
+        except Refused:
+            worker.end()
+            raise
         worker.ask("settle")
         if device.is_exclusive:
-            self._exclusive.enter_context(self.hold(name, f"a whole commit on {name}"))
+            self._exclusive.enter_context(self.hold(device.name, f"a whole commit on {device.name}"))
+        return worker
 
-    def _is_up(self, device: str) -> bool:
-        return device in self._workers and self._workers[device].alive
+    def _is_up(self, seat: _Seat) -> bool:
+        return seat in self._workers and self._workers[seat].alive
 
     def _drain(self) -> None:
         """Leave every worker that has been used finished and still, or dead."""
         while self._busy:
-            if self._is_up(device := self._busy.pop()):
+            if self._is_up(seat := self._busy.pop()):
                 with contextlib.suppress(WorkerError):
-                    self._workers[device].ask("drain")
-                self._workers[device].suspend()
+                    self._workers[seat].ask("drain")
+                self._workers[seat].suspend()
 
     def _end_workers(self) -> None:
         for worker in self._workers.values():

@@ -36,7 +36,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self._session: Any = None
-        self._program: Any = None
+        self._programs: list[Any] = []  # the cell's, and then perhaps its baseline
 
     def open(self, root: str, device: str, options: dict[str, Any], packages: list[str]) -> dict[str, str]:
         self._package = Path(root, "rlxbench").resolve()
@@ -47,22 +47,31 @@ class _Worker:
         # change the fingerprint, and could not be blamed for anything.
         return _environment(device, packages) | {k: told[k] for k in ("device", "driver", "threads") if k in told}
 
-    def load(self, cell: dict[str, Any], inputs: dict[str, str]) -> float:
-        """Load a cell and call it once. Returns that call's seconds."""
+    def load(self, cell: dict[str, Any], inputs: dict[str, str], steps: tuple[str, int] | None) -> float:
+        """Load a program and call it. Returns the seconds from loading to the end of the first call.
+
+        With `steps`, it is called that many times, and the named input is rolled on by one each time.
+        """
         arrays = _read(inputs)
-        # The first call sees other data, so a program that only remembers its first answer is wrong later.
-        first = next(iter(arrays))
-        self._program = self._session.load(cell, arrays | {first: np.roll(arrays[first], 1)})
+        # Otherwise the first call sees other data, so a program that remembers its first answer is wrong later.
+        name, rolls = (steps[0], list(range(steps[1]))) if steps else (next(iter(arrays)), [1])
+        first = arrays | {name: np.roll(arrays[name], rolls[0])}
         start = time.perf_counter()
-        self._program.run()
+        program = self._session.load(cell, first)
+        self._programs.append(program)
+        program.run()
         seconds = time.perf_counter() - start
-        self._program.feed({first: arrays[first]})
+        for roll in rolls[1:]:
+            program.feed({name: np.roll(arrays[name], roll)})
+            program.run()
+        if not steps:
+            program.feed({name: arrays[name]})
         self._prove_imports()
         return seconds
 
-    def sample(self, seconds: float) -> list[int]:
+    def sample(self, seconds: float, program: int) -> list[int]:
         """Nanoseconds for each call, over about `seconds` and at least one call."""
-        run, clock, times = self._program.run, time.perf_counter_ns, []
+        run, clock, times = self._programs[program].run, time.perf_counter_ns, []
         gc.disable()
         try:
             deadline = clock() + int(seconds * 1e9)
@@ -77,18 +86,24 @@ class _Worker:
             gc.enable()
 
     def device_times(self, count: int) -> list[float] | None:
-        return self._program.device_times(count)
+        return self._programs[0].device_times(count)
 
-    def outputs(self, stem: str) -> list[str]:
-        """Write what the last call produced, and return the files."""
+    def count(self, what: str) -> int | None:
+        """`launches` or `peak_memory`, which a commit need not offer."""
+        return getattr(self._programs[0], what, lambda: None)()
+
+    def outputs(self, stem: str, program: int, slicing: dict[str, Any] | None) -> list[str]:
+        """Write what the last call produced, or a slice of it, and return the files."""
         paths = []
-        for index, array in enumerate(self._program.outputs()):
+        for index, array in enumerate(self._programs[program].outputs()):
+            if slicing and list(array.shape) == slicing["shape"]:
+                array = array.reshape(-1)[:: -slicing["stride"]].copy()
             paths.append(f"{stem}-{index}.npy")
             np.save(paths[-1], array, allow_pickle=False)
         return paths
 
     def unload(self) -> None:
-        self._program = None
+        self._programs.clear()
         self._session.drain()
         gc.collect()
         self._session.release()

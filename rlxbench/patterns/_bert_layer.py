@@ -33,7 +33,7 @@ class BertLayer(EncoderPattern):
         v = ops.split_heads(ops.linear(x, p["wv"], p["bv"]), self.batch, self.heads)
         attended = ops.linear(ops.merge_heads(ops.attention(q, k, v)), p["wo"], p["bo"])
         x = ops.layer_norm(ops.add(x, attended), p["scale1"], p["shift1"], _EPS)
-        fed = ops.linear(ops.gelu(ops.linear(x, p["w1"], p["b1"])), p["w2"], p["b2"])
+        fed = ops.linear(ops.unary("gelu", ops.linear(x, p["w1"], p["b1"])), p["w2"], p["b2"])
         return ops.layer_norm(ops.add(x, fed), p["scale2"], p["shift2"], _EPS)
 
     def reference(self, x: np.ndarray, **p: np.ndarray) -> np.ndarray:

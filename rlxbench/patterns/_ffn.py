@@ -26,7 +26,7 @@ class Ffn(EncoderPattern):
         }
 
     def forward(self, ops: Ops, x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
-        return ops.linear(ops.gelu(ops.linear(x, w1, b1)), w2, b2)
+        return ops.linear(ops.unary("gelu", ops.linear(x, w1, b1)), w2, b2)
 
     def reference(self, x: np.ndarray, **p: np.ndarray) -> np.ndarray:
         return _float64.gelu(x @ p["w1"] + p["b1"]) @ p["w2"] + p["b2"]

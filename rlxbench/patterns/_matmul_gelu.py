@@ -38,7 +38,7 @@ class MatmulGelu(Pattern):
         }
 
     def forward(self, ops: Ops, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
-        return ops.gelu(ops.linear(x, w, b))
+        return ops.unary("gelu", ops.linear(x, w, b))
 
     def reference(self, x: np.ndarray, w: np.ndarray, b: np.ndarray) -> np.ndarray:
         return _float64.gelu(x @ w + b)

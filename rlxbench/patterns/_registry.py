@@ -1,11 +1,21 @@
 """Every pattern, in the order that reports show them."""
 
 from rlxbench.patterns._attention import Attention
+from rlxbench.patterns._autodiff import Autodiff
 from rlxbench.patterns._base import Pattern
+from rlxbench.patterns._batch_region import BatchRegion
 from rlxbench.patterns._bert_layer import BertLayer
 from rlxbench.patterns._ffn import Ffn
+from rlxbench.patterns._fft import Fft
+from rlxbench.patterns._layer_norm import LayerNorm
 from rlxbench.patterns._matmul import Matmul
 from rlxbench.patterns._matmul_gelu import MatmulGelu
+from rlxbench.patterns._nth_order import NthOrder
+from rlxbench.patterns._optimizer import Optimizer
+from rlxbench.patterns._resize_fusion import ResizeFusion
+from rlxbench.patterns._unary import Unary
+from rlxbench.patterns._welch_peaks import WelchPeaks
 
-_ALL: tuple[type[Pattern], ...] = (Matmul, MatmulGelu, Ffn, Attention, BertLayer)
-PATTERNS = {pattern.name: pattern for pattern in _ALL}
+_MODELS: tuple[type[Pattern], ...] = (Matmul, MatmulGelu, Ffn, Attention, BertLayer)
+_KERNELS = (Unary, LayerNorm, Fft, WelchPeaks, Optimizer, Autodiff, NthOrder, ResizeFusion, BatchRegion)
+PATTERNS = {pattern.name: pattern for pattern in _MODELS + _KERNELS}

@@ -12,6 +12,9 @@ from rlxbench.backends._devices import DEVICES, devices_called
 from rlxbench.patterns._base import Pattern
 from rlxbench.patterns._registry import PATTERNS
 
+ALL = "all"
+"""As a size or a variant, it stands for every one that a pattern has."""
+
 
 def parse_device(name: str) -> str:
     devices_called(name)
@@ -19,7 +22,7 @@ def parse_device(name: str) -> str:
 
 
 def _parse_size(name: str) -> str:
-    return choose("size", name, (size for pattern in PATTERNS.values() for size in pattern.sizes))
+    return choose("size", name, [ALL, *(size for p in PATTERNS.values() for size in (*p.aliases, *p.sizes))])
 
 
 def parse_size_or_shape(name: str) -> str:
@@ -32,7 +35,7 @@ PARSERS: dict[str, Callable[[str], str]] = {
     "devices": parse_device,
     "policies": lambda name: choose("policy", name, [policy.value for policy in Policy]),
     "sizes": _parse_size,
-    "variants": lambda name: choose("variant", name, (v for p in PATTERNS.values() for v in p.variants)),
+    "variants": lambda name: choose("variant", name, [ALL, *(v for p in PATTERNS.values() for v in p.variants)]),
 }
 
 
@@ -59,21 +62,25 @@ class Choice:
     def overridden_by(self, other: "Choice") -> "Choice":
         return replace(self, **{axis: getattr(other, axis) for axis in other.axes})
 
+    def without(self, axes: set[str]) -> "Choice":
+        return replace(self, **dict.fromkeys(axes, ()))
+
     def cells(self) -> Iterator[Cell]:
         """Those that exist. A pattern is passed over for a size, variant or policy that it lacks."""
         devices = self.device_names
         for name in dict.fromkeys(self.patterns or PATTERNS):
             pattern = PATTERNS[name]
             policies = [p.value for p in pattern.policies if not self.policies or p in self.policies]
-            variants = [v for v in pattern.variants if not self.variants or v in self.variants]
-            sizes = [size for size in dict.fromkeys(self.sizes or pattern.sizes) if _has(pattern, size)]
+            variants = [v for v in pattern.variants if {v, ALL}.intersection(self.variants or [ALL])]
+            named = pattern.sizes if ALL in (self.sizes or [ALL]) else self.sizes
+            sizes = [size for size in dict.fromkeys(pattern.aliases.get(n, n) for n in named) if _has(pattern, size)]
             for device, policy, size, variant in product(devices, policies, sizes, variants):
                 yield Cell(name, variant, size, policy, device)
 
 
 def _has(pattern: type[Pattern], size: str) -> bool:
     try:
-        pattern.at(size, pattern.variants[0])
+        pattern.at(size)
     except UsageError:
         return False
     return True

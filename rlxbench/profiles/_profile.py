@@ -1,11 +1,13 @@
 """Profiles: which cells to run, which devices must be there, and how long to spend."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 
 from rlxbench._cell import Cell
 from rlxbench._errors import UsageError, unknown
+from rlxbench.patterns._registry import PATTERNS
 from rlxbench.profiles._choice import PARSERS, Choice, parse_device
 from rlxbench.profiles._toml import Table
 
@@ -37,6 +39,7 @@ class Exclusion:
 class Profile:
     path: Path
     choice: Choice = field(default_factory=Choice)
+    by_pattern: Mapping[str, Choice] = field(default_factory=dict)  # each goes before `choice` for its pattern
     required: frozenset[str] = frozenset()
     exclusions: tuple[Exclusion, ...] = ()
     budget: Budget = field(default_factory=Budget)
@@ -49,14 +52,28 @@ class Profile:
     def overridden_by(self, choice: Choice) -> "Profile":
         """With a user's own choice. It lifts an exclusion only by naming every axis that the exclusion names."""
         kept = tuple(rule for rule in self.exclusions if not rule.choice.axes <= choice.axes)
-        return replace(self, choice=self.choice.overridden_by(choice), exclusions=kept)
+        return replace(self._with(choice), exclusions=kept)
+
+    def for_pattern(self, name: str, choice: Choice) -> "Profile":
+        own = self.by_pattern.get(name, Choice()).overridden_by(choice)
+        return replace(self, by_pattern={**self.by_pattern, name: own})
+
+    def _with(self, choice: Choice) -> "Profile":
+        by_pattern = {name: own.without(choice.axes) for name, own in self.by_pattern.items()}
+        return replace(self, choice=self.choice.overridden_by(choice), by_pattern=by_pattern)
+
+    def candidates(self) -> Iterator[Cell]:
+        """The cells that it chooses, before its exclusions."""
+        for name in dict.fromkeys(self.choice.patterns or PATTERNS):
+            own = self.choice.overridden_by(self.by_pattern.get(name, Choice()))
+            yield from replace(own, patterns=(name,)).cells()
 
     def why_excluded(self, cell: Cell) -> str | None:
         return next((rule.reason for rule in self.exclusions if cell in rule.cells), None)
 
     def cells(self) -> list[Cell]:
         """The cells to measure."""
-        return [cell for cell in self.choice.cells() if self.why_excluded(cell) is None]
+        return [cell for cell in self.candidates() if self.why_excluded(cell) is None]
 
 
 def load_profile(name: str, folder: Path, _extended_by: tuple[Path, ...] = ()) -> Profile:
@@ -68,14 +85,23 @@ def load_profile(name: str, folder: Path, _extended_by: tuple[Path, ...] = ()) -
         raise UsageError(f"{unknown('profile', name, _BUILT_IN)} The path of a TOML file also works.")
     if path.resolve() in _extended_by:
         raise UsageError(f"The profile {path} extends itself.")
-    table = Table.read(path, ["extends", *PARSERS, "require", "wgpu_adapter", "budget", "exclude"], newest_version=1)
+    table = Table.read(
+        path, ["extends", *PARSERS, "pattern", "require", "wgpu_adapter", "budget", "exclude"], newest_version=1
+    )
     parent = table.text("extends")
     base = load_profile(parent, path.parent, (*_extended_by, path.resolve())) if parent else Profile(path)
-    choice = base.choice.overridden_by(_choice(table))
+    base = base._with(_choice(table))
+    for pattern in (patterns := table.table("pattern", PATTERNS)):
+        own = patterns.table(pattern, ["policies", "sizes", "variants"])
+        base = base.for_pattern(pattern, _choice(own))
+        if not any(replace(_choice(own), patterns=(pattern,)).cells()):
+            table.fail(pattern, f"{pattern} has no cell with these policies, sizes and variants.")
+    choice = base.choice
     exclusions = [_exclusion(rule) for rule in table.tables("exclude", [*PARSERS, "reason"])]
     return Profile(
         path=path.absolute(),
         choice=choice,
+        by_pattern=base.by_pattern,
         required=_required(table, choice) or base.required.intersection(choice.device_names),
         exclusions=(*base.exclusions, *exclusions),
         budget=_budget(table, base.budget),

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rlxbench.backends._devices import DEVICES
+from rlxbench.profiles._choice import ALL, Choice
+from rlxbench.profiles._flags import with_flags
 from rlxbench.profiles._profile import Profile, load_profile
 from rlxbench.profiles._toml import Table
 
@@ -49,9 +51,18 @@ def _rig(name: str, table: Table, project: Path) -> Rig:
     )
 
 
-def settings_for(name: str, project: Path, asked: str | None = None) -> tuple[Rig, Profile]:
-    """The rig, and its profile: the one that was asked for, else that of `RLXBENCH_PROFILE`, else its own."""
+def settings_for(
+    name: str, project: Path, asked: str | None = None, choice: Choice | None = None
+) -> tuple[Rig, Profile]:
+    """The rig, and its profile: the one that was asked for, else that of `RLXBENCH_PROFILE`, else its own.
+
+    Flags override the profile, and `choice` overrides both. A pattern that it names has all its variants.
+    """
     rig = _load_rig(name, project)
     chosen = asked or os.environ.get("RLXBENCH_PROFILE", "").strip()
     profile = load_profile(chosen, Path.cwd()) if chosen else load_profile(rig.profile, project)
+    choice = choice or Choice()
+    for pattern in () if profile.choice.variants else choice.patterns:
+        profile = profile.for_pattern(pattern, Choice(variants=(ALL,)))
+    profile = with_flags(profile.overridden_by(choice), choice)
     return replace(rig, wgpu_adapter=profile.wgpu_adapter or rig.wgpu_adapter), profile

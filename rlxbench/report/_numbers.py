@@ -19,4 +19,9 @@ def duration(seconds: float) -> str:
 
 
 def figure(value: float, unit: str) -> str:
-    return duration(value) if unit == "seconds" else significant(value)
+    if unit == "seconds":
+        return duration(value)
+    if unit == "bytes":
+        scale, name = next((s, n) for s, n in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if value >= s or n == "kB")
+        return f"{significant(value / scale)} {name}"
+    return str(value) if isinstance(value, int) else significant(value)

@@ -8,9 +8,22 @@ from support import REQUIRED, cell, hasty_runner, need
 from rlxbench._cell import Cause, Status
 from rlxbench._policy import Policy
 from rlxbench.backends._devices import DEVICES
+from rlxbench.backends._gaps import why_lacking
+from rlxbench.patterns._registry import PATTERNS
 
 SHAPES = {"matmul": "33x70x19", "matmul_gelu": "17x40x65"}
 SHAPES |= dict.fromkeys(["ffn", "attention", "bert_layer"], "2x19x48x3x72")
+KERNELS = {
+    "unary": ["4099"],
+    "layer_norm": ["37x131", "small"],
+    "fft": ["b16-n12", "b1-n15", "b64-n20", "b4-n64", "b4-n4096"],
+    "welch_peaks": ["small", "5x1024x3x16", "3x10x2x6"],
+    "optimizer": ["140003"],
+    "autodiff": ["2x13x70x3x6"],
+    "nth_order": ["small"],
+    "resize_fusion": ["2x3x5x7"],
+    "batch_region": ["3x5x3x7"],
+}
 # Every other pair of device and policy must run.
 MAY_LACK = {"numpy": {"tf32", "bf16"}, "cpu": {"tf32"}, "mps": {"tf32"}, "metal": {"tf32"}, "rocm": {"tf32"}}
 MAY_LACK |= {"wgpu": {"tf32", "bf16"}, "tpu": {"tf32", "f16", "mixed"}}
@@ -28,9 +41,10 @@ def runner(device):
         yield runner
 
 
-def measure(runner, device, policy, pattern, size):
-    outcome = runner.measure(cell(device, policy, size, pattern))
-    if any(policy in MAY_LACK.get(group, ()) for group in DEVICES[device].groups) and outcome.cause:
+def measure(runner, device, policy, pattern, size, variant="default"):
+    outcome = runner.measure(cell(device, policy, size, pattern, variant))
+    may_lack = any(policy in MAY_LACK.get(group, ()) for group in DEVICES[device].groups)
+    if why_lacking(device, pattern, variant) or (may_lack and outcome.cause):
         assert (outcome.status, outcome.cause) == (Status.SKIPPED, Cause.UNSUPPORTED)
         return None
     assert outcome.status is Status.OK, f"{outcome.cell}: {outcome.reason}"
@@ -44,6 +58,44 @@ def test_every_model_pattern_is_right_and_really_in_its_policy(runner, device, p
     for pattern, size in SHAPES.items():
         if outcome := measure(runner, device, policy, pattern, size):
             assert floor < outcome.error <= policy.error_limit, pattern
+
+
+@pytest.mark.parametrize("pattern", KERNELS)
+def test_every_variant_of_a_kernel_pattern_is_right_or_a_documented_skip(runner, device, pattern):
+    assert KERNELS.keys() | SHAPES.keys() == PATTERNS.keys()
+    kind = PATTERNS[pattern]
+    for size in KERNELS[pattern]:
+        for variant in kind.variants:
+            if outcome := measure(runner, device, "f32", pattern, size, variant):
+                optional = {"kernel_p50", "launches"}
+                assert outcome.figures.keys() | optional == {series.key for series in kind.series} | optional
+
+
+@pytest.mark.parametrize("policy", ["f16", "bf16"])
+def test_the_half_precision_kernels(runner, device, policy):
+    for variant in ("gelu", "round", "tan"):
+        measure(runner, device, policy, "unary", "4099", variant)
+    if outcome := measure(runner, device, policy, "layer_norm", "small"):
+        assert outcome.error > 1e-4
+
+
+def test_fused_means_one_kernel(runner, device):
+    def launches(pattern, variant):
+        outcome = measure(runner, device, "f32", pattern, KERNELS[pattern][0], variant)
+        return outcome and outcome.figures.get("launches")
+
+    counts = [launches("resize_fusion", variant) for variant in PATTERNS["resize_fusion"].variants]
+    counts += [launches("batch_region", variant) for variant in ("per_slice", "single")]
+    can_tell = DEVICES[device].backend in ("torch", "cupy", "wgpu") or device == "jax-cuda"
+    assert counts == ([2, 1, 4, 1, 3, 1] if can_tell else [None] * 6)
+
+
+def test_peak_memory_holds_the_inputs_and_the_output(runner, device):
+    peak = measure(runner, device, "f32", "matmul", "small").figures.get("peak_memory")
+    if device in ("numpy-cpu", "torch-cpu", "torch-mps"):
+        assert peak is None
+    else:
+        assert 3 * 4 * 256**2 <= peak < 2**26
 
 
 def test_tf32_is_in_force_only_in_its_own_cells(runner, device):

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import REQUIRED
 
+from rlxbench._ops import Execution
 from rlxbench._policy import Policy
 from rlxbench.backends._base import Absent, Refusal, Unsupported, Unusable
 from rlxbench.backends.wgpu import _attention, _gpu, _matmul
@@ -37,6 +38,10 @@ def backend(request):
     return backend
 
 
+def workload(forward, reference=None):
+    return SimpleNamespace(forward=forward, reference=reference, execution=Execution.USUAL, reads_back=False)
+
+
 def load(backend, name, size, policy=Policy.F32):
     pattern = PATTERNS[name].at(size)
     return backend.load(pattern, pattern.inputs(Draw(size)), policy)
@@ -48,10 +53,14 @@ def assert_right(backend, pattern, policy=Policy.F32, inputs=None):
     program = backend.load(pattern, inputs, policy)
     for buffer in program.buffers:
         backend.gpu.write(buffer, 0, b"\xff" * buffer.size)
+    program._write(program.presets)
     program.feed(inputs)
     program.run()
-    (output,), expected = program.outputs(), pattern.reference(**{k: v.astype("f8") for k, v in inputs.items()})
-    assert output.dtype == policy.storage
+    (output,), expected = (
+        program.outputs(),
+        pattern.reference(**{k: v.astype(np.result_type(v, "f8")) for k, v in inputs.items()}),
+    )
+    assert output.dtype == ("complex64" if np.iscomplexobj(expected) else policy.storage)
     np.testing.assert_allclose(output, expected, rtol=0, atol=policy.error_limit * abs(expected).max())
     memory = [np.frombuffer(backend.gpu.read(buffer, 0, buffer.size), "u1").copy() for buffer in program.buffers]
     for block, (buffer, offset) in program.arena.places.items():
@@ -108,7 +117,7 @@ def test_attention_survives_scores_that_overflow_exp_and_rise_along_the_keys(bac
 @given(st.integers(1, 70), st.integers(8, 3000), POLICIES)
 def test_layer_norm_with_its_residual_at_any_width(backend, height, width, policy):
     draw = Draw("test")
-    pattern = SimpleNamespace(
+    pattern = workload(
         forward=lambda ops, x, y, scale, shift: ops.layer_norm(ops.add(x, y), scale, shift, 1e-5),
         reference=lambda x, y, scale, shift: _float64.layer_norm(x + y, scale, shift, 1e-5),
     )
@@ -117,18 +126,55 @@ def test_layer_norm_with_its_residual_at_any_width(backend, height, width, polic
     assert len(program.dispatches) == 1
 
 
+@settings(max_examples=12)
+@given(st.integers(1, 70), st.sampled_from([1, 2, 7, 12, 15, 20, 32, 96, 105, 512, 1000, 2048]))
+def test_the_fft_at_any_smooth_length(backend, batch, n):
+    assert_right(backend, PATTERNS["fft"].at(f"{batch}x{n}", "dispatch"))
+
+
+def test_the_fft_says_what_it_cannot_do(backend):
+    with pytest.raises(Unsupported, match="prime factors up to 13"):
+        load(backend, "fft", "1x34")
+    with pytest.raises(Unsupported, match="max-compute-workgroup-storage-size"):
+        load(backend, "fft", "1x65536")
+
+
+@settings(max_examples=8)
+@given(st.tuples(*[st.integers(1, 7)] * 4), st.sampled_from(["primitives", "per_slice"]))
+def test_the_resize_and_batch_kernels_at_any_shape(backend, shape, variant):
+    size = "x".join(map(str, shape))
+    assert_right(backend, PATTERNS["resize_fusion"].at(size, "chain-fused"))
+    assert_right(backend, PATTERNS["batch_region"].at(size, variant))
+
+
+@pytest.mark.parametrize("size", ["2x20000x2x16", "2x700x1x351", "1x5x1x3"])
+def test_welch_peaks_at_any_n_fft_and_k(backend, size):
+    pattern = PATTERNS["welch_peaks"].at(size)
+    inputs = pattern.inputs(Draw("test"))
+    program = backend.load(pattern, inputs, Policy.F32)
+    program.run()
+    assert pattern.error(program.outputs(), [pattern.reference(inputs["spectra"].astype("c16"))]) < 1e-5
+
+
+def test_an_optimizer_step_is_one_dispatch_and_an_unknown_unary_op_an_error(backend):
+    assert load(backend, "optimizer", "small").launches() == 1
+    with pytest.raises(ValueError, match="no unary op 'cosh'"):
+        backend.load(workload(lambda ops, x: ops.unary("cosh", x)), {"x": np.ones(4, "f4")}, Policy.F32)
+
+
 def test_ops_are_right_where_they_cannot_be_fused(backend):
     def forward(ops, x, w):
         product = ops.matmul(x, w)  # needed twice, so GELU cannot take it over
-        return ops.gelu(
-            ops.split_heads(ops.add(ops.merge_heads(ops.split_heads(ops.gelu(product), 1, 3)), product), 5, 3)
+        return ops.unary(
+            "gelu",
+            ops.split_heads(ops.add(ops.merge_heads(ops.split_heads(ops.unary("gelu", product), 1, 3)), product), 5, 3),
         )
 
     def reference(x, w):
         return _float64.gelu(_float64.gelu(x @ w) + x @ w).reshape(5, 3, 3, 7).swapaxes(1, 2)
 
     inputs = {"x": Draw("x").activation(15, 9), "w": Draw("w").weight(9, 21)}
-    assert_right(backend, SimpleNamespace(forward=forward, reference=reference), inputs=inputs)
+    assert_right(backend, workload(forward=forward, reference=reference), inputs=inputs)
 
 
 def test_a_layer_is_nine_dispatches_and_stores_no_scores(backend):

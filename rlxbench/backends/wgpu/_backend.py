@@ -41,7 +41,8 @@ class WgpuBackend(Backend):
             raise Unsupported(f"WGSL has no {policy} arithmetic")
         if policy.operand == "float16" and "shader-f16" not in self.gpu.features:
             raise Unsupported("the adapter lacks shader-f16")
-        return PlannedProgram(self.gpu, Target(self.gpu.limits, policy, self.hardware == "cpu"), workload, inputs)
+        target = Target(self.gpu.limits, policy, self.hardware == "cpu", "shader-f64" in self.gpu.features)
+        return PlannedProgram(self.gpu, target, workload, inputs)
 
     def drain(self) -> None:
         self.gpu.wait()

@@ -1,5 +1,6 @@
 """One launch of a kernel, made from a template under kernels/."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ _TEMPLATES = jinja2.Environment(
     line_comment_prefix="##",
     trim_blocks=True,
 )
-_TEMPLATES.globals["ceil_div"] = ceil_div
+_TEMPLATES.globals.update(ceil_div=ceil_div, math=math)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Target:
     limits: Mapping[str, int]
     policy: Policy
     is_software: bool
+    has_f64: bool
 
     @property
     def is_half(self) -> bool:

@@ -10,6 +10,8 @@ from wgpu.backends.wgpu_native import _api
 
 _USAGE = wgpu.BufferUsage
 
+Copy = tuple[Any, int, int, Any]  # a buffer, an offset and a size, and the buffer to copy them to
+
 
 @dataclass(frozen=True)
 class Step:
@@ -26,7 +28,7 @@ def adapters() -> list[Any]:
 
 class Gpu:
     def __init__(self, adapter: Any) -> None:
-        self.features = {"shader-f16", "timestamp-query"} & adapter.features
+        self.features = {"shader-f16", "shader-f64", "timestamp-query"} & adapter.features
         self._device = adapter.request_device_sync(required_features=list(self.features))
         self._queue = self._device.queue
         self.limits = dict(self._device.limits)
@@ -34,6 +36,19 @@ class Gpu:
 
     def buffer(self, size: int) -> Any:
         return self._device.create_buffer(size=size, usage=_USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST)
+
+    def host_buffer(self, size: int) -> Any:
+        return self._device.create_buffer(size=size, usage=_USAGE.MAP_READ | _USAGE.COPY_DST)
+
+    def take(self, host_buffer: Any) -> Any:
+        """A copy of its bytes, once the work that has been submitted has filled it."""
+        mapping = host_buffer.map_async("READ_NOSYNC")
+        self.wait()
+        mapping.sync_wait()
+        try:
+            return host_buffer.read_mapped()
+        finally:
+            host_buffer.unmap()
 
     def write(self, buffer: Any, offset: int, data: bytes | np.ndarray) -> None:
         self._queue.write_buffer(buffer, offset, data)
@@ -68,7 +83,7 @@ class Gpu:
         handle = _api.libf.wgpuDeviceCreateShaderModuleTrusted(self._device._internal, descriptor, no_checks)
         return _api.GPUShaderModule("", handle, self._device)
 
-    def submit(self, steps: Sequence[Step], descriptor: Any = _api.ffi.NULL) -> None:
+    def submit(self, steps: Sequence[Step], descriptor: Any = _api.ffi.NULL, copies: Sequence[Copy] = ()) -> None:
         """All the steps, in one pass and one submission.
 
         This calls the native library directly: wgpu's wrappers take longer than a small kernel does.
@@ -82,6 +97,8 @@ class Gpu:
             lib.wgpuComputePassEncoderDispatchWorkgroups(compute, *step.grid, 1)
         lib.wgpuComputePassEncoderEnd(compute)
         lib.wgpuComputePassEncoderRelease(compute)
+        for source, offset, size, target in copies:
+            lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source._internal, offset, target._internal, 0, size)
         commands = _api.libf.wgpuCommandEncoderFinish(encoder, null)  # `libf` raises what validation found
         lib.wgpuQueueSubmit(self._queue._internal, 1, [commands])
         lib.wgpuCommandBufferRelease(commands)

@@ -1,5 +1,6 @@
 """The matmul kernel, and the choice of its tile."""
 
+import math
 from dataclasses import dataclass
 
 from rlxbench.backends.wgpu._dispatch import Dispatch, Target, workgroup_needs
@@ -55,9 +56,11 @@ def choose_tile(target: Target, m: int, n: int) -> Tile:
 
 
 def matmul(target: Target, out: View, a: View, b: View, bias: View | None = None, *, gelu: bool = False) -> Dispatch:
-    m, n = out.shape
+    *batch, m, n = out.shape
     tile = choose_tile(target, m, n)
     target.require("the matmul kernel", tile.needs(target))
     reads = {"a": a, "b": b} | ({"bias": bias.reshaped((1, n))} if bias else {})
     finish = "gelu" if gelu else "copy"
-    return target.dispatch("matmul", tile.groups(m, n), reads, {"out": out}, tile=tile, finish=finish)
+    return target.dispatch(
+        "matmul", math.prod(batch) * tile.groups(m, n), reads, {"out": out}, tile=tile, finish=finish
+    )

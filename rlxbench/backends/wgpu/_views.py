@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-_WGSL_TYPES = {"float32": "f32", "float16": "f16"}
+_WGSL_TYPES = {"float32": "f32", "float16": "f16", "int32": "i32", "complex64": "vec2f"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,8 @@ class Block:
 class View:
     block: Block
     shape: tuple[int, ...]
-    strides: tuple[int, ...]  # in elements
+    strides: tuple[int, ...]  # in elements, as is the offset
+    offset: int = 0
 
     @classmethod
     def new(cls, shape: tuple[int, ...], dtype: str) -> Self:
@@ -44,7 +45,24 @@ class View:
     @property
     def in_quads(self) -> bool:
         """Whether each row is made of whole, aligned groups of four, which move as one `vec4`."""
-        return self.strides[-1] == 1 and all(n % 4 == 0 for n in (self.shape[-1], *self.strides[:-1]))
+        return self.strides[-1] == 1 and all(n % 4 == 0 for n in (self.shape[-1], *self.strides[:-1], self.offset))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its block, in order."""
+        return self.is_dense and math.prod(self.shape) == self.block.count
+
+    @property
+    def in_flat_quads(self) -> bool:
+        """Whether it is a run of quads that holds nothing of a neighbour's."""
+        return self.is_whole or (self.is_dense and self.offset % 4 == math.prod(self.shape) % 4 == 0)
+
+    def rows(self, start: int, count: int) -> Self:
+        return replace(self, shape=(count, *self.shape[1:]), offset=self.offset + start * self.strides[0])
+
+    def broadcast(self, shape: tuple[int, ...]) -> Self:
+        own = [stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
+        return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(own)), *own))
 
     def reshaped(self, shape: tuple[int, ...]) -> Self:
         assert self.is_dense and math.prod(shape) == math.prod(self.shape)

@@ -45,7 +45,7 @@ var<storage, {{ "read_write" if name in writes else "read" }}> {{ name }}: array
 # set unit = 4 if view.in_quads else 1
 {{ binding(name, "vec4<%s>" % view.type if view.in_quads else view.type) }}
 fn row_of_{{ name }}(batch: u32, row: u32) -> u32 {
-    var at = row * {{ view.strides[-2] // unit }};
+    var at = {{ view.offset // unit }} + row * {{ view.strides[-2] // unit }};
 # for axis in range(view.shape | length - 2)
 # set inner = view.shape[axis + 1:-2]
     at += batch{% for size in inner %} / {{ size }}{% endfor %} % {{ view.shape[axis] }} * {{ view.strides[axis] // unit }};
@@ -84,6 +84,21 @@ fn load_{{ name }}(batch: u32, row: u32, quad: u32) -> vec4<{{ view.type }}> {
     return value;
 }
 # endif
+# endmacro
+
+## Defines row_NAME, which combines one value from each of the `across` threads that share a row.
+## Each `round` has its own slots in `shares`, so one barrier is enough.
+# macro across_a_row(name, combine, across, threads)
+fn row_{{ name }}(value: f32, thread: u32, round: u32) -> f32 {
+    shares[round * {{ threads }} + thread] = value;
+    workgroupBarrier();
+    let first = round * {{ threads }} + thread / {{ across }} * {{ across }};
+    var result = shares[first];
+# call repeat("i", across - 1)
+            result = {{ combine % "shares[first + i + 1]" }};
+# endcall
+    return result;
+}
 # endmacro
 
 ## Sets `ty` and `tx`, this thread's place among `down` × `across`. Each 32 threads cover 8 × 4 places in Z order:

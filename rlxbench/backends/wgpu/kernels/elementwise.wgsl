@@ -1,17 +1,39 @@
 # import "common.wgsl" as common with context
 {{ common.preamble() }}
-// out = op(inputs), a quad a thread. The output is dense, and an input may have any strides.
+// A chain of elementwise ops, a quad a thread, with nothing stored between them. An input may have any strides.
 # include "functions.wgsl"
+# set out = views.out
+# set width = out.shape[-1] if out.shape else 1
 
-# for name, view in views.items()
-{{ common.binding(name, "vec4<%s>" % view.type if view.is_dense else view.type) }}
-# if not view.is_dense
+{{ common.binding("out", "vec4<%s>" % out.type if out.in_flat_quads else out.type) }}
+# for term in terms
+# set name, view = "x%d" % loop.index0, term.view
+# if term.op == "load" and view.in_flat_quads
+{{ common.binding(name, "vec4<%s>" % view.type) }}
+fn load_{{ name }}(quad: u32) -> vec4f { return vec4f({{ name }}[{{ view.offset // 4 }} + quad]); }
+# elif view
+{{ common.binding(name, view.type) }}
+// What this input gives for one element of the output.
 fn element_of_{{ name }}(index: u32) -> f32 {
-    var at = 0u;
+# if term.op == "upsample"
+    return f32({{ name }}[index / {{ 2 * width }} * {{ width // 2 }} + index % {{ width }} / 2]);
+# elif term.op == "one_hot"
+    return f32(u32({{ name }}[index / {{ width }}]) == index % {{ width }});
+# else
+    var at = {{ view.offset }}u;
 # for size in view.shape
-    at += index{% for inner in view.shape[loop.index:] %} / {{ inner }}{% endfor %} % {{ size }} * {{ view.strides[loop.index0] }};
+    at += index / {{ math.prod(view.shape[loop.index:]) }} % {{ size }} * {{ view.strides[loop.index0] }};
 # endfor
     return f32({{ name }}[at]);
+# endif
+}
+fn load_{{ name }}(quad: u32) -> vec4f {
+# if term.op == "upsample" and width % 4 == 0
+    return vec2f(element_of_{{ name }}(4 * quad), element_of_{{ name }}(4 * quad + 2)).xxyy;
+# else
+    let at = min(4 * quad + vec4u(0, 1, 2, 3), vec4u({{ count - 1 }}));
+    return vec4f({% for c in "xyzw" %}element_of_{{ name }}(at.{{ c }}), {% endfor %});
+# endif
 }
 # endif
 # endfor
@@ -20,14 +42,27 @@ fn element_of_{{ name }}(index: u32) -> f32 {
 fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) thread: u32) {
 {{ common.number_the_group() }}
     let quad = group * {{ threads }} + thread;
-    if quad >= {{ quads }} { return; }
-    out[quad] = vec4<{{ views.out.type }}>(op_{{ op }}(
-# for name, view in views.items() if name != "out"
-# if view.is_dense
-        vec4f({{ name }}[quad]),
+    if quad >= {{ ceil_div(count, 4) }} { return; }
+# for term in terms
+# set a = term.arguments
+# if term.view
+    let v{{ loop.index0 }} = load_x{{ loop.index0 }}(quad);
+# elif term.op == "unary"
+    let v{{ loop.index0 }} = op_{{ term.setting }}(v{{ a[0] }});
+# elif term.op == "affine"
+    let v{{ loop.index0 }} = v{{ a[0] }} * f32({{ term.setting[0] }}) + f32({{ term.setting[1] }});
+# elif term.op == "full"
+    let v{{ loop.index0 }} = vec4f({{ term.setting }});
 # else
-        vec4f({% for c in range(4) %}element_of_{{ name }}(4 * quad + {{ c }}), {% endfor %}),
+    let v{{ loop.index0 }} = v{{ a[0] }} {{ {"add": "+", "mul": "*"}[term.op] }} v{{ a[1] }};
 # endif
 # endfor
-    ));
+    let result = vec4<{{ out.type }}>(v{{ terms | length - 1 }});
+# if out.in_flat_quads
+    out[{{ out.offset // 4 }} + quad] = result;
+# else
+# for c in range(4)
+    if 4 * quad + {{ c }} < {{ count }} { out[{{ out.offset + c }} + 4 * quad] = result[{{ c }}]; }
+# endfor
+# endif
 }

@@ -7,20 +7,8 @@
 {{ common.matrix(name, 1 if name in ("scale", "shift") else rows, 4 * across) }}
 # endfor
 
-var<workgroup> sums: array<f32, {{ 2 * rows * across }}>;
-
-// Adds one value from each of a row's threads. Each `round` has its own slots, so one barrier is enough.
-fn row_sum(value: vec4f, thread: u32, round: u32) -> f32 {
-    sums[round * {{ rows * across }} + thread] = value.x + value.y + value.z + value.w;
-    workgroupBarrier();
-    let first = round * {{ rows * across }} + thread / {{ across }} * {{ across }};
-    var total = 0.0;
-# call common.repeat("i", across)
-            total += sums[first + i];
-# endcall
-    return total;
-}
-
+var<workgroup> shares: array<f32, {{ 2 * rows * across }}>;
+{{ common.across_a_row("sum", "result + %s", across, rows * across) }}
 @compute @workgroup_size({{ rows * across }})
 fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) thread: u32) {
 {{ common.number_the_group() }}
@@ -34,7 +22,7 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
 # endif
     total += x{{ i }};
 # endfor
-    let mean = row_sum(total, thread, 0) / {{ width }};
+    let mean = row_sum(dot(total, vec4f(1)), thread, 0) / {{ width }};
 
     var squares = vec4f();
 # for i in held
@@ -44,7 +32,7 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
 # endif
     squares += x{{ i }} * x{{ i }};
 # endfor
-    let gain = inverseSqrt(row_sum(squares, thread, 1) / {{ width }} + {{ eps }});
+    let gain = inverseSqrt(row_sum(dot(squares, vec4f(1)), thread, 1) / {{ width }} + {{ eps }});
 
 # for i in held
     store_out(0, row, quad{{ i }}, x{{ i }} * gain * vec4f(load_scale(0, 0, quad{{ i }})) + vec4f(load_shift(0, 0, quad{{ i }})));

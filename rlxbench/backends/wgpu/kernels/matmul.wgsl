@@ -30,10 +30,10 @@ var<workgroup> b_tile: array<Quad, {{ tile.k * n_quads }}>;  // [k][quad of n]
 ## From device memory into registers.
 # macro fetch(step)
 # for i in a_carried
-        a_next{{ i }} = Quad(load_a(0, top + a_row + {{ i * tile.threads // k_quads }}, {{ step }} * {{ k_quads }} + a_quad));
+        a_next{{ i }} = Quad(load_a(batch, top + a_row + {{ i * tile.threads // k_quads }}, {{ step }} * {{ k_quads }} + a_quad));
 # endfor
 # for i in b_carried
-        b_next{{ i }} = Quad(load_b(0, {{ step }} * {{ tile.k }} + b_row + {{ i * tile.threads // n_quads }}, left + b_quad));
+        b_next{{ i }} = Quad(load_b(batch, {{ step }} * {{ tile.k }} + b_row + {{ i * tile.threads // n_quads }}, left + b_quad));
 # endfor
 # endmacro
 
@@ -53,7 +53,9 @@ var<workgroup> b_tile: array<Quad, {{ tile.k * n_quads }}>;  // [k][quad of n]
 @compute @workgroup_size({{ tile.threads }})
 fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) thread: u32) {
 {{ common.number_the_group() }}
-    let top = group / {{ ceil_div(width, tile.n) }} * {{ tile.m }};
+# set tiles_down = ceil_div(views.out.shape[-2], tile.m)
+    let batch = group / {{ ceil_div(width, tile.n) * tiles_down }};
+    let top = group / {{ ceil_div(width, tile.n) }} % {{ tiles_down }} * {{ tile.m }};
     let left = group % {{ ceil_div(width, tile.n) }} * {{ n_quads }};
 {{ common.place_the_thread(down, across) }}
     // The quads that this thread carries into workgroup memory.
@@ -101,7 +103,7 @@ fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index)
     let quad{{ j }} = left + tx + {{ j * across }};
     let bias{{ j }} = vec4f({{ "load_bias(0, 0, quad%d)" % j if "bias" in views else "" }});
 # for i in rows
-    store_out(0, top + 4 * ty + {{ i // 4 * 4 * down + i % 4 }}, quad{{ j }}, op_{{ finish }}(sum{{ i }}_{{ j }} + bias{{ j }}));
+    store_out(batch, top + 4 * ty + {{ i // 4 * 4 * down + i % 4 }}, quad{{ j }}, op_{{ finish }}(sum{{ i }}_{{ j }} + bias{{ j }}));
 # endfor
 # endfor
 }

@@ -1,0 +1,33 @@
+"""Sheets and notes as GitHub's Markdown."""
+
+import re
+from collections.abc import Iterable
+
+from rlxbench.report._sheets import Entry, Note, Sheet
+
+
+def as_markdown(sheets: Iterable[Sheet], notes: Iterable[Note]) -> str:
+    blocks = []
+    for sheet in sheets:
+        lines = [
+            map(escape, [*sheet.labels, *sheet.columns]),
+            ["---"] * len(sheet.labels) + ["--:"] * len(sheet.columns),
+        ]
+        for labels, row in sheet.rows.items():
+            lines.append([*map(escape, labels), *(_cell(row.get(column)) for column in sheet.columns)])
+        blocks += [f"### {escape(sheet.title)}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
+    blocks.append("\n".join(f"- **{note.status}** {escape(note.cells)}: {escape(note.reason)}" for note in notes))
+    return "\n\n".join(filter(None, blocks))
+
+
+def escape(text: str) -> str:
+    """Text that stays text: no markup, no HTML, no new row, and nobody mentioned."""
+    text = re.sub(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"([@#])(?=\w)", "\\1\N{WORD JOINER}", text)
+
+
+def _cell(entry: Entry | None) -> str:
+    if entry is None:
+        return "-"
+    text = f"**{escape(entry.text)}**" if entry.is_best or entry.is_finding else escape(entry.text)
+    return f"{text} ({escape(entry.detail)})" if entry.detail else text

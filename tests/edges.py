@@ -1,0 +1,30 @@
+"""Runs one op on a device, in a process that a test has started for it."""
+
+from functools import cache
+from types import SimpleNamespace
+
+from rlxbench._entry import open_device
+from rlxbench._ops import Execution
+from rlxbench._policy import Policy
+from rlxbench.patterns._nth_order import cube, derivative
+
+FUNCTIONS = {"cube": cube, "tanh": lambda ops, x: ops.unary("tanh", x)}
+FORWARDS = {
+    "unary": lambda name: lambda ops, x: ops.unary(name, x),
+    "welch_peaks": lambda k: lambda ops, spectra: ops.welch_peaks(spectra, k),
+    "derivative": lambda name, order: derivative(FUNCTIONS[name], order),
+}
+
+
+@cache
+def backend(device):
+    return open_device(device, {})._backend
+
+
+def run(device, name, *settings, **inputs):
+    workload = SimpleNamespace(
+        forward=FORWARDS[name](*settings), execution=Execution.USUAL, reads_back=False, series=()
+    )
+    program = backend(device).load(workload, inputs, Policy.F32)
+    program.run()
+    return program.outputs()
