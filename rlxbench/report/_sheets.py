@@ -80,7 +80,8 @@ def _by_device(kind: type[Pattern], outcomes: Sequence[Outcome]) -> Sheet:
 def _as_a_grid(kind: type[Pattern], outcomes: Sequence[Outcome], several: bool) -> Sheet:
     down, across = kind.dimensions()
     entry = _timed(outcomes, None) if several else lambda outcome: Entry(duration(outcome.figures[TIME.key]))
-    placed = [(outcome, *kind.at(outcome.cell.size).shape.values()) for outcome in outcomes]
+    shapes = {outcome.cell.size: kind.at(outcome.cell.size).shape for outcome in outcomes}
+    placed = [(outcome, shapes[outcome.cell.size][down], shapes[outcome.cell.size][across]) for outcome in outcomes]
     rows: dict[tuple[str, ...], dict[str, Entry]] = defaultdict(dict)
     for outcome, row, column in sorted(placed, key=lambda p: (kind.variants.index(p[0].cell.variant), p[1])):
         rows[outcome.cell.variant, str(row), outcome.cell.device][f"{across}={column}"] = _or_status(entry, outcome)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from rlxbench.backends.wgpu._dispatch import Dispatch, Target
 from rlxbench.backends.wgpu._views import Block, ceil_div
 
-# Larger buffers would save nothing, and some drivers refuse far less than they advertise.
-_BUFFER_BYTES = 1 << 30
+# A buffer is larger than this only to hold one larger tensor.
+_BUFFER_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ def plan_arena(target: Target, dispatches: Sequence[Dispatch], kept: Collection[
                 if offset + block.nbytes <= buffer[other]:
                     break
                 offset = max(offset, ceil_div(buffer[other] + other.nbytes, alignment) * alignment)
-        return offset if offset + block.nbytes <= capacity else None
+        room = max(capacity, *(other.nbytes for other in buffer))
+        return offset if offset + block.nbytes <= room else None
 
     for block in lives:
         target.require("a tensor", dict.fromkeys(("max-storage-buffer-binding-size", "max-buffer-size"), block.nbytes))

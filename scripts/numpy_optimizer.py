@@ -1,0 +1,62 @@
+"""NumPy's AdamW step on 8 Mi elements, on one thread, beside the plain whole-array formula, taking turns."""
+
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable
+
+import numpy as np
+
+from rlxbench._policy import Policy
+from rlxbench.backends._numpy import NumpyOps
+from rlxbench.patterns._base import Draw, relative_error
+from rlxbench.patterns._optimizer import Optimizer
+
+PATTERN = Optimizer.at("large", "adamw")
+Step = Callable[[], np.ndarray]
+
+
+def ours(param: np.ndarray, grad: np.ndarray) -> Step:
+    ops = NumpyOps(Policy.F32)
+    return lambda: PATTERN.forward(ops, param, grad)
+
+
+def plain(param: np.ndarray, grad: np.ndarray) -> Step:
+    m, v, t = np.zeros_like(param), np.zeros_like(param), 0
+
+    def step() -> np.ndarray:
+        nonlocal param, m, v, t
+        t += 1
+        m = 0.9 * m + 0.1 * grad
+        v = 0.999 * v + 0.001 * grad * grad
+        param = param - 1e-3 * (m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8) + 0.01 * param)
+        return param
+
+    return step
+
+
+def main() -> None:
+    steps, peaks = {}, {}
+    for make in (ours, plain):
+        tracemalloc.start()
+        steps[make.__name__] = make(**PATTERN.inputs(Draw("script")))
+        steps[make.__name__]()
+        peaks[make.__name__] = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    times: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(31):
+        for name, step in steps.items():
+            start = time.perf_counter()
+            step()
+            times[name].append(time.perf_counter() - start)
+    medians = {name: statistics.median(samples) for name, samples in times.items()}
+    for name, median in medians.items():
+        print(
+            f"{name:6}{median * 1e3:6.1f} ms a step, peak memory {peaks[name] / (16 * PATTERN.n):.3f} of four buffers"
+        )
+    apart = relative_error(steps["ours"](), steps["plain"]())
+    print(f"{medians['plain'] / medians['ours']:.2f}x as fast; the parameters differ by {apart:.1e}")
+
+
+if __name__ == "__main__":
+    main()

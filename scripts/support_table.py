@@ -1,0 +1,33 @@
+"""Rewrite the support table in docs/devices.md from the code."""
+
+import re
+from pathlib import Path
+
+from rlxbench.backends._devices import DEVICES
+from rlxbench.backends._gaps import why_lacking
+from rlxbench.patterns._registry import PATTERNS
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "devices.md"
+
+
+def table() -> str:
+    lines = ["| Pattern | Variants | Skipped on | Because |", "|---|---|---|---|"]
+    for name, kind in PATTERNS.items():
+        rows: dict[tuple[str, str], list[str]] = {}
+        for variant in kind.variants:
+            reasons = {device: why_lacking(device, name, variant) for device in DEVICES}
+            for reason in dict.fromkeys(filter(None, reasons.values())):
+                devices = ", ".join(f"`{device}`" for device in DEVICES if reasons[device] == reason)
+                rows.setdefault((devices, reason), []).append(f"`{variant}`")
+        lines += [f"| `{name}` | {', '.join(variants)} | {where} | {why} |" for (where, why), variants in rows.items()]
+        lines += [] if rows else [f"| `{name}` | all | no device | |"]
+    return "\n".join(lines)
+
+
+def page() -> str:
+    marks = r"(?s)(<!-- scripts/support_table.py -->\n).*?(<!-- end -->)"
+    return re.sub(marks, lambda found: f"{found[1]}{table()}\n{found[2]}", PAGE.read_text(encoding="utf-8"))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
