@@ -5,6 +5,9 @@ from itertools import pairwise
 import pytest
 from support import GFLOPS, TIME
 
+from rlxbench._series import is_rate
+from rlxbench.patterns._registry import PATTERNS
+
 
 def test_todays_harness_judges_a_commit_that_changes_its_own(project):
     project.plant("time.sleep(0.002)")
@@ -141,3 +144,19 @@ def test_a_damaged_result_file_is_kept_aside_and_measured_again(project):
 @pytest.mark.parametrize("option", ["--profile", "--cpu-affinity=0"])
 def test_options_that_cannot_reach_a_worker_are_refused(project, option):
     assert "worker" in project.asv("run", option, status=1)
+
+
+def test_each_pattern_has_its_class_and_stores_its_own_series(project):
+    project.profile(patterns=["optimizer", "autodiff", "nth_order"], sizes="small", variants=["sgd", "relu", "default"])
+    project.asv("run")
+    index = json.loads((project.path / "results" / "benchmarks.json").read_text())
+    assert {about["rlxbench"]["pattern"] for name, about in index.items() if name != "version"} == PATTERNS.keys()
+    stored = json.loads(project.result_file(project.first).read_text())["results"]
+    for name, is_better_higher in {
+        "kernels.Optimizer.track_gbps_optimizer": True,
+        "kernels.Optimizer.track_ns_per_element_optimizer": False,
+        "kernels.Autodiff.track_overhead_autodiff": False,
+        "kernels.NthOrder.track_first_call_nth_order": False,
+    }.items():
+        assert sum(value > 0 for value in stored[name][0]) == 1
+        assert is_rate(index[name]["unit"]) == is_better_higher

@@ -1,4 +1,6 @@
+import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -40,6 +42,22 @@ def test_run_prints_json_and_stores_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_run_writes_csv_and_markdown(tmp_path):
+    options = ["run", "optimizer", "--device=numpy", "--variant=sgd", "--size=1000"]
+    (row,) = csv.DictReader(rlxbench(*options, "--csv", cwd=tmp_path).stdout.splitlines())
+    assert float(row["gbps"]) * float(row["ns_per_element"]) == pytest.approx(20)
+    assert "| 1000 | sgd | numpy-cpu | " in rlxbench(*options, "--markdown", cwd=tmp_path).stdout
+
+
+def test_fk_bench_ops_prints_counts_in_place_of_times(tmp_path, monkeypatch):
+    monkeypatch.setenv("FK_BENCH_OPS", "1")
+    output = rlxbench("run", "--device=numpy,wgpu-cpu", "--size=3x2x4x4", cwd=tmp_path).stdout
+    assert re.search(r"per_slice +cannot tell +3\n", output)
+    assert re.search(r"chain-fused +- +1\n", output)
+    assert "µs" not in output
+    assert rlxbench("run", "matmul", cwd=tmp_path).returncode == 2
+
+
 def test_run_sweeps_the_profile_on_the_working_tree_and_exits_1_on_a_finding(project):
     project.profile(patterns=["matmul", "ffn"], policies=["f32", "f16"])
     project.plant("if out.shape == (8, 64) and out.dtype == 'f2':\n    out *= 2")
@@ -56,6 +74,9 @@ def test_run_sweeps_the_profile_on_the_working_tree_and_exits_1_on_a_finding(pro
         (["run", "matmul", "--size", "3x4"], "m x k x n"),
         (["run", "--profile", "nowhere.toml"], "no profile file"),
         (["run", "--machine", "../up"], "cannot name a rig"),
+        (["run", "fft", "--variant", "relu"], "The choices are: readback, dispatch"),
+        (["run", "welch_peaks", "--size", "1x8x1x6"], "only 5 bins"),
+        (["run", "--csv", "--json"], "Choose one"),
         (["track"], "no asv.conf.json"),
     ],
 )

@@ -3,6 +3,7 @@ from support import cell
 
 from rlxbench._errors import UsageError
 from rlxbench.backends._devices import devices_called
+from rlxbench.patterns._registry import PATTERNS
 from rlxbench.profiles._choice import Choice
 from rlxbench.profiles._profile import load_profile
 from rlxbench.profiles._rigs import Rig, settings_for
@@ -29,7 +30,7 @@ def load(folder, data):
 @pytest.mark.parametrize("name", ["quick", "cpu", "cuda", "rocm", "apple", "tpu"])
 def test_a_built_in_profile_has_cells_for_what_it_requires(name, tmp_path):
     profile = load_profile(name.upper(), tmp_path)
-    assert profile.cells()
+    assert {cell.pattern for cell in profile.cells()} == PATTERNS.keys()
     assert profile.required <= {cell.device for cell in profile.cells()}
 
 
@@ -64,6 +65,7 @@ def test_files_as_people_save_them_read_the_same(tmp_path, saved):
         ("= 2", "= ", "line 8"),
         ('["bert_layer"]', "[]", "line 3: patterns must list at least one name"),
         ("version = 1", "version = 2\nfuture = true", "line 2: version 2 is newer"),
+        ("[budget]", '[pattern.fft]\nvariants = "relu"\n[budget]', "line 7: fft has no cell"),
         ("version = 1", 'extends = "mine.toml"', "extends itself"),
         ("version = 1", 'extends = "qiuck"', "Did you mean 'quick'?"),
     ],
@@ -114,4 +116,41 @@ def test_a_profiles_wgpu_adapter_goes_before_the_rigs(tmp_path):
 def test_a_slip_in_another_rigs_entry_shows_here(tmp_path):
     (tmp_path / "rigs.toml").write_text("[rigs.mac]\nthread = 3")
     with pytest.raises(UsageError, match=r"line 2: Unknown key 'thread'\. Did you mean 'threads'"):
+        settings_for("box", tmp_path)
+
+
+def chosen(folder, axis, pattern, profile="cpu", **asked):
+    cells = settings_for("box", folder, profile, Choice(**asked))[1].cells()
+    return {getattr(cell, axis) for cell in cells if cell.pattern == pattern}
+
+
+def test_a_patterns_own_table_goes_before_the_profiles_axes_and_options_before_both(tmp_path):
+    assert chosen(tmp_path, "variant", "unary", "quick") == {"relu", "gelu"}
+    assert len(chosen(tmp_path, "variant", "unary", "quick", patterns=("unary",))) == 17
+    assert len(chosen(tmp_path, "size", "fft", "quick")) == 4
+    assert chosen(tmp_path, "size", "fft", "quick", sizes=("medium",)) == {"b64-n1024"}
+    assert len(chosen(tmp_path, "size", "fft", "quick", sizes=("all",))) == 30
+
+
+@pytest.mark.parametrize(
+    ("flag", "pattern", "variant", "other"),
+    [
+        ("RLX_BENCH_DISPATCH_ONLY", "fft", "dispatch", "readback"),
+        ("RLX_FK_BATCH_SINGLE_KERNEL", "batch_region", "single", "primitives"),
+    ],
+)
+def test_a_flag_chooses_a_variant_unless_an_option_does(tmp_path, monkeypatch, flag, pattern, variant, other):
+    monkeypatch.setenv(flag, " No")
+    assert {variant, other} <= chosen(tmp_path, "variant", pattern)
+    monkeypatch.setenv(flag, "1")
+    assert chosen(tmp_path, "variant", pattern, patterns=(pattern,)) == {variant}
+    assert chosen(tmp_path, "variant", pattern, variants=(other,)) == {other}
+
+
+def test_a_flag_chooses_the_mlx_device(tmp_path, monkeypatch):
+    for value, devices in (("CPU", {"mlx-cpu"}), ("gpu", {"mlx-metal", "mlx-cuda"})):
+        monkeypatch.setenv("RLX_MLX_DEVICE", value)
+        assert chosen(tmp_path, "device", "fft", devices=("mlx",)) == devices
+    monkeypatch.setenv("RLX_MLX_DEVICE", "npu")
+    with pytest.raises(UsageError, match="RLX_MLX_DEVICE"):
         settings_for("box", tmp_path)

@@ -1,0 +1,41 @@
+"""Backends that cannot count their launches on a CPU can still show what they compiled."""
+
+import io
+import re
+import runpy
+
+import mlx.core as mx
+from support import ROOT
+
+from rlxbench._policy import Policy
+from rlxbench.backends import _jax, _mlx
+from rlxbench.patterns._base import Draw
+from rlxbench.patterns._registry import PATTERNS
+
+CHAIN = PATTERNS["resize_fusion"].at("1x2x3x4", "chain-fused")
+
+
+def compiled(module):
+    backend = module.BACKEND("cpu", {})
+    backend.start()
+    tensors = {name: backend.upload(array, "float32") for name, array in CHAIN.inputs(Draw("test")).items()}
+    return backend.compile(CHAIN, backend.ops(Policy.F32)), tensors
+
+
+def test_mlx_compiles_the_chain_to_one_kernel_between_two_reshapes():
+    function, tensors = compiled(_mlx)
+    mx.export_to_dot(dot := io.StringIO(), function(tensors))
+    steps = re.findall(r'label ="(\w+)"', dot.getvalue())
+    (kernel,) = [step for step in steps if step not in ("Reshape", "ExpandDims")]
+    assert re.fullmatch(r"Compiled.*Broadcast.*Maximum.*Add.*Multiply", kernel)
+
+
+def test_jax_compiles_the_chain_to_one_fusion():
+    function, tensors = compiled(_jax)
+    entry = function.lower(tensors).compile().as_text().partition("ENTRY")[2]
+    assert [op for op in re.findall(r"= \S+ ([\w-]+)\(", entry) if op not in ("parameter", "bitcast")] == ["fusion"]
+
+
+def test_the_support_table_in_the_docs_is_the_codes():
+    script = runpy.run_path(str(ROOT / "scripts" / "support_table.py"))
+    assert script["table"]() in script["PAGE"].read_text(), "run scripts/support_table.py"
