@@ -4,7 +4,7 @@ from functools import cache
 from types import SimpleNamespace
 
 from rlxbench._entry import open_device
-from rlxbench._ops import Execution
+from rlxbench._ops import Execution, Rule
 from rlxbench._policy import Policy
 from rlxbench.patterns._nth_order import cube, derivative
 
@@ -12,6 +12,7 @@ FUNCTIONS = {"cube": cube, "tanh": lambda ops, x: ops.unary("tanh", x)}
 FORWARDS = {
     "unary": lambda name: lambda ops, x: ops.unary(name, x),
     "welch_peaks": lambda k: lambda ops, spectra: ops.welch_peaks(spectra, k),
+    "adam": lambda is_wide: lambda ops, param, grad: ops.optimizer_step(Rule("adam", is_wide=is_wide), param, grad),
     "derivative": lambda name, order: derivative(FUNCTIONS[name], order),
 }
 
@@ -23,7 +24,10 @@ def backend(device):
 
 def run(device, name, *settings, **inputs):
     workload = SimpleNamespace(
-        forward=FORWARDS[name](*settings), execution=Execution.USUAL, reads_back=False, series=()
+        forward=FORWARDS[name](*settings),
+        execution=Execution.OP_BY_OP if name == "adam" else Execution.USUAL,
+        reads_back=False,
+        series=(),
     )
     program = backend(device).load(workload, inputs, Policy.F32)
     program.run()

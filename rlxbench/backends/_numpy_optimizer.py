@@ -17,7 +17,7 @@ class BlockedOptimizer:
         self._rule, self._param, self._steps = rule, param, 0
         self._moments = [np.zeros_like(param) for _ in range(2 if rule.kind == "adam" else 1)]
         # Threads take larger blocks, or they would spend their time handing over the interpreter's lock.
-        self._block = _BLOCK if threads == 1 else 4 * _BLOCK
+        self._block = _BLOCK if threads == 1 else min(4 * _BLOCK, math.ceil(param.size / threads))
         starts = range(0, param.size, self._block)
         self._shares = [starts[index::threads] for index in range(min(threads, len(starts)))]
         rows, dtype = (3 + len(self._moments), np.float64) if rule.is_wide else (1, np.float32)

@@ -17,8 +17,10 @@ def step(xp: Any, rule: Rule, grad: Tensor, param: Tensor, m: Tensor, *rest: Ten
         m = rule.beta1 * m + grad
         return param - rule.rate * m, m
     if rule.kind == "lion":
-        direction = xp.sign(rule.beta1 * m + (1 - rule.beta1) * grad)
-        return param - rule.rate * direction, rule.beta2 * m + (1 - rule.beta2) * grad
+        m = rule.beta2 * m + (1 - rule.beta2) * grad
+        # β₁·m + (1 − β₁)·g of the old m, in terms of the new, so that a compiler need not keep both.
+        share = rule.beta1 / rule.beta2
+        return param - rule.rate * xp.sign(share * m + (1 - share) * grad), m
     v, debias1, debias2 = rest
     m = rule.beta1 * m + (1 - rule.beta1) * grad
     v = rule.beta2 * v + (1 - rule.beta2) * grad * grad

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rlxbench._cell import Cause, Cell, Outcome, Status
-from rlxbench._errors import UsageError, choose
+from rlxbench._errors import UsageError
 from rlxbench._series import LAUNCHES
 from rlxbench.asv._machine import rig_name
 from rlxbench.cli._common import (
@@ -21,6 +21,7 @@ from rlxbench.cli._common import (
     project_folder,
 )
 from rlxbench.measure._runner import Runner
+from rlxbench.patterns._base import Pattern
 from rlxbench.patterns._registry import PATTERNS
 from rlxbench.profiles._choice import ALL, PARSERS, Choice, parse_size_or_shape
 from rlxbench.profiles._flags import flag
@@ -100,18 +101,30 @@ def _parsed(names: Names, parse: Callable[[str], str]) -> tuple[str, ...]:
 def _cells(profile: Profile, asked: Choice) -> list[Cell]:
     """A name that was typed and chooses nothing is an error, where a profile's is passed over."""
     cells = list(profile.candidates())
-    patterns = [PATTERNS[name] for name in profile.choice.patterns or PATTERNS]
-    for size in set(asked.sizes) - {ALL}:
-        if not any(replace(profile.choice, sizes=(size,), policies=(), variants=()).cells()):
-            patterns[0].at(size)  # raises, with what the pattern takes
-    for variant in set(asked.variants) - {ALL}:
-        choose("variant", variant, (name for kind in patterns for name in kind.variants))
+    kinds = [PATTERNS[name] for name in profile.choice.patterns or PATTERNS]
+    for kind in kinds if asked.patterns else ():
+        if not any(cell.pattern == kind.name for cell in cells):
+            _explain(kind, profile.choice)
+    for axis in ("sizes", "variants", "policies"):
+        for name in getattr(asked, axis):
+            alone = Choice(profile.choice.patterns).overridden_by(Choice(**{axis: (name,)}))
+            if not any(alone.cells()):
+                _explain(kinds[0], alone)
     if not cells:
         raise UsageError(f"No cell fits these options with the {profile.name} profile.")
     return cells
 
 
+def _explain(kind: type[Pattern], choice: Choice) -> None:
+    """Raise an error that says why the pattern has none of the chosen cells."""
+    for noun, names, own in (("policy", choice.policies, kind.policies), ("variant", choice.variants, kind.variants)):
+        if names and not {ALL, *own}.intersection(names):
+            raise UsageError(f"{kind.name} has no {noun} {' or '.join(names)}. The choices are: {', '.join(own)}.")
+    for size in set(choice.sizes) - {ALL}:
+        kind.at(size, next((variant for variant in choice.variants if variant in kind.variants), None))
+    raise UsageError(f"No cell of {kind.name} fits these options.")
+
+
 def _excluded(profile: Profile, cell: Cell) -> Outcome | None:
-    if reason := profile.why_excluded(cell):
-        return Outcome(cell, Status.SKIPPED, f"left out of the {profile.name} profile: {reason}", Cause.EXCLUDED)
-    return None
+    reason = profile.why_excluded(cell)
+    return None if reason is None else Outcome(cell, Status.SKIPPED, reason, Cause.EXCLUDED)

@@ -44,6 +44,8 @@ class Autodiff(Pattern):
     side: int
 
     def __post_init__(self) -> None:
+        if self.width < 4 or (self.width > 64 and self.width % 64):
+            raise UsageError("The width of autodiff must be from 4 to 64, or a multiple of 64, for attention's heads.")
         if self.side % 2:
             raise UsageError("The images' side must be even, for 2 × 2 pooling.")
 
@@ -60,7 +62,10 @@ class Autodiff(Pattern):
             w = draw.weight(9 * c, c).reshape(c, c, 3, 3)
             return {"x": draw.activation(*image), "w": w, "g": draw.activation(*image)}
         if self.variant == "max_pool":
-            return {"x": draw.activation(*image), "g": draw.activation(self.batch, c, self.side // 2, self.side // 2)}
+            # Frameworks share out a tie's gradient in different ways. The last two bits keep a window's values apart.
+            corner = np.arange(self.side, dtype=np.uint32) % 2
+            x = (draw.activation(*image).view(np.uint32) >> 2 << 2 | 2 * corner[:, None] + corner).view(np.float32)
+            return {"x": x, "g": draw.activation(self.batch, c, self.side // 2, self.side // 2)}
         x, g = draw.activation(rows, n), draw.activation(rows, n)
         if self.variant == "cross_entropy":
             return {

@@ -65,6 +65,18 @@ class Choice:
     def without(self, axes: set[str]) -> "Choice":
         return replace(self, **dict.fromkeys(axes, ()))
 
+    def has(self, cell: Cell) -> bool:
+        aliases = PATTERNS[cell.pattern].aliases
+        tests = (
+            (self.patterns, cell.pattern),
+            (self.policies, cell.policy),
+            (self.variants, cell.variant),
+            ([aliases.get(size, size) for size in self.sizes], cell.size),
+        )
+        device = DEVICES[cell.device]
+        on_device = not self.devices or not {device.name, *device.groups}.isdisjoint(self.devices)
+        return on_device and all(not names or ALL in names or value in names for names, value in tests)
+
     def cells(self) -> Iterator[Cell]:
         """Those that exist. A pattern is passed over for a size, variant or policy that it lacks."""
         devices = self.device_names

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from pathlib import Path
 
 from rlxbench._cell import Cell
@@ -29,10 +28,6 @@ class Budget:
 class Exclusion:
     choice: Choice
     reason: str
-
-    @cached_property
-    def cells(self) -> frozenset[Cell]:
-        return frozenset(self.choice.cells())
 
 
 @dataclass(frozen=True)
@@ -69,7 +64,7 @@ class Profile:
             yield from replace(own, patterns=(name,)).cells()
 
     def why_excluded(self, cell: Cell) -> str | None:
-        return next((rule.reason for rule in self.exclusions if cell in rule.cells), None)
+        return next((rule.reason for rule in self.exclusions if rule.choice.has(cell)), None)
 
     def cells(self) -> list[Cell]:
         """The cells to measure."""
@@ -117,7 +112,7 @@ def _exclusion(table: Table) -> Exclusion:
     choice = _choice(table)
     if not choice.axes:
         table.fail("exclude", f"an exclusion must name at least one of {', '.join(PARSERS)}.")
-    return Exclusion(choice, table.text("reason") or "no reason given")
+    return Exclusion(choice, f"left out by the profile: {table.text('reason') or 'no reason given'}")
 
 
 def _required(table: Table, choice: Choice) -> frozenset[str]:

@@ -19,7 +19,7 @@ KERNELS = {
     "fft": ["b16-n12", "b1-n15", "b64-n20", "b4-n64", "b4-n4096"],
     "welch_peaks": ["small", "5x1024x3x16", "3x10x2x6"],
     "optimizer": ["140003"],
-    "autodiff": ["2x13x70x3x6"],
+    "autodiff": ["2x13x50x3x6"],
     "nth_order": ["small"],
     "resize_fusion": ["2x3x5x7"],
     "batch_region": ["3x5x3x7"],

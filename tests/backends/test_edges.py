@@ -12,6 +12,7 @@ from edges import run
 from support import hasty_runner, need
 
 from rlxbench.backends._devices import DEVICES
+from rlxbench.backends._gaps import why_lacking
 
 X = np.linspace(-2, 2, 37, dtype="f4")
 
@@ -49,3 +50,11 @@ def test_welch_takes_exact_ties_to_the_lower_bin_and_does_not_double_the_edges(o
 )
 def test_higher_derivatives(on_device, function, order, expected):
     np.testing.assert_allclose(on_device("derivative", function, order, x=X)[0], expected, atol=1e-5)
+
+
+def test_the_f64_optimizers_really_work_in_float64(on_device, request):
+    """No error limit tells them apart, but the square of this gradient overflows float32."""
+    if reason := why_lacking(request.node.callspec.params["on_device"], "optimizer", "adam-f64"):
+        pytest.skip(reason)
+    (param,) = on_device("adam", True, param=np.zeros(8, "f4"), grad=np.full(8, 1e25, "f4"))
+    np.testing.assert_allclose(param, -1e-3, rtol=1e-4)

@@ -127,14 +127,14 @@ def test_layer_norm_with_its_residual_at_any_width(backend, height, width, polic
 
 
 @settings(max_examples=12)
-@given(st.integers(1, 70), st.sampled_from([1, 2, 7, 12, 15, 20, 32, 96, 105, 512, 1000, 2048]))
+@given(st.integers(1, 70), st.sampled_from([1, 2, 34, 12, 15, 20, 32, 96, 105, 512, 1000, 2048]))
 def test_the_fft_at_any_smooth_length(backend, batch, n):
     assert_right(backend, PATTERNS["fft"].at(f"{batch}x{n}", "dispatch"))
 
 
 def test_the_fft_says_what_it_cannot_do(backend):
-    with pytest.raises(Unsupported, match="prime factors up to 13"):
-        load(backend, "fft", "1x34")
+    with pytest.raises(Unsupported, match="prime factors up to 61"):
+        load(backend, "fft", "1x134")
     with pytest.raises(Unsupported, match="max-compute-workgroup-storage-size"):
         load(backend, "fft", "1x65536")
 

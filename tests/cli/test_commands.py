@@ -76,6 +76,8 @@ def test_run_sweeps_the_profile_on_the_working_tree_and_exits_1_on_a_finding(pro
         (["run", "--machine", "../up"], "cannot name a rig"),
         (["run", "fft", "--variant", "relu"], "The choices are: readback, dispatch"),
         (["run", "welch_peaks", "--size", "1x8x1x6"], "only 5 bins"),
+        (["run", "matmul", "fft", "--size", "8x8x8"], "A shape of fft is batch x n"),
+        (["run", "fft", "--policy", "f16"], "fft has no policy f16"),
         (["run", "--csv", "--json"], "Choose one"),
         (["track"], "no asv.conf.json"),
     ],

@@ -31,7 +31,7 @@ def tensors(inputs):
     ("name", "size", "variant"),
     [
         *(("unary", "1000", variant) for variant in UNARY),
-        *(("autodiff", "2x5x130x3x6", variant) for variant in PATTERNS["autodiff"].variants),
+        *(("autodiff", "2x5x128x3x6", variant) for variant in PATTERNS["autodiff"].variants),
         ("layer_norm", "5x9", None),
         ("nth_order", "7", None),
         ("resize_fusion", "2x3x4x5", "relu-primitives"),
@@ -143,3 +143,8 @@ def test_the_shared_reverse_mode_can_be_applied_to_its_own_output(variant):
         NumpyOps(Policy.F32), {k: x if x.dtype.kind == "i" else x.astype("f4") for k, x in inputs.items()}
     )
     np.testing.assert_allclose(ours, expected.numpy(), atol=1e-4 * max(1, abs(expected).max().item()))
+
+
+def test_no_window_of_max_pool_has_a_tie():
+    windows = case("autodiff", "39x1x4x32x56", "max_pool")[1]["x"].reshape(-1, 2, 28, 2).swapaxes(1, 2).reshape(-1, 4)
+    assert np.diff(np.sort(windows)).min() > 0

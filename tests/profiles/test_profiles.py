@@ -151,6 +151,7 @@ def test_a_flag_chooses_the_mlx_device(tmp_path, monkeypatch):
     for value, devices in (("CPU", {"mlx-cpu"}), ("gpu", {"mlx-metal", "mlx-cuda"})):
         monkeypatch.setenv("RLX_MLX_DEVICE", value)
         assert chosen(tmp_path, "device", "fft", devices=("mlx",)) == devices
+        assert chosen(tmp_path, "device", "fft", devices=("mlx",), sizes=("8x8",)) == devices
     monkeypatch.setenv("RLX_MLX_DEVICE", "npu")
     with pytest.raises(UsageError, match="RLX_MLX_DEVICE"):
         settings_for("box", tmp_path)

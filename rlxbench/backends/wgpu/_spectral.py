@@ -9,7 +9,7 @@ from rlxbench.backends._base import Unsupported
 from rlxbench.backends.wgpu._dispatch import Dispatch, Target, workgroup_needs
 from rlxbench.backends.wgpu._views import View, ceil_div
 
-_RADICES = (16, 8, 4, 2, 3, 5, 7, 11, 13)
+_RADICES = (16, 8, 4, 2, *range(3, 62, 2))
 _MOST_THREADS = 256
 _WELCH_CHUNK = 176  # bins ranked at a time, at a cost that grows with its square
 
@@ -34,7 +34,7 @@ def fft(target: Target, out: View, x: View) -> tuple[Dispatch, dict[View, np.nda
     most = _most_threads(target)
     across = min(n // max(each.radix for each in passes), most)
     rows = max(1, min(batch, 64 // across))
-    shared = ceil_div(rows * n, 16) * 16
+    shared = ceil_div(rows * n if len(passes) > 1 else 1, 16) * 16
     target.require(f"an FFT of {n}", workgroup_needs(rows * across, 8 * shared))
     twiddles = View.new(table.shape, "complex64")
     reads = {"x": x} | ({"twiddles": twiddles} if len(passes) > 1 else {})

@@ -12,10 +12,10 @@ enable f16;
 var<storage, {{ "read_write" if name in writes else "read" }}> {{ name }}: array<{{ element }}>;
 # endmacro
 
-## Repeats a block with `index` counting up. A GPU gets it unrolled. A software adapter gets a loop,
-## as its compiler would spend many seconds on the long form.
+## Repeats a block with `index` counting up. A GPU gets it unrolled, within reason. A software adapter
+## gets a loop, as its compiler would spend many seconds on the long form.
 # macro repeat(index, count)
-# if software
+# if software or count > 256
         for (var {{ index }} = 0u; {{ index }} < {{ count }}; {{ index }}++) {
 {{ caller() }}
         }

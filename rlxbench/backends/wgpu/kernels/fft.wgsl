@@ -24,7 +24,7 @@ times({{ value }}, vec2f({{ math.cos(math.tau * k / length) }}, {{ -math.sin(mat
 # endmacro
 
 ## The small transforms. An even length is made of two halves, and an odd one is the plain sum.
-# for length in range(1, 17) if passes | selectattr("radix", "in", [length, 2 * length, 4 * length, 8 * length, 16 * length]) | list
+# for length in range(1, passes | map(attribute="radix") | max + 1) if passes | selectattr("radix", "in", [length, 2 * length, 4 * length, 8 * length, 16 * length]) | list
 fn dft{{ length }}(v: array<vec2f, {{ length }}>) -> array<vec2f, {{ length }}> {
 # if length is even
 # set pairs = range(length // 2)
