@@ -17,7 +17,7 @@ run: $(STAMP)$(or $(EXTRAS),core)
 	$(BIN)/rlxbench track --profile quick
 
 test: $(STAMP)$(TEST_EXTRAS)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: $(STAMP)$(TEST_EXTRAS)
 	$(BIN)/ruff check .

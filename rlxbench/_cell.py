@@ -45,6 +45,7 @@ class Cause(StrEnum):
     ABSENT = "absent"  # The framework is not installed in a build for this hardware.
     UNUSABLE = "unusable"  # It is installed, but a small computation on the device fails.
     UNSUPPORTED = "unsupported"  # The device, or the commit, lacks this cell.
+    VERSION = "version"  # The commit has another version of the pattern, which is other work.
     EXCLUDED = "excluded"  # The profile lists it as hopeless.
 
     @property

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rlxbench._policy import Policy
-from rlxbench.backends._base import Absent, Backend, Program, Unsupported, Unusable
+from rlxbench.backends._base import Absent, Backend, OtherVersion, Program, Unsupported, Unusable
 from rlxbench.backends._devices import DEVICES
 from rlxbench.backends._gaps import why_lacking
 from rlxbench.patterns._registry import PATTERNS
@@ -36,7 +36,7 @@ class Session:
         if kind is None:
             raise Unsupported(f"this commit has no {name} pattern")
         if kind.version != cell["version"]:
-            raise Unsupported(f"this commit has version {kind.version} of {name}, not {cell['version']}")
+            raise OtherVersion(f"this commit has version {kind.version} of {name}, not {cell['version']}")
         if cell["variant"] not in kind.variants:
             raise Unsupported(f"this commit has no {cell['variant']} variant of {name}")
         if cell["policy"] not in kind.policies:

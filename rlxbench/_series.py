@@ -23,6 +23,8 @@ FIRST_CALL = Series("first_call", "track_first_call", "seconds", "first call")
 LAUNCHES = Series("launches", "track_launches", "launches", "launches")
 
 ALL = (TIME, P95, KERNEL_TIME, GFLOPS, GBPS, PEAK_MEMORY, ELEMENT_TIME, OVERHEAD, FIRST_CALL, LAUNCHES)
+RESTATED = (GFLOPS, GBPS, ELEMENT_TIME)
+"""These are the time in another unit, and so no further evidence."""
 
 
 def is_rate(unit: str | None) -> bool:

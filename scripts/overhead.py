@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+MODELS = ["matmul", "matmul_gelu", "ffn", "attention", "bert_layer"]
 
 PLAIN = """
 import statistics, time
@@ -66,7 +67,8 @@ def timed_asv_run(project: Path, home: Path, *options: str) -> float:
 
 
 def ours(home: Path, device: str, profile: str) -> tuple[float, int]:
-    (home / "profile.toml").write_text(f"extends = {profile!r}\ndevices = {device!r}\nrequire = {device!r}")
+    keys = {"extends": profile, "patterns": MODELS, "devices": device, "require": device}
+    (home / "profile.toml").write_text("".join(f"{key} = {value!r}\n" for key, value in keys.items()))
     subprocess.run(["git", "clone", "--quiet", ROOT, home / "ours"], check=True)
     seconds = timed_asv_run(home / "ours", home)
     (log,) = home.glob("ours/results/rig/log/*.jsonl")

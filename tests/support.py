@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -22,6 +23,7 @@ from rlxbench.profiles._rigs import Rig
 
 ROOT = Path(__file__).parents[1]
 TIME, GFLOPS = "models.Matmul.time_matmul", "models.Matmul.track_gflops_matmul"
+PACE = "end = time.perf_counter() + {}\nwhile time.perf_counter() < end: pass"
 REQUIRED = os.environ.get("RLXBENCH_TEST_DEVICES", "numpy-cpu,torch-cpu,mlx-cpu,jax-cpu,wgpu-cpu").split(",")
 
 
@@ -126,6 +128,10 @@ class Project:
 
     def rlxbench(self, *arguments, **options):
         return self.run("rlxbench", *arguments, **options)
+
+    def json(self, *arguments, **options):
+        output = self.rlxbench(*arguments, "--json", **options)
+        return json.loads(output[re.search(r"^[\[{]", output, re.MULTILINE).start() :])
 
     def result_file(self, commit):
         (path,) = (self.path / "results" / "rig").glob(f"{commit[:8]}-*.json")

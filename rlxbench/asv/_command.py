@@ -11,6 +11,7 @@ from asv import util
 from asv.config import Config
 
 from rlxbench._errors import UsageError
+from rlxbench.history._git import Repository
 from rlxbench.measure._reaper import Reaper
 
 
@@ -24,7 +25,9 @@ class Project:
         except (util.UserError, ValueError) as error:
             raise UsageError(f"Cannot read {path}: {error}") from None
         self.folder = folder
-        self.repository: Path = folder / conf.repo
+        self.conf = conf
+        self.git = Repository(folder / conf.repo)
+        self.benchmarks: Path = folder / conf.benchmark_dir
         self.results: Path = folder / conf.results_dir
         self.site: Path = folder / conf.html_dir
 

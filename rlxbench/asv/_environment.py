@@ -15,6 +15,7 @@ from asv.environment import EnvironmentUnavailable
 from asv.plugins.virtualenv import Virtualenv
 
 from rlxbench._files import WORKING_TREE, locked_folder, write_atomically
+from rlxbench.history._git import Repository
 
 # asv's default would fetch the build's and the project's dependencies from an index.
 _BUILD = ["python -m build --wheel --no-isolation --skip-dependency-check --outdir {build_cache_dir} {build_dir}"]
@@ -77,6 +78,10 @@ class LayeredEnvironment(Virtualenv):
             shutil.rmtree(leftover, ignore_errors=True)
         wheels, unpacked = scratch / "wheels", scratch / "unpacked"
         wheels.mkdir(parents=True)
+        if (origin := Repository(Path(repo._path))).is_shallow:
+            # git shares no objects with the clone of a shallow one, so a commit on no branch must be fetched.
+            origin.ask("clone", "--quiet", "--no-checkout", ".", self._build_root)
+            Repository(Path(self._build_root)).ask("fetch", "--quiet", "--update-shallow", "origin", commit)
         self.checkout_project(repo, commit)
         source = str(Path(self._build_root, self._repo_subdir))
         self._set_build_dirs(source, str(wheels))

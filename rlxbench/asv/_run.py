@@ -29,6 +29,7 @@ from rlxbench.asv._patch import wrap
 from rlxbench.asv._selection import SkipExisting, within_profile
 from rlxbench.asv._session import Session
 from rlxbench.backends._devices import DEVICES
+from rlxbench.history._log import UNBUILT
 from rlxbench.measure._reaper import Reaper
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import settings_for
@@ -145,7 +146,7 @@ def _fail_commit(stock: Callable[..., Any], benchmarks: Any, env: Any, results: 
     session = _running[-1].session
     session.begin(results.commit_hash, WORKING_TREE, env)
     for cell in dict.fromkeys(cell for name in benchmarks for cell in selected_cells(benchmarks, name)):
-        session.record(Outcome(cell, Status.FAILED, "the commit does not build"))
+        session.record(Outcome(cell, Status.FAILED, UNBUILT))
     stock(benchmarks, env, results)
     _finish(benchmarks, results)
     return results

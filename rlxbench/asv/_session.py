@@ -79,7 +79,7 @@ class Session:
         if status is not None:
             return status is Status.SKIPPED
         unchanged = record["harness"] == _harness_version() and record["fingerprint"] in (None, fingerprint)
-        return record["cause"] == Cause.UNSUPPORTED and unchanged
+        return record["cause"] in (Cause.UNSUPPORTED, Cause.VERSION) and unchanged
 
     def collect(self, cell: Cell, output: str) -> Outcome:
         """The outcome, once the benchmark process that was to measure the cell has ended with `output`."""

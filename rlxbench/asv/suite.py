@@ -11,6 +11,7 @@ from asv_runner.benchmarks.time import TimeBenchmark
 from rlxbench._cell import AXES, Cell, Outcome, Status
 from rlxbench._errors import choose
 from rlxbench._series import Series
+from rlxbench.asv._names import SUITES
 from rlxbench.backends._devices import DEVICES
 from rlxbench.measure._client import ADDRESS_VARIABLE, Connection
 from rlxbench.patterns._registry import PATTERNS
@@ -36,6 +37,7 @@ class PatternSuite:
     def __init_subclass__(cls, *, pattern: str) -> None:
         kind = PATTERNS[choose("pattern", pattern, PATTERNS)]
         cls._pattern = kind.name
+        SUITES[kind.name] = f"{cls.__module__.partition('.')[2]}.{cls.__name__}".lstrip(".")
         cls.version = str(kind.version)
         cls.params = [list(DEVICES), [p.value for p in kind.policies], list(kind.sizes), list(kind.variants)]
         for series in kind.series:

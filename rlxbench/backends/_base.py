@@ -37,6 +37,12 @@ class Unsupported(Refusal):
     refusal = "unsupported"
 
 
+class OtherVersion(Refusal):
+    """The pattern is there, but stands for other work."""
+
+    refusal = "version"
+
+
 class NeedsFreshProcess(Refusal):
     """The framework fixed a setting for the life of this process, and this cell needs another."""
 

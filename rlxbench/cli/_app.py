@@ -25,7 +25,7 @@ def main() -> None:
     try:
         if sys.platform == "win32":
             raise UsageError(NATIVE_WINDOWS)
-        from rlxbench.cli import _devices, _run, _track
+        from rlxbench.cli import _compare, _devices, _gate, _run, _track
 
         app = typer.Typer(
             callback=_options,
@@ -34,7 +34,7 @@ def main() -> None:
             pretty_exceptions_enable=False,
             context_settings={"help_option_names": ["-h", "--help"]},
         )
-        for command in (_devices.devices, _run.run, _track.track):
+        for command in (_devices.devices, _run.run, _track.track, _compare.compare, _gate.gate):
             app.command()(command)
         app(prog_name="rlxbench")
     except UsageError as error:

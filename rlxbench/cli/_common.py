@@ -11,6 +11,10 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from rlxbench._errors import UsageError
+from rlxbench.asv._command import Project
+from rlxbench.history._git import Repository
+
 T = TypeVar("T")
 
 Json = Annotated[bool, typer.Option("--json", help="Print strict JSON, and nothing else, on standard output.")]
@@ -25,6 +29,19 @@ ProfileName = Annotated[
         help="quick, cpu, cuda, rocm, apple, tpu, or a TOML file. By default, the rig's.",
     ),
 ]
+Names = list[str] | None
+Devices = Annotated[
+    Names, typer.Option("--device", metavar="NAME", help="A device (torch-cuda), backend (torch) or hardware (cuda).")
+]
+Policies = Annotated[Names, typer.Option("--policy", metavar="NAME", help="f32, tf32, f16, bf16 or mixed.")]
+Sizes = Annotated[
+    Names, typer.Option("--size", metavar="NAME", help="A named size, all, or a shape such as 512x768x3072.")
+]
+Variants = Annotated[Names, typer.Option("--variant", metavar="NAME", help="A variant of the pattern, or all.")]
+Results = Annotated[
+    Path | None, typer.Option("--results", metavar="DIR", help="Any project's asv results. By default, this one's.")
+]
+OnlyRig = Annotated[str | None, typer.Option("--machine", metavar="NAME", help="One rig. By default, all of them.")]
 
 out = Console(highlight=False, markup=False, emoji=False)
 err = Console(highlight=False, markup=False, emoji=False, stderr=True)
@@ -34,6 +51,24 @@ def project_folder() -> Path:
     """The nearest folder at or above this one with an asv.conf.json; else this one."""
     here = Path.cwd()
     return next((folder for folder in (here, *here.parents) if (folder / "asv.conf.json").is_file()), here)
+
+
+def stored_history(results: Path | None) -> tuple[Path, Repository]:
+    """The results folder, and the repository that may know its commits."""
+    if results:
+        return results, Repository(Path.cwd())
+    project = Project(project_folder())
+    return project.results, project.git
+
+
+def one_form(**forms: bool) -> None:
+    if sum(forms.values()) > 1:
+        *others, last = (f"--{name}" for name in forms)
+        raise UsageError(f"Choose one of {', '.join(others)} and {last}.")
+
+
+def notify(message: str) -> None:
+    err.print(message, soft_wrap=True)
 
 
 def print_json(data: Any) -> None:

@@ -14,8 +14,16 @@ from typing import Any
 
 from rlxbench._cell import Cell, Outcome
 
+UNBUILT = "the commit does not build"
 _VERSION = 1
-_NEEDED = {*(field.name for field in fields(Cell)), "pattern_version", "status", "cause", "harness", "fingerprint"}
+_CELL_KEYS = tuple(field.name for field in fields(Cell))
+_MAYBE_TEXT = (str, type(None))
+_NEEDED: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys((*_CELL_KEYS, "status", "harness", "time"), str),
+    **dict.fromkeys(("cause", "reason", "fingerprint"), _MAYBE_TEXT),
+    **dict.fromkeys(("figures", "environment"), dict),
+    "pattern_version": int,
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ def fingerprint(environment: Mapping[str, str]) -> str | None:
 
 
 def cell_of(record: Mapping[str, Any]) -> Cell:
-    return Cell(*(record[field.name] for field in fields(Cell)))
+    return Cell(*map(record.__getitem__, _CELL_KEYS))
 
 
 def append(rig_folder: Path, origin: Origin, outcome: Outcome, pattern_version: int) -> None:
@@ -69,10 +77,14 @@ def read(rig_folder: Path, commit: str) -> Iterator[dict[str, Any]]:
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
             record = json.loads(line)
-        except ValueError:
+        except (ValueError, RecursionError):
             continue
-        if isinstance(record, dict) and record.get("version") == _VERSION and record.keys() >= _NEEDED:
+        if isinstance(record, dict) and record.get("version") == _VERSION and _is_whole(record):
             yield record
+
+
+def _is_whole(record: Mapping[str, Any]) -> bool:
+    return all(isinstance(record.get(key, ...), kind) for key, kind in _NEEDED.items())
 
 
 def _path(rig_folder: Path, commit: str) -> Path:

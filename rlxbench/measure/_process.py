@@ -50,8 +50,10 @@ class WorkerProcess:
         python = rig.python.get(device.backend, sys.executable)
         self._timeout = timeout
         self._suspended = False
+        self._request = ""
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = socket.socketpair()
+        ours.settimeout(timeout)
         self._channel = Channel(ours)
         with theirs:
             try:
@@ -72,14 +74,24 @@ class WorkerProcess:
         self.alive = True
 
     def ask(self, request: str, **arguments: Any) -> Any:
+        self.tell(request, **arguments)
+        return self.hear()
+
+    def tell(self, request: str, **arguments: Any) -> None:
+        """Set it to work. `hear` must come next."""
         if self._suspended:
             self._signal(signal.SIGCONT)
             self._suspended = False
+        self._request = request
+        with contextlib.suppress(OSError):  # `hear` will find it dead.
+            self._channel.send({"do": request, **arguments})
+
+    def hear(self) -> Any:
         try:
-            reply = self._channel.ask({"do": request, **arguments}, self._timeout)
+            reply = self._channel.receive()
         except TimeoutError:
             self.end()
-            raise WorkerError(f"the worker hung: no answer to {request!r} in {self._timeout:g} s") from None
+            raise WorkerError(f"the worker hung: no answer to {self._request!r} in {self._timeout:g} s") from None
         except OSError:
             raise WorkerError(self._cause_of_death()) from None
         except BaseException:

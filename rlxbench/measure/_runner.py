@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from rlxbench._cell import Cause, Cell, Outcome, Status
 from rlxbench._files import WORKING_TREE
 from rlxbench._policy import Policy
 from rlxbench.backends._devices import DEVICES
-from rlxbench.measure._cases import Cases
+from rlxbench.measure._cases import Cases, Wrong
 from rlxbench.measure._lock import LockError, machine_lock
 from rlxbench.measure._process import Refused, WorkerError, WorkerProcess, thread_variables
 from rlxbench.measure._reaper import Reaper
@@ -32,11 +32,24 @@ class Unavailable:
     cause: Cause | None
 
 
+class Ended(Exception):
+    """A cell will have no figures."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.reason)
+        self.outcome = outcome
+
+
 class _Seat(NamedTuple):
     """Most frameworks fix their threads as they start, so cells that must use one have a worker of their own."""
 
     device: str
     is_serial: bool = False
+
+    @classmethod
+    def of(cls, cell: Cell) -> Self:
+        pattern = PATTERNS[cell.pattern].at(cell.size, cell.variant)
+        return cls(cell.device, pattern.is_serial and DEVICES[cell.device].hardware == "cpu")
 
 
 def _to_stderr(message: str) -> None:
@@ -54,8 +67,12 @@ class Runner:
         required: Collection[str] = (),
         named: Collection[str] = (),
         notify: Callable[[str], None] = _to_stderr,
+        beside: "Runner | None" = None,
     ) -> None:
-        """`required` devices must be there. `named` ones must if `RLX_REQUIRE_DEVICE` is set."""
+        """`required` devices must be there. `named` ones must if `RLX_REQUIRE_DEVICE` is set.
+
+        A runner `beside` another shares its inputs and references.
+        """
         self._rig, self._budget, self._notify = rig, budget, notify
         self._required, self._named = required, named
         self._code = WORKING_TREE
@@ -65,9 +82,10 @@ class Runner:
         self._environments: dict[_Seat, dict[str, str]] = {}
         self._unavailable: dict[str, Unavailable] = {}
         self._busy: set[_Seat] = set()
+        self._starting: set[_Seat] = set()
         self._folder = Path(tempfile.mkdtemp(prefix="rlxbench-"))
         self._reaper = Reaper(folder=self._folder)
-        self._cases = Cases(self._folder)
+        self._cases: Cases = beside._cases if beside else Cases(self._folder)
 
     def __enter__(self) -> Self:
         return self
@@ -120,34 +138,62 @@ class Runner:
 
     def measure(self, cell: Cell) -> Outcome:
         """Whatever goes wrong costs this cell alone, and ends up in its outcome."""
-        if known := self.ruled_out(cell):
-            return known
         try:
-            with self.hold(cell.device, str(cell)):
-                return self._attempt(cell)
+            with self.loaded(cell) as trial:
+                return replace(trial.measure(), environment=self._environments[_Seat.of(cell)])
+        except Ended as ended:
+            return ended.outcome
+
+    def anticipate(self, cell: Cell) -> None:
+        """Have the cell's worker begin to start, and do not wait. The caller holds the lock until `loaded`."""
+        if cell.device not in self._unavailable and not self._is_up(seat := _Seat(cell.device)):
+            with contextlib.suppress(WorkerError):
+                self._launch(seat, cell.policy)
+
+    @contextlib.contextmanager
+    def loaded(self, cell: Cell, *, scrambled: bool = False) -> Iterator[Trial]:
+        """The cell in its worker, under the lock. Raises `Ended`."""
+        if known := self.ruled_out(cell):
+            raise Ended(known)
+        with self.blamed(cell), self.hold(cell.device, str(cell)):
+            self.probe(cell.device, cell.policy)
+            if known := self.ruled_out(cell):
+                raise Ended(known)
+            pattern, seat = PATTERNS[cell.pattern].at(cell.size, cell.variant), _Seat.of(cell)
+            trial = Trial(cell, pattern, self._cases, self._budget, self._folder)
+            try:
+                worker = self._worker(seat, cell.policy)
+                if scrambled:
+                    worker.ask("scramble")
+                try:
+                    trial.load(worker)
+                except Refused as refused:
+                    if refused.refusal != "restart":
+                        raise
+                    worker.end()
+                    trial.load(self._worker(seat, cell.policy))
+                yield trial
+            finally:
+                if self._is_up(seat):
+                    self._workers[seat].ask("unload")
+
+    @contextlib.contextmanager
+    def blamed(self, cell: Cell) -> Iterator[None]:
+        """Turn whatever goes wrong into `Ended`."""
+        try:
+            yield
+        except Wrong as wrong:
+            outcome = Outcome(cell, Status.WRONG, str(wrong), error=wrong.error)
         except Refused as refused:
-            outcome = Outcome(cell, Status.SKIPPED, str(refused), Cause.UNSUPPORTED)
+            cause = Cause.VERSION if refused.refusal == Cause.VERSION else Cause.UNSUPPORTED
+            outcome = Outcome(cell, Status.SKIPPED, str(refused), cause)
         except (WorkerError, LockError) as error:
             outcome = Outcome(cell, Status.FAILED, str(error))
         except (MemoryError, OSError, ValueError) as error:
             outcome = Outcome(cell, Status.FAILED, f"cannot make or read the cell's arrays: {error}")
-        return replace(outcome, environment=self.environment(cell.device))
-
-    def _attempt(self, cell: Cell) -> Outcome:
-        self.probe(cell.device, cell.policy)
-        if known := self.ruled_out(cell):
-            return known
-        pattern = PATTERNS[cell.pattern].at(cell.size, cell.variant)
-        seat = _Seat(cell.device, pattern.is_serial and DEVICES[cell.device].hardware == "cpu")
-        trial = Trial(cell, pattern, self._cases, self._budget, self._folder)
-        try:
-            outcome = trial.run(self._worker(seat, cell.policy))
-        except Refused as refused:
-            if refused.refusal != "restart":
-                raise
-            self._workers[seat].end()
-            outcome = trial.run(self._worker(seat, cell.policy))
-        return replace(outcome, environment=self._environments[seat])
+        else:
+            return
+        raise Ended(replace(outcome, environment=self.environment(cell.device)))
 
     def _worker(self, seat: _Seat, policy: str) -> WorkerProcess:
         """The seat's worker, started if need be. The caller holds the lock."""
@@ -156,16 +202,11 @@ class Runner:
         self._busy.add(seat)
         if self._is_up(seat):
             return self._workers[seat]
-        device, rig = DEVICES[seat.device], self._rig
-        variables = {**self._variables, **thread_variables(1)} if seat.is_serial else self._variables
-        lock = machine_lock(device.lock).fileno()
-        worker = self._workers[seat] = WorkerProcess(device, rig, variables, lock, self._budget.timeout)
-        threads = 1 if seat.is_serial else rig.threads
-        options = {"policy": policy, "threads": threads, "gpu": rig.gpu, "wgpu_adapter": rig.wgpu_adapter}
+        self._launch(seat, policy)
+        self._starting.remove(seat)
+        device, worker = DEVICES[seat.device], self._workers[seat]
         try:
-            self._environments[seat] = worker.ask(
-                "open", root=str(self._code), device=device.name, options=options, packages=device.packages
-            )
+            self._environments[seat] = worker.hear()
         except Refused:
             worker.end()
             raise
@@ -174,8 +215,20 @@ class Runner:
             self._exclusive.enter_context(self.hold(device.name, f"a whole commit on {device.name}"))
         return worker
 
+    def _launch(self, seat: _Seat, policy: str) -> None:
+        if seat in self._starting:
+            return
+        device, rig = DEVICES[seat.device], self._rig
+        variables = {**self._variables, **thread_variables(1)} if seat.is_serial else self._variables
+        lock = machine_lock(device.lock).fileno()
+        worker = self._workers[seat] = WorkerProcess(device, rig, variables, lock, self._budget.timeout)
+        self._starting.add(seat)
+        threads = 1 if seat.is_serial else rig.threads
+        options = {"policy": policy, "threads": threads, "gpu": rig.gpu, "wgpu_adapter": rig.wgpu_adapter}
+        worker.tell("open", root=str(self._code), device=device.name, options=options, packages=device.packages)
+
     def _is_up(self, seat: _Seat) -> bool:
-        return seat in self._workers and self._workers[seat].alive
+        return seat in self._workers and self._workers[seat].alive and seat not in self._starting
 
     def _drain(self) -> None:
         """Leave every worker that has been used finished and still, or dead."""
@@ -188,4 +241,5 @@ class Runner:
     def _end_workers(self) -> None:
         for worker in self._workers.values():
             worker.end()
+        self._starting.clear()
         self._exclusive.close()

@@ -15,6 +15,7 @@ import importlib.util
 import json
 import os
 import platform
+import random
 import socket
 import sys
 import time
@@ -37,6 +38,7 @@ class _Worker:
     def __init__(self) -> None:
         self._session: Any = None
         self._programs: list[Any] = []  # the cell's, and then perhaps its baseline
+        self._padding: list[Any] = []
 
     def open(self, root: str, device: str, options: dict[str, Any], packages: list[str]) -> dict[str, str]:
         self._package = Path(root, "rlxbench").resolve()
@@ -112,6 +114,11 @@ class _Worker:
 
     def drain(self) -> None:
         self._session.drain()
+
+    def scramble(self) -> None:
+        """Move what is allocated next. Two commits' heaps differ, and alignment alone can be worth several per cent."""
+        self._padding = [np.empty(random.randrange(1 << bits), np.uint8) for bits in range(6, 21) for _ in range(3)]
+        self._padding = random.sample(self._padding, len(self._padding) // 2)
 
     def settle(self) -> None:
         """Set the framework's objects aside. Walking them would cost each `unload` a tenth of a second."""

@@ -11,7 +11,7 @@ import numpy as np
 from rlxbench._errors import UsageError, choose
 from rlxbench._ops import Execution
 from rlxbench._policy import Policy
-from rlxbench._series import GFLOPS, KERNEL_TIME, P95, PEAK_MEMORY, TIME, Series
+from rlxbench._series import ELEMENT_TIME, GBPS, GFLOPS, KERNEL_TIME, P95, PEAK_MEMORY, TIME, Series
 
 
 class Draw:
@@ -92,6 +92,12 @@ class Pattern(ABC):
     def elements(self) -> int | None:
         """What the time for each element is counted over."""
         return None
+
+    def restated(self, policy: Policy) -> dict[Series, tuple[float, int]]:
+        """The series that are just the time in another unit, each as `scale * seconds ** power`."""
+        work = {GFLOPS: self.flops, GBPS: self.bytes_moved(policy)}
+        rates = {series: (amount / 1e9, -1) for series, amount in work.items() if amount}
+        return rates | ({ELEMENT_TIME: (1e9 / self.elements, 1)} if self.elements else {})
 
     @property
     def execution(self) -> Execution:

@@ -1,7 +1,7 @@
 """Sheets and notes as GitHub's Markdown."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from rlxbench.report._sheets import Entry, Note, Sheet
 
@@ -9,15 +9,20 @@ from rlxbench.report._sheets import Entry, Note, Sheet
 def as_markdown(sheets: Iterable[Sheet], notes: Iterable[Note]) -> str:
     blocks = []
     for sheet in sheets:
-        lines = [
-            map(escape, [*sheet.labels, *sheet.columns]),
-            ["---"] * len(sheet.labels) + ["--:"] * len(sheet.columns),
+        rows = [
+            [*map(escape, labels), *(_cell(row.get(column)) for column in sheet.columns)]
+            for labels, row in sheet.rows.items()
         ]
-        for labels, row in sheet.rows.items():
-            lines.append([*map(escape, labels), *(_cell(row.get(column)) for column in sheet.columns)])
-        blocks += [f"### {escape(sheet.title)}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
+        lines = table([*sheet.labels, *sheet.columns], rows, right=sheet.columns)
+        blocks += [f"### {escape(sheet.title)}", "\n".join(lines)]
     blocks.append("\n".join(f"- **{note.status}** {escape(note.cells)}: {escape(note.reason)}" for note in notes))
     return "\n\n".join(filter(None, blocks))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> list[str]:
+    """Its lines. The rows are Markdown already."""
+    rule = ["--:" if heading in right else "---" for heading in headings]
+    return [f"| {' | '.join(line)} |" for line in (list(map(escape, headings)), rule, *rows)]
 
 
 def escape(text: str) -> str:

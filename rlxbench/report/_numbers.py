@@ -18,10 +18,16 @@ def duration(seconds: float) -> str:
     return f"{significant(seconds * 1e9)} ns"
 
 
-def figure(value: float, unit: str) -> str:
+def percent(change: float) -> str:
+    return f"{100 * change:+.{1 if abs(change) < 1 else 0}f} %"
+
+
+def figure(value: float, unit: str, *, with_unit: bool = False) -> str:
+    """Times and sizes always have their unit, as it depends on the value."""
     if unit == "seconds":
         return duration(value)
     if unit == "bytes":
         scale, name = next((s, n) for s, n in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if value >= s or n == "kB")
         return f"{significant(value / scale)} {name}"
-    return str(value) if isinstance(value, int) else significant(value)
+    text = str(value) if isinstance(value, int) else significant(value)
+    return f"{text} {unit}".strip() if with_unit else text

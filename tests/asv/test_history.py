@@ -7,9 +7,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from support import GFLOPS, TIME, Project
+from support import GFLOPS, PACE, TIME, Project
 
-PACE = "end = time.perf_counter() + {}\nwhile time.perf_counter() < end: pass"
 PACED_MLX = """
         import time
         end = time.perf_counter() + 0.004

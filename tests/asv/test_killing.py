@@ -41,7 +41,7 @@ def stuck(project, tmp_path):
 def assert_nothing_is_left(project):
     wait_for(lambda: not project.processes(), 10)
     assert not list(project.temp.glob("rlxbench-*"))
-    with machine_lock("cpu").hold("a test", wait=0, notify=print, drain=lambda: None):
+    with machine_lock("cpu").hold("a test", wait=5, notify=print, drain=lambda: None):
         pass
 
 

@@ -117,6 +117,6 @@ def test_track_measures_a_device_that_has_come_back(project, tmp_path):
     assert statuses == [("numpy-cpu", "ok"), ("torch-cpu", "skipped"), ("torch-cpu", "ok")]
 
 
-@pytest.mark.parametrize(("spec", "words"), [("nonesuch", "that this clone has"), ("HEAD..HEAD", "no commits")])
+@pytest.mark.parametrize(("spec", "words"), [("nonesuch", "run `git fetch`"), ("HEAD..HEAD", "no commits")])
 def test_track_explains_a_bad_range(project, spec, words):
     assert words in project.rlxbench("track", spec, status=2)

@@ -73,7 +73,7 @@ def test_what_a_commit_prints_does_not_disturb_the_worker(project):
 def test_a_commit_that_lacks_the_cell_is_a_skip(project, file, old, new, words):
     project.replace(f"rlxbench/{file}", old, new)
     (outcome,) = measure(project, required=["numpy-cpu"])
-    assert (outcome.status, outcome.cause) == (Status.SKIPPED, Cause.UNSUPPORTED)
+    assert (outcome.status, outcome.cause) == (Status.SKIPPED, Cause.VERSION if "version" in old else Cause.UNSUPPORTED)
     assert words in outcome.reason
 
 

@@ -1,0 +1,43 @@
+"""`rlxbench compare`."""
+
+from typing import Annotated, NoReturn
+
+import typer
+
+from rlxbench.cli._common import Json, OnlyRig, Results, one_form, out, print_json, stored_history
+from rlxbench.history._comparison import Comparison
+from rlxbench.history._stored import compare_stored
+from rlxbench.history._verdict import LEAST_CHANGE
+from rlxbench.report._comparison import as_comment, as_json, show_comparison
+
+Comment = Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")]
+Everything = Annotated[bool, typer.Option("--all", help="List every cell, changed or not.")]
+Least = Annotated[
+    float, typer.Option("--least", metavar="PERCENT", min=0, max=1e6, help="The least change that is called.")
+]
+
+
+def compare(
+    base: Annotated[str, typer.Argument(metavar="BASE", help="The older commit.")],
+    head: Annotated[str, typer.Argument(metavar="HEAD", help="The newer commit.")],
+    results: Results = None,
+    machine: OnlyRig = None,
+    least: Least = 100 * LEAST_CHANGE,
+    everything: Everything = False,
+    json: Json = False,
+    markdown: Comment = False,
+) -> None:
+    """Judge two commits by their stored results, against each series' own noise."""
+    one_form(json=json, markdown=markdown)
+    comparison = compare_stored(*stored_history(results), [base, head], machine, least / 100)
+    report(comparison, json=json, markdown=markdown, everything=everything)
+
+
+def report(comparison: Comparison, *, json: bool, markdown: bool, everything: bool) -> NoReturn:
+    if json:
+        print_json(as_json(comparison))
+    elif markdown:
+        print(as_comment(comparison))
+    else:
+        show_comparison(out, comparison, everything=everything)
+    raise typer.Exit(int(comparison.fails))

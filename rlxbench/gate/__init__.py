@@ -1,0 +1,1 @@
+"""Measuring two commits in turn, and judging them."""

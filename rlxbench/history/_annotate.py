@@ -1,0 +1,82 @@
+"""Adding to a track what only the log knows: environments, reasons, and which cells were tried at all."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rlxbench._cell import Cell, Status
+from rlxbench.history import _log
+from rlxbench.history._track import Note, State, Track
+
+
+def annotate(track: Track, rig_folder: Path) -> None:
+    annotator = _Annotator(track)
+    for run, about in enumerate(track.runs if annotator.rows else ()):
+        by_cell = defaultdict(list)
+        for record in _log.read(rig_folder, about.commit):
+            if record.get("asv_environment") == track.asv_environment:
+                by_cell[_log.cell_of(record)].append(record)
+        if by_cell:
+            annotator.apply(run, by_cell)
+
+
+class _Annotator:
+    def __init__(self, track: Track) -> None:
+        self._track = track
+        self.rows: dict[Cell, list[int]] = defaultdict(list)
+        for row, line in enumerate(track.lines):
+            if line.cell:
+                self.rows[line.cell].append(row)
+        self._notes: dict[Note, int] = {}
+        self._environments: dict[str, int] = {}
+
+    def apply(self, run: int, by_cell: Mapping[Cell, Sequence[dict[str, Any]]]) -> None:
+        track = self._track
+        for cell, rows in self.rows.items():
+            records = by_cell.get(cell)
+            if not records:
+                for row in rows:
+                    if track.states[row, run] == State.SKIPPED:
+                        track.states[row, run] = State.UNTRIED
+                continue
+            note = self._note(records[-1])
+            good = [record for record in records if record["status"] == Status.OK]
+            environment = self._environment((good or records)[-1])
+            for row in rows:
+                track.note_ids[row, run] = note
+                if environment is not None:
+                    track.environment_ids[row, run] = environment
+            if good:
+                self._measured(run, rows, good)
+
+    def _measured(self, run: int, rows: Sequence[int], records: Sequence[dict[str, Any]]) -> None:
+        track, last = self._track, records[-1]
+        if last.get("disturbed"):
+            track.disturbed[rows, run] = True
+        if isinstance(last.get("error"), float):
+            track.errors.update(dict.fromkeys(rows, last["error"]))
+        # The last undisturbed record from each environment, unless it is the stored figure itself.
+        calm = {
+            self._environment(record): record
+            for record in records
+            if record["pattern_version"] == last["pattern_version"] and not record.get("disturbed")
+        }
+        for environment, record in calm.items():
+            for row in rows if record is not last and environment is not None else ():
+                series = track.lines[row].series
+                if series and isinstance(value := record["figures"].get(series.key), int | float):
+                    track.replaced.setdefault(row, []).append((run, float(value), environment or 0))
+
+    def _note(self, record: dict[str, Any]) -> int:
+        note = Note(record["status"], record["cause"], record.get("reason") or record.get("disturbed"))
+        if note not in self._notes:
+            self._notes[note] = len(self._track.notes)
+            self._track.notes.append(note)
+        return self._notes[note]
+
+    def _environment(self, record: dict[str, Any]) -> int | None:
+        if (key := record["fingerprint"]) and key not in self._environments:
+            self._environments[key] = len(self._track.environments)
+            self._track.environments.append({name: str(value) for name, value in record["environment"].items()})
+        return self._environments.get(key)

@@ -1,0 +1,152 @@
+"""Judging two commits by their stored results."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rlxbench._cell import Cause
+from rlxbench._series import RESTATED, TIME
+from rlxbench.history._comparison import Judgement, shifts
+from rlxbench.history._neighbours import Question, estimate_changes
+from rlxbench.history._noise import SHORT
+from rlxbench.history._track import Points, State, Track, differences
+from rlxbench.history._verdict import FALSE_ALARMS, Verdict
+
+REMEMBERED = 60
+"""The runs before BASE that noise is learnt from."""
+
+
+@dataclass(frozen=True)
+class _Open:
+    """A series with a figure on both sides."""
+
+    row: int
+    base: float
+    head: float
+    question: Question
+    doubt: str | None  # why a change could not be laid at the commit's door
+
+
+def judge(tracks: Sequence[Track], least: float) -> tuple[list[Judgement], list[str]]:
+    """In each track, HEAD is the last run and BASE the one before. Returns the judgements, and notes."""
+    pairs = [_Pair(track) for track in tracks]
+    chance = FALSE_ALARMS / 2 / max(1, sum(len(pair.asked) for pair in pairs))
+    judgements = [judgement for pair in pairs for judgement in pair.judgements(chance, least)]
+    return judgements, [*(note for pair in pairs for note in pair.notes()), *shifts(judgements)]
+
+
+class _Pair:
+    def __init__(self, track: Track) -> None:
+        self._track = track
+        self._changed: Counter[str] = Counter()
+        self._settled: dict[int, Judgement] = {}
+        self._open: dict[int, _Open] = {}
+        self._unselected: set[tuple[str, tuple[str, ...]]] = set()
+        for row in range(len(track.lines)):
+            self._sort(row)
+        times = {self._cell(row): row for row in self._open if track.lines[row].series is TIME}
+        self._twins = {
+            row: times[self._cell(row)]
+            for row, own in self._open.items()
+            if track.lines[row].series in RESTATED
+            and self._cell(row) in times
+            and abs(_change(own) - _change(self._open[times[self._cell(row)]])) < 1e-3
+        }
+        self.asked = [own for row, own in self._open.items() if row not in self._twins]
+
+    def judgements(self, chance: float, least: float) -> Iterator[Judgement]:
+        found = estimate_changes([own.question for own in self.asked], chance)
+        estimates = dict(zip((own.row for own in self.asked), found, strict=True))
+        for row in sorted({*self._settled, *self._open}):
+            if row in self._settled:
+                yield self._settled[row]
+                continue
+            own, estimate = self._open[row], estimates[self._twins.get(row, row)]
+            verdict = estimate.verdict(least)
+            if own.doubt and verdict in (Verdict.WORSE, Verdict.BETTER):
+                verdict = Verdict.UNSURE
+            reason = own.doubt if verdict is Verdict.UNSURE else None
+            yield replace(self._judgement(row, verdict, reason), base=own.base, head=own.head, estimate=estimate)
+
+    def notes(self) -> Iterator[str]:
+        rig = self._track.rig
+        for change in self._changed:
+            yield (
+                f"The environment of {rig} changed between the two: {change}. The commit is not blamed for "
+                "what moved there. Measure BASE again with `asv run BASE^!`, or use `rlxbench gate`."
+            )
+        if short := sum(len(own.question.history) < SHORT for own in self.asked):
+            yield (
+                f"On {rig}, {short} series have fewer than {SHORT} runs up to BASE, so only a large change can be "
+                "called. `rlxbench gate` needs no history."
+            )
+        if self._unselected:
+            yield f"On {rig}, {len(self._unselected)} cells have a figure at BASE and were not run at HEAD."
+
+    def _cell(self, row: int) -> tuple[str, tuple[str, ...]]:
+        return self._track.lines[row].workload, self._track.lines[row].stored
+
+    def _sort(self, row: int) -> None:
+        track = self._track
+        base, head = track.states[row, -2:]
+        versions, note = {track.version(row, run) for run in (-2, -1)} - {None}, track.note(row, -1)
+        reason = note.reason if note else None
+        if head == State.FAILED:
+            self._settle(row, Verdict.FAILED, reason)
+        elif base != State.MEASURED:
+            if head == State.MEASURED:
+                earlier = track.note(row, -2)
+                is_other = earlier is not None and earlier.cause == Cause.VERSION
+                self._settle(row, Verdict.INCOMPARABLE if is_other else Verdict.NEW, earlier and earlier.reason)
+        elif head == State.UNTRIED:
+            self._unselected.add(self._cell(row))
+        elif len(versions) > 1 or (head == State.SKIPPED and note and note.cause == Cause.VERSION):
+            self._settle(row, Verdict.INCOMPARABLE, "the two ran different versions of the benchmark")
+        elif head == State.SKIPPED:
+            self._settle(row, Verdict.LOST, reason)
+        elif track.lines[row].is_timed and track.values[row, -2:].min() <= 0:
+            self._settle(row, Verdict.UNSURE, "a time or a rate of zero or less was stored")
+        else:
+            self._open[row] = self._ask(row, versions.pop() if versions else None)
+
+    def _ask(self, row: int, version: str | None) -> _Open:
+        track, last = self._track, len(self._track.runs) - 1
+        points = track.points(row, version)
+        # Each side by environment, with the stored figure last. One that measured both sides is preferred.
+        bases, heads = (
+            {int(env): (value, width) for _, value, width, env in zip(*points.where(points.runs == run), strict=True)}
+            | {int(track.environment_ids[row, run]): (track.values[row, run], track.widths[row, run])}
+            for run in (last - 1, last)
+        )
+        base_env, head_env = (int(env) for env in track.environment_ids[row, -2:])
+        doubt = None
+        if shared := [env for env in (head_env, base_env) if env in bases and env in heads]:
+            base_env = head_env = shared[0]
+        else:
+            change = differences(track.environments[base_env], track.environments[head_env])
+            self._changed[change] += 1
+            doubt = f"the environment changed too: {change}"
+        if track.disturbed[row, -2:].any():
+            doubt = doubt or "the rig was busy or throttled during one of the two runs"
+        (base, base_width), (head, head_width) = bases[base_env], heads[head_env]
+        before = points.where(points.runs < last - 1)
+        columns = zip(before, (last - 1, base, base_width, base_env), strict=True)
+        past = Points(*(np.append(*column)[-REMEMBERED:] for column in columns)).by_environment()
+        costs = track.lines[row].costs(np.append(past.values, head))
+        question = Question(costs[:-1], past.widths, past.breaks, float(costs[-1]), float(head_width))
+        return _Open(row, float(base), float(head), question, doubt)
+
+    def _settle(self, row: int, verdict: Verdict, reason: str | None) -> None:
+        values = zip(self._track.values[row, -2:].tolist(), self._track.states[row, -2:], strict=True)
+        base, head = (value if state == State.MEASURED else None for value, state in values)
+        self._settled[row] = replace(self._judgement(row, verdict, reason), base=base, head=head)
+
+    def _judgement(self, row: int, verdict: Verdict, reason: str | None) -> Judgement:
+        track = self._track
+        return Judgement(track.lines[row], track.rig, verdict, reason=reason, asv_environment=track.asv_environment)
+
+
+def _change(series: _Open) -> float:
+    return float(series.question.head - series.question.history[-1])

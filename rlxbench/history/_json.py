@@ -1,0 +1,42 @@
+"""Reading JSON files that anyone may have written, within limits."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_MOST_BYTES = 64 << 20
+_MOST_LEVELS = 32
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+class Damaged(Exception):
+    """What is wrong with a file, without its name."""
+
+
+def load_object(path: Path) -> dict[str, Any]:
+    try:
+        if not path.is_file():
+            raise Damaged("it is not a plain file")
+        if path.stat().st_size > _MOST_BYTES:
+            raise Damaged(f"it is over the limit of {_MOST_BYTES >> 20} MiB")
+        data = path.read_bytes()
+        if _depth(data) > _MOST_LEVELS:
+            raise Damaged(f"it is nested past the limit of {_MOST_LEVELS} levels")
+        parsed = json.loads(data)
+    except OSError as error:
+        raise Damaged(f"it cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise Damaged(f"it is not valid JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise Damaged("it does not hold a JSON object")
+    return parsed
+
+
+def _depth(data: bytes) -> int:
+    marks = np.frombuffer(re.sub(rb"\\.", b"", data).translate(None, _NOT_STRUCTURE), np.uint8)
+    brackets = marks[~np.logical_xor.accumulate(marks == ord('"')) & (marks != ord('"'))]
+    steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
+    return int(np.cumsum(steps, dtype=np.int32).max(initial=0))

@@ -1,0 +1,157 @@
+"""Splitting series into stretches at one level. Values are logarithms, so a difference is a relative change.
+
+The fit is exact for a penalised likelihood: each change of level costs a penalty, and each value costs its
+squared distance from the level, up to a cap. The cap is what a stray run costs, so no outlier can buy a change.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+QUIETEST = 0.002
+"""No series is taken to be steadier than this, which also covers counts that never vary."""
+
+_MAD = 1.4826
+_STRAY = 3.0  # in units of the noise
+_MOST_LEVELS = 192
+_BATCH_CELLS = 1 << 23
+P = {"pen": 2.0, "pen0": 3.0, "stray": 0.02, "rho": 1.0, "top": 4.5}
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Half the squared distance, in units of `noise`, up to a cap on each side. Strays seen often are cheap."""
+
+    noise: float
+    cap_below: float
+    cap_above: float
+    penalty: float
+
+    def __call__(self, residuals: np.ndarray) -> np.ndarray:
+        return np.minimum((residuals / self.noise) ** 2 / 2, np.where(residuals < 0, self.cap_below, self.cap_above))
+
+
+@dataclass(frozen=True)
+class Levels:
+    values: np.ndarray
+    edges: Sequence[int]  # where each stretch starts, and then the length
+    fitted: np.ndarray
+    loss: Loss
+
+    @property
+    def residuals(self) -> np.ndarray:
+        return self.values - self.fitted
+
+
+def find_levels(series: Sequence[np.ndarray], breaks: Sequence[Sequence[int]] | None = None) -> list[Levels]:
+    """`breaks` are places where a series may change for free, as its environment did."""
+    breaks = breaks or [()] * len(series)
+    losses = [_first_loss(values) for values in series]
+    found: list[Levels] = []
+    for _ in range(2):
+        found = [
+            _levels(values, edges, loss.noise)
+            for values, loss, edges in zip(series, losses, _partitions(series, losses, breaks), strict=True)
+        ]
+        losses = [levels.loss for levels in found]
+    return found
+
+
+def centre(values: np.ndarray, noise: float) -> float:
+    """The mean of the values near the median."""
+    level = median(values)
+    for _ in range(2):
+        near = values[np.abs(values - level) < _STRAY * noise]
+        level = float(near.sum() / len(near)) if len(near) else level
+    return level
+
+
+def median(values: np.ndarray) -> float:
+    """NumPy's own costs ten times as much on short series."""
+    ordered, n = np.sort(values), len(values)
+    return float(ordered[n // 2] + ordered[(n - 1) // 2]) / 2 if n else 0.0
+
+
+def _first_loss(values: np.ndarray) -> Loss:
+    """Differences between neighbours give the noise without knowing the levels."""
+    noise = max(_MAD * median(np.abs(np.diff(values))) / math.sqrt(2), QUIETEST)
+    return Loss(noise, _cap(0, 1), _cap(0, 1), _penalty(len(values)))
+
+
+def _levels(values: np.ndarray, edges: Sequence[int], noise: float) -> Levels:
+    fitted = np.repeat([centre(values[a:b], noise) for a, b in pairwise(edges)], np.diff(edges))
+    residuals, n = values - fitted, len(values)
+    near = np.where(np.abs(residuals) < _STRAY * max(noise, _MAD * median(np.abs(residuals))), residuals, 0)
+    squares, spare = float(near @ near), np.count_nonzero(near) - (len(edges) - 1)
+    noise = max(math.sqrt(squares / spare) if spare > 2 else noise, QUIETEST)
+    # Noise that lingers from run to run makes a false step likelier, by the ratio of its long-run variance.
+    lingering = min(max(float(near[1:] @ near[:-1]) / squares, 0), 0.6) * P["rho"] if squares else 0
+    below, above = (int(np.count_nonzero(side * residuals > _STRAY * noise)) for side in (-1, 1))
+    penalty = _penalty(n) * (1 + lingering) / (1 - lingering)
+    return Levels(values, edges, fitted, Loss(noise, _cap(below, n), _cap(above, n), penalty))
+
+
+def _cap(strays: int, count: int) -> float:
+    """The surprise of a stray run, given how many there have been."""
+    return min(P["top"], 1 - math.log(max(strays / count, P["stray"])))
+
+
+def _penalty(count: int) -> float:
+    return P["pen0"] + P["pen"] * math.log(max(count, 20))
+
+
+def _partitions(
+    series: Sequence[np.ndarray], losses: Sequence[Loss], breaks: Sequence[Sequence[int]]
+) -> list[list[int]]:
+    """Series of a like size go through together, as the loop over runs is Python's."""
+    grids = [_grid(values, loss.noise) for values, loss in zip(series, losses, strict=True)]
+    inputs = list(zip(series, grids, losses, breaks, strict=True))
+    kinds: dict[tuple[int, int], list[int]] = {}
+    for index, (values, grid) in enumerate(zip(series, grids, strict=True)):
+        kinds.setdefault((len(values).bit_length(), len(grid).bit_length()), []).append(index)
+    edges: list[list[int]] = [[] for _ in series]
+    for (length, _), members in kinds.items():
+        size = max(1, min(512, _BATCH_CELLS >> length))
+        for batch in (members[start : start + size] for start in range(0, len(members), size)):
+            starts = _best_starts(*map(list, zip(*(inputs[index] for index in batch), strict=True)))
+            for column, index in enumerate(batch):
+                edges[index] = [len(series[index])]
+                while edges[index][0]:
+                    edges[index].insert(0, int(starts[edges[index][0] - 1, column]))
+    return edges
+
+
+def _grid(values: np.ndarray, noise: float) -> np.ndarray:
+    """The levels that are tried: those near the values, a third of the noise apart if that is few enough."""
+    step = noise / 3
+    while len(grid := np.unique(np.round(values / step)[:, None] + (-1, 0, 1))) > _MOST_LEVELS:
+        step *= 1.5
+    return grid * step
+
+
+def _best_starts(
+    series: list[np.ndarray], grids: list[np.ndarray], losses: list[Loss], breaks: list[Sequence[int]]
+) -> np.ndarray:
+    """For each run and series, where the last stretch starts in the best fit that ends at that run."""
+    count, length = len(series), max(map(len, series))
+    values, levels = np.zeros((length, count, 1), np.float32), np.full((count, max(map(len, grids))), 1e9, np.float32)
+    penalties = np.tile(np.array([loss.penalty for loss in losses], np.float32), (length, 1))
+    for column, (own, grid, loss, free) in enumerate(zip(series, grids, losses, breaks, strict=True)):
+        scale = loss.noise * math.sqrt(2)
+        values[: len(own), column, 0], levels[column, : len(grid)] = (own - grid[0]) / scale, (grid - grid[0]) / scale
+        penalties[list(free), column] = -1
+    lowest = -np.sqrt(np.array([[loss.cap_below] for loss in losses], np.float32))
+    highest = np.sqrt(np.array([[loss.cap_above] for loss in losses], np.float32))
+    cost, since = np.zeros(levels.shape, np.float32), np.zeros(levels.shape, np.int32)
+    starts, columns = np.zeros((length, count), np.int32), np.arange(count)
+    for run in range(length):
+        np.putmask(since, cost > penalties[run, :, None], run)
+        np.minimum(cost, penalties[run, :, None], out=cost)
+        cost += np.minimum(np.maximum(values[run] - levels, lowest), highest) ** 2
+        best = cost.argmin(axis=1)
+        starts[run] = since[columns, best]
+        cost -= cost[columns, best, None]
+    return starts

@@ -1,0 +1,107 @@
+"""A rig's stored figures as a table: a row for each line, and a column for each run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from rlxbench.history._lines import Line
+from rlxbench.history._result_file import Run
+
+Environment = Mapping[str, str]
+
+
+class State(IntEnum):
+    UNTRIED = 0
+    SKIPPED = 1
+    FAILED = 2
+    MEASURED = 3
+
+
+class Note(NamedTuple):
+    """What the log's last record of a cell says."""
+
+    status: str
+    cause: str | None = None
+    reason: str | None = None
+
+
+class Points(NamedTuple):
+    """A line's figures, by run."""
+
+    runs: np.ndarray
+    values: np.ndarray
+    widths: np.ndarray
+    environments: np.ndarray
+
+    def where(self, keep: np.ndarray) -> "Points":
+        return Points(*(column[keep] for column in self))
+
+    def by_environment(self) -> "Points":
+        """Each environment's figures together, and last the one that measured the newest run."""
+        ends = dict(zip(self.environments.tolist(), range(len(self.runs)), strict=True))
+        if len(ends) < 2:
+            return self
+        return self.where(np.argsort([ends[each] for each in self.environments.tolist()], kind="stable"))
+
+    @property
+    def breaks(self) -> list[int]:
+        """Where the environment changes."""
+        return (np.flatnonzero(np.diff(self.environments)) + 1).tolist()
+
+
+@dataclass
+class Track:
+    """One rig in one of asv's environments. The integer tables hold positions in the list named beside each."""
+
+    rig: str
+    asv_environment: str
+    runs: Sequence[Run]
+    lines: Sequence[Line]
+    states: np.ndarray
+    values: np.ndarray  # NaN where there is no figure
+    widths: np.ndarray  # of the interval from the run's own samples, over the value; NaN if unknown
+    disturbed: np.ndarray  # whether the rig was busy or throttled
+    version_ids: np.ndarray
+    versions: Sequence[str | None]
+    environment_ids: np.ndarray
+    environments: list[Environment]
+    note_ids: np.ndarray
+    notes: list[Note | None] = field(default_factory=lambda: [None])
+    errors: dict[int, float] = field(default_factory=dict)  # by row: against float64, when last measured
+    # By row: (run, value, environment) of figures that one from another environment has since replaced.
+    replaced: dict[int, list[tuple[int, float, int]]] = field(default_factory=dict)
+
+    def run_of(self, commit: str) -> int | None:
+        return next((index for index, run in enumerate(self.runs) if run.commit == commit), None)
+
+    def version(self, row: int, run: int) -> str | None:
+        return self.versions[self.version_ids[row, run]]
+
+    def note(self, row: int, run: int) -> Note | None:
+        return self.notes[self.note_ids[row, run]]
+
+    def like_version(self, row: int, version: str | None) -> np.ndarray:
+        """For each run, whether it measured the same work. As in asv, a missing version matches any."""
+        if version is None:
+            return np.ones(len(self.runs), bool)
+        ids = self.version_ids[row]
+        return (ids == 0) | (ids == self.versions.index(version))
+
+    def points(self, row: int, version: str | None) -> Points:
+        """The undisturbed figures of that version, replaced ones included."""
+        alike = self.like_version(row, version)
+        (runs,) = np.nonzero(alike & (self.states[row] == State.MEASURED) & ~self.disturbed[row])
+        points = Points(runs, self.values[row, runs], self.widths[row, runs], self.environment_ids[row, runs])
+        if older := [(run, value, np.nan, env) for run, value, env in self.replaced.get(row, ()) if alike[run]]:
+            points = Points(*(np.append(*pair) for pair in zip(zip(*older, strict=True), points, strict=True)))
+            points = points.where(np.argsort(points.runs, kind="stable"))
+        return points.where(points.values > 0) if self.lines[row].is_timed else points
+
+
+def differences(before: Environment, after: Environment) -> str:
+    """Such as "torch 2.11 → 2.12, threads 8 → 4"."""
+    changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
+    return ", ".join(f"{key} {before.get(key) or 'none'} → {after.get(key) or 'none'}" for key in changed)

@@ -1,0 +1,49 @@
+"""The verdicts of a comparison, and the rule that gives them."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+LEAST_CHANGE = 0.02
+SAME_WITHIN = 0.05
+FALSE_ALARMS = 0.01
+"""The chance that a comparison in which nothing changed calls anything worse or better."""
+COVERAGE = 0.95
+"""Of each change's own interval."""
+
+
+class Verdict(StrEnum):
+    """In the order that reports show them."""
+
+    FAILED = "failed"
+    LOST = "lost"
+    WORSE = "worse"
+    BETTER = "better"
+    UNSURE = "unsure"
+    NEW = "new"
+    INCOMPARABLE = "incomparable"
+    SAME = "same"
+
+    @property
+    def is_finding(self) -> bool:
+        return self in (Verdict.FAILED, Verdict.LOST, Verdict.WORSE)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The logarithm of HEAD's cost over BASE's, and its interval."""
+
+    change: float
+    low: float
+    high: float
+    is_significant: bool  # allowing for all that was compared with it
+
+    def verdict(self, least: float) -> Verdict:
+        if self.is_significant and abs(self.change) >= math.log1p(least):
+            return Verdict.WORSE if self.change > 0 else Verdict.BETTER
+        within = max(SAME_WITHIN, least)
+        return Verdict.SAME if -within <= relative(self.low) and relative(self.high) <= within else Verdict.UNSURE
+
+
+def relative(logarithm: float) -> float:
+    return math.expm1(min(logarithm, 700))

@@ -1,0 +1,106 @@
+"""False alarms and catches of `rlxbench compare` beside asv's own test, on neighbouring runs of a real history.
+
+    python scripts/compare_study.py path/to/results [more/results ...]
+
+A series is used over a window of 40 runs in which it is flat: the medians of its five blocks span at most 1 %, or
+1.5 times its noise. Calling a run there worse than the one before is a false alarm. The plant multiplies the later
+run by 1.2. The whole-suite figures compare all the flat series at once, and plant the slowdown in one of them.
+"""
+
+import argparse
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from asv.commands.compare import _is_result_better
+from asv.results import iter_results
+
+from rlxbench.history._compare import judge
+from rlxbench.history._reader import Reader
+from rlxbench.history._track import Track
+from rlxbench.history._verdict import LEAST_CHANGE, Verdict
+
+WINDOW, PLANT = 40, 1.2
+TABLES = ("states", "values", "widths", "disturbed", "version_ids", "environment_ids", "note_ids")
+
+
+def flat_rows(track: Track, end: int) -> Iterator[int]:
+    for row, line in enumerate(track.lines):
+        values, versions = track.values[row, end - WINDOW : end], track.version_ids[row, end - WINDOW : end]
+        if line.benchmark.rpartition(".")[2].startswith("time_") and (values > 0).all() and len(set(versions)) == 1:
+            jumps = np.diff(np.log(values))
+            noise = 1.4826 * np.median(abs(jumps - np.median(jumps))) / math.sqrt(2)
+            if np.ptp(np.median(np.log(values).reshape(5, -1), axis=1)) <= max(0.01, 1.5 * noise):
+                yield row
+
+
+def ours(track: Track, rows: list[int], head: int, factor: float) -> list[bool]:
+    """The factor goes on the first of the rows."""
+    tables: dict[str, Any] = {name: getattr(track, name)[rows, : head + 1] for name in TABLES}
+    tables["values"][0, -1] *= factor
+    part = replace(track, runs=track.runs[: head + 1], lines=[track.lines[row] for row in rows], **tables)
+    return [judgement.verdict is Verdict.WORSE for judgement in judge([part], LEAST_CHANGE)[0]]
+
+
+class Stock:
+    def __init__(self, folder: Path) -> None:
+        self._cells = {}
+        for results in iter_results(str(folder)):
+            for name in results.get_all_result_keys():
+                params = results.get_result_params(name)
+                getters = (results.get_result_value, results.get_result_stats, results.get_result_samples)
+                for cell, *own in zip(product(*params), *(get(name, params) for get in getters), strict=True):
+                    self._cells[results.params["machine"], results.env_name, results.commit_hash, name, cell] = own
+
+    def __call__(self, track: Track, rows: list[int], head: int, factor: float) -> list[bool]:
+        return [self._is_worse(track, row, head, factor if row == rows[0] else 1) for row in rows]
+
+    def _is_worse(self, track: Track, row: int, head: int, factor: float) -> bool:
+        line = track.lines[row]
+        (base, *before), (value, stats, samples) = (
+            self._cells[track.rig, track.asv_environment, track.runs[run].commit, line.benchmark, line.stored]
+            for run in (head - 1, head)
+        )
+        stats = stats and stats | {key: stats[key] * factor for key in ("ci_99_a", "ci_99_b")}
+        after = stats, samples and [sample * factor for sample in samples]
+        return _is_result_better(base, value * factor, before, after, 1.1)
+
+
+def study(folder: Path, most: int) -> None:
+    rng, judges = np.random.default_rng(0), {"asv": Stock(folder), "rlxbench": ours}
+    suites = [
+        (track, rng.permutation(rows).tolist(), head)
+        for track in Reader(folder).history().tracks
+        for end in range(len(track.runs), WINDOW - 1, -WINDOW)
+        if (rows := list(flat_rows(track, end)))
+        for head in range(end - WINDOW + 1, end)
+    ]
+    singles = [(track, [row], head) for track, rows, head in suites for row in rows]
+    for title, trials in (("one series", singles), ("whole suite", suites)):
+        trials = [trials[index] for index in rng.permutation(len(trials))[:most]]
+        false, caught = Counter[str](), Counter[str]()
+        for (name, test), trial in product(judges.items(), trials):
+            false[name] += any(test(*trial, 1))
+            caught[name] += test(*trial, PLANT)[0]
+        print(f"{folder}, {title}, {len(trials)} comparisons")
+        for name in judges:
+            print(f"  {name:9} false alarms {false[name] / len(trials):7.2%}  caught {caught[name] / len(trials):6.1%}")
+        print(f"  false alarms: {false['rlxbench']} against {false['asv']}, {false['rlxbench'] / false['asv']:.3f}x")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--most", type=int, default=20_000, help="comparisons of each kind, drawn at random")
+    args = parser.parse_args()
+    for folder in args.folders:
+        study(folder, args.most)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""The gate and `compare` on real commits."""
+
+import json
+import os
+import subprocess
+import sys
+import venv
+
+import pytest
+from support import PACE, TIME, Project
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("gate"))
+    project.plant(PACE.format(0.002))
+    project.first = project.commit()
+    return project
+
+
+@pytest.fixture
+def project(shared):
+    shared.git("checkout", "--quiet", "--force", "-B", "topic", shared.first)
+    shared.profile()
+    return shared
+
+
+def gate(project, *arguments, status=0):
+    report = project.json("gate", *arguments, status=status)
+    return {row["benchmark"]: row for row in report["cells"]}, report["notes"]
+
+
+def test_the_working_tree_against_the_merge_base(project):
+    project.commit()
+    project.plant(PACE.format(0.001))
+    rows, _ = gate(project, status=1)
+    assert {row["verdict"] for row in rows.values()} == {"worse"}
+    assert len({row["group"] for row in rows.values()}) == 1 < len(rows)
+    assert rows[TIME]["change"] == pytest.approx(0.5, abs=0.1)
+    assert rows[TIME]["interval"][0] < rows[TIME]["change"] < rows[TIME]["interval"][1]
+    assert project.git("status", "--porcelain") == "M rlxbench/backends/_numpy.py"
+    assert not project.processes()
+
+
+def test_no_change_with_another_interpreter(project, tmp_path):
+    venv.create(tmp_path / "other", symlinks=True)
+    (site,) = tmp_path.glob("other/lib/*/site-packages")
+    (site / "rig.pth").write_text("\n".join(path for path in sys.path if "site-packages" in path))
+    (site / "scipy-99.dist-info").mkdir()
+    (site / "scipy-99.dist-info" / "METADATA").write_text("Name: scipy\nVersion: 99\n")
+    rows, notes = gate(project, "HEAD", "HEAD", "--head-python", str(tmp_path / "other/bin/python"))
+    assert rows[TIME]["verdict"] == "same"
+    assert "→ 99" in notes[0]
+
+
+def test_a_wrong_result_fails(project):
+    project.plant("out = out * 1.01")
+    comment = project.rlxbench("gate", "--markdown", status=1)
+    assert "Cells failed" in comment and "the error against float64 is 0.01" in comment
+
+
+def test_a_pattern_that_comes_goes_or_changes_version(project):
+    project.replace("rlxbench/patterns/_matmul.py", 'name = "matmul"', 'name = "other"')
+    project.replace("rlxbench/patterns/_ffn.py", "version = 1", "version = 2")
+    without = project.commit()
+    project.undo()
+    rows, _ = gate(project, without, "main", "matmul", "ffn")
+    assert {name: row["verdict"] for name, row in rows.items()} == {TIME: "new", "models.Ffn.time_ffn": "incomparable"}
+    assert gate(project, "main", without, status=1)[0][TIME]["verdict"] == "lost"
+
+
+def test_a_spent_budget_is_unsure(project):
+    rows, notes = gate(project, "--budget=1")
+    assert rows[TIME]["verdict"] == "unsure"
+    assert "Raise --budget" in notes[0]
+
+
+def test_bad_commits_get_a_remedy(project):
+    assert "run `git fetch`" in project.rlxbench("gate", "nowhere", status=2)
+    project.replace("pyproject.toml", "[project]", "[project")
+    broken = project.commit()
+    project.undo()
+    assert "does not build" in project.rlxbench("gate", "main", broken, status=2)
+    project.asv("run", "main^!")
+    assert f"Run `rlxbench track {broken[:8]}`" in project.rlxbench("compare", "main", broken, status=2)
+    project.asv("run", f"main..{project.commit()}", status=2)
+    assert "--show-stderr" in project.rlxbench("compare", "main", broken, status=1)
+    assert "Compare with its parent" in project.rlxbench("compare", broken, "main", status=2)
+
+
+def test_a_shallow_clone(project, tmp_path):
+    subprocess.run(["git", "clone", "--quiet", "--depth=1", project.path.as_uri(), tmp_path / "clone"], check=True)
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "rlxbench", "gate", *arguments]
+        return subprocess.run(command, cwd=tmp_path / "clone", env=os.environ | project.env, capture_output=True)
+
+    assert b"git fetch --unshallow" in run("HEAD~1").stderr
+    (tmp_path / "clone" / "new file").touch()
+    assert run("HEAD", "--budget=1").returncode == 0
+
+
+def test_stock_asv_keeps_its_flags_and_marks_a_lost_value(project):
+    project.plant(PACE.format(0.002))
+    slow = project.commit()
+    project.replace("rlxbench/patterns/_matmul.py", 'name = "matmul"', 'name = "other"')
+    lost = project.commit()
+    project.undo()
+    project.asv("run", "main~1..HEAD")
+
+    def row(*arguments):
+        (line,) = [line for line in project.asv("compare", *arguments).splitlines() if TIME in line]
+        return [part.strip() for part in line.split("|")[1:5]]
+
+    assert row("main", slow)[0] == row("main", slow, "--no-stats")[0] == "+"
+    assert row("main", slow, "--factor=3")[0] == ""
+    assert row(slow, lost)[::2] == ["+", "skipped"]
+    assert json.dumps(project.json("compare", slow, lost, status=1)).count('"lost"') == 3

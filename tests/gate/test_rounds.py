@@ -1,0 +1,93 @@
+"""The gate's loop on a simulated rig: a fake clock, heavy tails, and an offset for each process."""
+
+import numpy as np
+import pytest
+from support import cell
+
+from rlxbench._cell import Outcome, Status
+from rlxbench.gate._evidence import LOOKS, Rule
+from rlxbench.gate._rounds import Rounds
+from rlxbench.history._verdict import FALSE_ALARMS
+from rlxbench.measure._pairs import Pair, change_in, take_turns
+
+OFFSETS = {
+    "normal": lambda rng, shape: 0.03 * rng.standard_normal(shape),
+    "heavy": lambda rng, shape: 0.02 * rng.standard_t(2, shape),
+    "two speeds": lambda rng, shape: 0.2 * (rng.random(shape) < 0.5) + 0.005 * rng.standard_normal(shape),
+}
+
+
+class Rig:
+    """A process has an offset for all its cells and one for each. Calls are skewed, and the rig drifts."""
+
+    def __init__(self, seed, offsets="heavy", plants=None, calls=True):
+        self.rng, self.offsets, self.plants, self.calls = np.random.default_rng(seed), OFFSETS[offsets], plants, calls
+        self.now = 0.0
+
+    def renew(self):
+        self.now += 2
+        self.shared = 0.01 * self.rng.standard_normal(2)
+
+    def measure(self, cell):
+        levels = self.shared + self.offsets(self.rng, 2) + [0, np.log1p((self.plants or {}).get(cell.size, 0))]
+
+        def take(side):
+            times = 0.004 * np.exp(levels[side] + 0.2 * np.sin(self.now / 20) + 0.01 * self.rng.pareto(2, 3))
+            self.now += times.sum()
+            return times.tolist()
+
+        self.now += 0.05
+        change = change_in(take_turns(take, (0, 1), 0.08)) if self.calls else levels[1] - levels[0]
+        return Pair(*[Outcome(cell, Status.OK)] * 2, {"p50": change})
+
+    def gate(self, count, seconds):
+        rounds = Rounds([cell(size=str(number)) for number in range(count)], 0.02)
+        list(rounds.run(self, seconds, lambda: self.now))
+        self.pairs = [len(record.pairs) for record in rounds.records.values()]
+        return [rounds.rule.estimate(r.changes["p50"]).verdict(0.02) for r in rounds.records.values() if r.pairs]
+
+
+def raises_alarm(verdicts):
+    return bool({"worse", "better"} & set(verdicts))
+
+
+def test_ten_cells_with_no_change():
+    assert sum(raises_alarm(Rig(seed).gate(10, 90)) for seed in range(100)) <= 100 * FALSE_ALARMS
+
+
+def test_a_thousand_cells_with_no_change():
+    assert not raises_alarm(Rig(0, calls=False).gate(1000, 2000))
+
+
+@pytest.mark.parametrize("offsets", OFFSETS)
+@pytest.mark.parametrize(("cells", "gates"), [(10, 5000), (1000, 300)])
+def test_the_error_rate_holds_even_if_every_look_is_taken(offsets, cells, gates):
+    rng, rule, alarms = np.random.default_rng(0), Rule(cells, 0.02), 0
+    for _ in range(gates // 50):
+        changes = np.subtract(*OFFSETS[offsets](rng, (2, 50, cells, LOOKS[-1])))
+        alarms += np.any([rule.is_significant(changes[..., :look]) for look in LOOKS], axis=(0, 2)).sum()
+    assert alarms <= gates * FALSE_ALARMS
+
+
+def test_real_changes_are_caught_and_get_the_pairs():
+    rigs = [Rig(seed, "normal", {"0": 0.1, "1": 0.05, "2": -0.3}) for seed in range(10)]
+    verdicts = np.array([rig.gate(10, 180) for rig in rigs])
+    assert (verdicts[:, 0] == "worse").all() and (verdicts[:, 2] == "better").all()
+    assert (verdicts[:, 1] == "worse").sum() >= 8
+    assert all(rig.pairs[2] < rig.pairs[1] for rig in rigs)
+
+
+def test_intervals_cover_the_truth_wherever_the_gate_stops():
+    rng, rule, covered = np.random.default_rng(0), Rule(10, 0.02), 0
+    for changes in 0.04 + np.subtract(*OFFSETS["heavy"](rng, (2, 400, LOOKS[-1]))):
+        estimate = rule.estimate(next(changes[:n].tolist() for n in LOOKS if rule.is_decided(changes[:n].tolist())))
+        covered += estimate.low <= 0.04 <= estimate.high
+    assert covered >= 0.95 * 400
+
+
+def test_a_short_budget_ends_unsure_and_still_finds_a_large_change():
+    rig = Rig(0, "normal", {"150": 0.5})
+    verdicts = rig.gate(200, 150)
+    assert rig.now < 153
+    assert verdicts[150] == "worse"
+    assert verdicts.count("unsure") > 150

@@ -1,0 +1,55 @@
+"""Results folders made from plain lists of values."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+COLUMNS = ["result", "params", "version", "started_at"]
+
+
+def commit(run):
+    return hashlib.sha1(str(run).encode()).hexdigest()
+
+
+def noisy(levels, noise=0.01, seed=0):
+    return (np.array(levels, float) * np.exp(np.random.default_rng(seed).normal(0, noise, len(levels)))).tolist()
+
+
+def write(folder, series, rig="rig", *, runs=None, facts=lambda run: {}, version=lambda run: "1", commits=commit):
+    """`series` maps a benchmark's name to a value for each run, where ... leaves the benchmark out."""
+    (folder / rig).mkdir(parents=True, exist_ok=True)
+    index = folder / "benchmarks.json"
+    known = json.loads(index.read_text()) if index.exists() else {"version": 2}
+    for name in series:
+        unit = "GFLOP/s" if "gflops" in name else "seconds"
+        about = {"name": name, "unit": unit, "type": "time", "params": [], "param_names": [], "code": ""}
+        known[name] = about | {"version": version(10**6)}
+    index.write_text(json.dumps(known))
+    (folder / rig / "machine.json").write_text(json.dumps({"machine": rig, "version": 1}))
+    for place, run in enumerate(runs or range(len(next(iter(series.values()))))):
+        date = 1_700_000_000_000 + run * 86_400_000
+        rows = {name: [[own[place]], [], version(run), date] for name, own in series.items() if own[place] is not ...}
+        record = {"version": 2, "commit_hash": commits(run), "env_name": "env", "date": date, "python": "3"}
+        record |= {"params": {"machine": rig, **facts(run)}, "result_columns": COLUMNS, "results": rows}
+        record |= {"requirements": {}, "env_vars": {}, "durations": {}}
+        (folder / rig / f"{commits(run)[:8]}-env.json").write_text(json.dumps(record))
+    return folder
+
+
+def rlxbench(folder, *arguments, status=0):
+    """The command's two streams, run in a folder that is no project."""
+    done = subprocess.run([sys.executable, "-m", "rlxbench", *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
+    return done.stdout, done.stderr
+
+
+def public(name):
+    """Another project's results, if RLXBENCH_TEST_HISTORIES names a folder with <name>/results in it."""
+    folder = Path(os.environ.get("RLXBENCH_TEST_HISTORIES", "absent"), name, "results")
+    return folder.resolve() if folder.is_dir() else pytest.skip("RLXBENCH_TEST_HISTORIES is not set")

@@ -1,0 +1,108 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from histories import commit, noisy, rlxbench, write
+
+from rlxbench._errors import UsageError
+from rlxbench.history._git import Repository
+from rlxbench.history._stored import compare_stored
+from rlxbench.report._comparison import as_comment
+
+
+def compare(folder, last, **options):
+    return compare_stored(folder, Repository(folder), [commit(last - 1)[:10], commit(last)[:10]], **options)
+
+
+def verdicts(folder, series, **options):
+    found = compare(write(folder, series, **options), len(next(iter(series.values()))) - 1)
+    return {judgement.line.benchmark: judgement.verdict for judgement in found.judgements}
+
+
+def test_each_verdict(tmp_path):
+    flat = [1.0] * 30
+    series = {
+        "same": noisy([*flat, 1], 0.005),
+        "worse": noisy([*flat, 1.15]),
+        "better": noisy([*flat, 0.85]),
+        "unsure": [*noisy(flat, 0.1), 1.1],
+        "new": [*[...] * 30, 1.0],
+        "lost": [*flat, math.nan],
+        "failed": [*flat, None],
+    }
+    assert verdicts(tmp_path, {f"s.time_{name}": own for name, own in series.items()}) == {
+        f"s.time_{name}": name for name in series
+    }
+
+
+def test_another_version_is_incomparable(tmp_path):
+    assert verdicts(tmp_path, {"time_a": [1, 1, 5]}, version=lambda run: str(run > 1)) == {"time_a": "incomparable"}
+
+
+def test_a_slowdown_straight_after_a_real_speed_up(tmp_path):
+    for after in (1.0, 0.6):
+        assert verdicts(tmp_path, {"time_a": noisy([*[1] * 30, 0.5, after])}) == {"time_a": "worse"}
+
+
+def test_one_lucky_run_at_base_is_no_regression(tmp_path):
+    assert verdicts(tmp_path, {"time_a": [*noisy([1] * 30, 0.02), 0.9, 1.0]}) != {"time_a": "worse"}
+
+
+def test_a_short_history_takes_a_large_change(tmp_path):
+    assert verdicts(tmp_path, {"time_a": [1, 1.1], "time_b": [1, 2]}) == {"time_a": "unsure", "time_b": "worse"}
+    assert "fewer than 5 runs" in compare(tmp_path, 1).notes[0]
+
+
+def test_many_noisy_series_raise_no_alarm(tmp_path):
+    values = np.exp(0.02 * np.random.default_rng(1).standard_t(4, (500, 40)))
+    assert not {"worse", "better"} & {
+        *verdicts(tmp_path, {f"time_{i}": v.tolist() for i, v in enumerate(values)}).values()
+    }
+
+
+def test_a_time_and_its_rate_are_one_finding_on_each_rig(tmp_path):
+    times = noisy([*[1] * 20, 1.3])
+    for rig in ("mac", "box"):
+        write(tmp_path, {"m.M.time_m": times, "m.M.track_gflops_m": [1 / time for time in times]}, rig)
+    found = compare(tmp_path, 20)
+    assert [judgement.verdict for judgement in found.judgements] == ["worse"] * 4
+    assert [finding.lead.rig for finding in found.findings()] == ["box", "mac"]
+
+
+def test_a_change_of_environment_is_named_and_not_blamed_on_the_commit(tmp_path):
+    write(tmp_path, {"time_a": noisy([*[1] * 20, 1.5])}, facts=lambda run: {"torch": "2.12" if run == 20 else "2.11"})
+    found = compare(tmp_path, 20)
+    assert not found.fails
+    assert "torch 2.11 → 2.12" in found.notes[0]
+
+
+def test_a_whole_run_that_shifted_is_said_to_have_and_still_fails(tmp_path):
+    found = compare(write(tmp_path, {f"s.time_{i}": noisy([*[1] * 20, 1.2], seed=i) for i in range(8)}), 20)
+    assert found.fails
+    assert "shifted together: 8 of 8" in found.notes[0]
+
+
+def test_a_comment_keeps_names_as_text_and_fits(tmp_path):
+    series = {f"time_{i}_<b>|@team {'é' * 200}": [1, 3 if i < 20 else 1] for i in range(600)}
+    comment = as_comment(compare(write(tmp_path, series), 1))
+    assert comment.startswith("### rlxbench: Worse.")
+    assert len(comment.encode()) < 65536 and "more do not fit" in comment
+    assert "<b>" not in comment and "@team" not in comment and r"\|" in comment
+    assert comment.index("| worse |") < comment.index("<details>")
+
+
+def test_commits_that_cannot_be_compared_get_a_remedy(tmp_path):
+    write(tmp_path, {"time_a": [1, 1, 1]}, commits=lambda run: f"abc{run}".ljust(40, "0"))
+    for names, words in ((["abc", "abc2"], "ambiguous.*more of the hash"), (["fff", "abc2"], "no stored commit")):
+        with pytest.raises(UsageError, match=words):
+            compare_stored(tmp_path, Repository(tmp_path), names)
+
+
+def test_the_command_needs_no_project(tmp_path):
+    write(tmp_path / "some results", {"s.track_gflops_a": noisy([*[100] * 20, 50])})
+    arguments = ("compare", commit(19)[:7], commit(20)[:7], "--results", "some results")
+    (row,) = json.loads(rlxbench(tmp_path, *arguments, "--json", status=1)[0])["cells"]
+    assert (row["verdict"], row["machine"], row["params"]) == ("worse", "rig", {})
+    assert row["interval"][0] < row["change"] == pytest.approx(1, abs=0.1)
+    assert "Worse." in rlxbench(tmp_path, *arguments, status=1)[0]
