@@ -17,10 +17,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from rlxbench._entry import open_device
+from rlxbench.measure._process import _MALLOC
 from rlxbench.patterns._base import Draw
 from rlxbench.patterns._registry import PATTERNS
 
@@ -94,7 +96,9 @@ def calibrate(device: str, name: str, size: str, share: float) -> tuple[int, flo
 
 
 def prepare(repo: Path, plants: dict[tuple[str, str, str], float]) -> dict[str, float]:
-    found = {cell: calibrate(cell[2], cell[0], cell[1], share) for cell, share in plants.items()}
+    os.environ.update(_MALLOC)  # Each is calibrated in a process of its own, set up as a worker is.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        found = {cell: pool.submit(calibrate, cell[2], *cell[:2], share).result() for cell, share in plants.items()}
     rows = {(device, name, *PATTERNS[name].sizes[size]): own[0] for (name, size, device), own in found.items()}
     subprocess.run(["rm", "-rf", repo], check=True)
     subprocess.run([*GIT, "clone", "--quiet", ROOT, repo], check=True)
@@ -114,14 +118,18 @@ def gate(repo: Path, head: str, args: argparse.Namespace) -> dict[str, Any]:
     if done.returncode > 1 or not done.stdout:
         sys.exit(done.stderr)
     verdicts: dict[str, list[str]] = {}
+    changes: dict[str, float] = {}
     rows = json.loads(done.stdout)["cells"]
     for row in rows:
         pattern = next(name for name in MODELS if row["benchmark"].split(".")[1].lower() == name.replace("_", ""))
-        verdicts.setdefault(f"{pattern} {row['params']['size']} {row['params']['device']}", []).append(row["verdict"])
+        cell = f"{pattern} {row['params']['size']} {row['params']['device']}"
+        verdicts.setdefault(cell, []).append(row["verdict"])
+        changes.setdefault(cell, row["change"])
     return {
         "seconds": time.monotonic() - start,
         "worse": [cell for cell, own in verdicts.items() if "worse" in own],
         "unsure": [cell for cell, own in verdicts.items() if "unsure" in own and "worse" not in own],
+        "changes": changes,
         "rows": rows,
     }
 
@@ -174,11 +182,14 @@ def main() -> None:
             path.write_text(json.dumps(work(*arguments)))
         return json.loads(path.read_text())
 
-    plants = {("matmul", args.sizes[-1], args.devices[0]): 0.1, ("matmul_gelu", args.sizes[-1], args.devices[-1]): 0.05}
+    second = "matmul" if len(args.devices) > 1 else "matmul_gelu"
+    plants = {("matmul", args.sizes[-1], args.devices[0]): 0.1, (second, args.sizes[-1], args.devices[-1]): 0.05}
     planted, repo = kept("plants", prepare, folder / "repo", plants), folder / "repo"
     gates = [[kept(f"{h}-{n}", gate, repo, h, args) for h in ("unchanged", "planted")] for n in range(args.gates)]
     show("gate, no change", [pair[0] for pair in gates], {})
     show("gate, planted", [pair[1] for pair in gates], planted)
+    for cell in planted:
+        print(f"  {cell}: measured at {statistics.median(pair[1]['changes'][cell] for pair in gates):+.1%}", flush=True)
     peers = [kept(f"peer-{n}", peer, folder / "peer", args) for n in range(args.peer_runs)]
     show("asv continuous, planted", peers, planted)
     show("asv continuous --factor 1.02, planted", peers, planted, "worse at 2 %")

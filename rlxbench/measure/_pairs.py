@@ -18,7 +18,7 @@ from rlxbench.measure._trial import Trial
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import Rig
 
-_BLOCK_SECONDS = 0.005
+_BLOCK_SECONDS = 0.001  # A shared CPU changes speed within milliseconds: longer blocks gave noisier pairs.
 _SECONDS, _FEWEST_TURNS = 0.12, 2  # for both sides of a pair
 _DEVICE_CALLS = 11
 
