@@ -13,7 +13,7 @@ import numpy as np
 from rlxbench.history._noise import student
 from rlxbench.history._verdict import COVERAGE, FALSE_ALARMS, Estimate, Verdict
 
-LOOKS = (6, 8, 11, 15, 20, 27, 36, 48, 64)
+LOOKS = (6, 8, 12, 17, 22, 28, 36, 48, 64)
 _TRIMMED = 0.2  # from each end
 _FINEST = 0.003  # No two processes are taken to agree better than this, whatever a coarse clock says.
 

@@ -1,14 +1,18 @@
 """Spending a time budget on the cells that are still undecided. Each round has fresh workers."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import median
 from typing import Protocol
 
 from rlxbench._cell import Cell, Status
 from rlxbench.gate._evidence import Rule
 from rlxbench.measure._pairs import Pair
 
-_ROUNDS_AHEAD = 8
+_ROUNDS_AHEAD, _LEAST_ROUND = 20, 2.0  # A shorter round, in seconds, would be spent on starting its workers.
+_USUAL_NOISE = 0.04  # of one pair
+_REPEATS = 3
 
 
 class Bench(Protocol):
@@ -22,7 +26,7 @@ class Record:
 
     pairs: list[Pair] = field(default_factory=list)
     ending: Pair | None = None  # one in which a side had no figure
-    cost: float = float("inf")  # in seconds, of the quickest pair
+    cost: float = math.inf  # in seconds, of the quickest measurement
 
     @property
     def changes(self) -> dict[str, list[float]]:
@@ -43,21 +47,31 @@ class Rounds:
         while cells:
             bench.renew()
             for cell in cells:
-                if (start := clock()) >= deadline:
-                    break
-                record, pair = self.records[cell], bench.measure(cell)
-                record.cost = min(record.cost, clock() - start)
-                if pair.base.status is pair.head.status is Status.OK:
-                    record.pairs.append(pair)
-                else:
-                    record.ending = pair
+                if clock() < deadline:
+                    self._add_pair(cell, bench, clock)
             compared = [record.pairs[0] for record in self.records.values() if record.pairs]
             self.rule = Rule(max(1, sum(len(pair.changes) for pair in compared)), self._least)
             if clock() >= deadline:
                 return
             undecided = [cell for cell, record in self.records.items() if self._is_open(record)]
             yield len(undecided)
-            cells = self._affordable(undecided, (deadline - clock()) / _ROUNDS_AHEAD)
+            cells = self._affordable(undecided, max((deadline - clock()) / _ROUNDS_AHEAD, _LEAST_ROUND))
+
+    def _add_pair(self, cell: Cell, bench: Bench, clock: Callable[[], float]) -> None:
+        """Measuring again in the same workers is cheap and steadies the figure, but it is still one pair."""
+        record, found = self.records[cell], []
+        for _ in range(self._repeats(cell)):
+            start = clock()
+            found.append(pair := bench.measure(cell))
+            record.cost = min(record.cost, clock() - start)
+            if not pair.base.status is pair.head.status is Status.OK:
+                record.ending = pair
+                return
+        keys = [key for key in pair.changes if all(key in each.changes for each in found)]
+        record.pairs.append(replace(pair, changes={key: median(each.changes[key] for each in found) for key in keys}))
+
+    def _repeats(self, cell: Cell) -> int:
+        return _REPEATS if len(self.records[cell].pairs) > 1 and self._size(cell) >= math.log1p(self._least) else 1
 
     def _is_open(self, record: Record) -> bool:
         return record.ending is None and not all(map(self.rule.is_decided, record.changes.values()))
@@ -67,9 +81,13 @@ class Rounds:
         chosen = set()
         for cell in sorted(cells, key=self._suspicion, reverse=True):
             chosen.add(cell)
-            if (seconds := seconds - self.records[cell].cost) < 0:
+            if (seconds := seconds - self.records[cell].cost * self._repeats(cell)) < 0:
                 break
         return [cell for cell in cells if cell in chosen]
 
     def _suspicion(self, cell: Cell) -> float:
-        return max(abs(self.rule.estimate(changes).change) for changes in self.records[cell].changes.values())
+        """How large its change may be, so that a cell is not passed over for a few lucky pairs."""
+        return self._size(cell) + 2 * _USUAL_NOISE / math.sqrt(len(self.records[cell].pairs))
+
+    def _size(self, cell: Cell) -> float:
+        return max(abs(median(changes)) for changes in self.records[cell].changes.values())
