@@ -1,6 +1,6 @@
 # make run    measure the last three commits and publish the dashboard
 # make test   run the tests
-# make lint   run ruff and mypy
+# make lint   run ruff and mypy, and check the direction of imports
 # Each sets up .venv first. Frameworks are extras: make run EXTRAS=torch,mlx
 
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
@@ -16,13 +16,19 @@ STAMP := .venv/.installed-
 run: $(STAMP)$(or $(EXTRAS),core)
 	$(BIN)/rlxbench track --profile quick
 
-test: $(STAMP)$(TEST_EXTRAS)
+test: $(STAMP)$(TEST_EXTRAS) $(if $(shell command -v npm),.venv/asv-libraries)
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: $(STAMP)$(TEST_EXTRAS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
+
+# What asv's own pages load from CDNs, for the browser tests.
+.venv/asv-libraries: | $(BIN)/pip
+	npm install --silent --ignore-scripts --no-audit --no-fund --legacy-peer-deps --prefix $@ jquery@3.3.1 \
+		jquery.flot@0.8.3 flot-orderbars@1.0.0 stupid-table-plugin@1.1.3 blueimp-md5@2.19.0 bootstrap@3.1.1
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "rlxbench needs Python 3.11 or later: make PYTHON=/path/to/python"; exit 2; }

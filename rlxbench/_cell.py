@@ -46,6 +46,7 @@ class Cause(StrEnum):
     UNUSABLE = "unusable"  # It is installed, but a small computation on the device fails.
     UNSUPPORTED = "unsupported"  # The device, or the commit, lacks this cell.
     VERSION = "version"  # The commit has another version of the pattern, which is other work.
+    UNFIT = "unfit"  # The rig was busy or throttled.
     EXCLUDED = "excluded"  # The profile lists it as hopeless.
 
     @property
@@ -66,6 +67,9 @@ class Outcome:
     figures: Mapping[str, float] = field(default_factory=dict)
     samples: Mapping[str, Sequence[float]] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
+    disturbed: str | None = None  # what was wrong with the rig meanwhile
+    conditions: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # `before` and `after`
+    roofline: float | None = None  # its share of the rig's ceiling
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "cell": asdict(self.cell)}

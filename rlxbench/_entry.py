@@ -7,14 +7,18 @@ any other change raises it, and the worker goes on speaking the old one too.
 
 import importlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlxbench._policy import Policy
-from rlxbench.backends._base import Absent, Backend, OtherVersion, Program, Unsupported, Unusable
+from rlxbench.backends._base import Absent, Backend, OtherVersion, Program, Refusal, Unsupported, Unusable
 from rlxbench.backends._devices import DEVICES
 from rlxbench.backends._gaps import why_lacking
+from rlxbench.backends._wrapped import WrappedProgram
+from rlxbench.patterns._model import Model
+from rlxbench.patterns._outside import load_file, prove_imports
 from rlxbench.patterns._registry import PATTERNS
 
 PROTOCOL = 1
@@ -23,14 +27,32 @@ PROTOCOL = 1
 class Session:
     """An open device."""
 
-    def __init__(self, device: str, backend: Backend) -> None:
+    def __init__(self, device: str, backend: Backend, code: str | None) -> None:
+        """`code` is the folder of a user's commit."""
         self._device = device
         self._backend = backend
+        self._code = Path(code) if code else None
         self.describe = backend.describe
         self.drain = backend.drain
         self.release = backend.release
 
     def load(self, cell: Mapping[str, Any], inputs: Mapping[str, np.ndarray]) -> Program:
+        if not cell.get("source"):
+            return self._load(cell, inputs)
+        try:
+            load_file(Path(cell["source"]), self._code)
+            program = self._load(cell, inputs)
+            if self._code:
+                prove_imports(Path(cell["source"]), self._code)
+        except ImportError as error:
+            if self._code and _is_the_projects(error.name, self._code):
+                raise Unsupported(
+                    f"this commit lacks what {cell['pattern']} imports: {error}".partition(" (")[0]
+                ) from error
+            raise
+        return program
+
+    def _load(self, cell: Mapping[str, Any], inputs: Mapping[str, np.ndarray]) -> Program:
         name = cell["pattern"]
         kind = PATTERNS.get(name)
         if kind is None:
@@ -44,7 +66,15 @@ class Session:
         if reason := why_lacking(self._device, name, cell["variant"]):
             raise Unsupported(reason)
         pattern = kind(**cell["shape"], variant=cell["variant"], is_baseline=cell.get("baseline", False))
+        if isinstance(pattern, Model):
+            return WrappedProgram(self._backend, pattern, inputs, Policy(cell["policy"]))
         return self._backend.load(pattern, inputs, Policy(cell["policy"]))
+
+
+def _is_the_projects(module: str | None, code: Path) -> bool:
+    top = (module or "").partition(".")[0]
+    folders = (code, Path.cwd(), Path.cwd() / "src")
+    return bool(top) and any((folder / name).exists() for folder in folders for name in (top, f"{top}.py"))
 
 
 def open_device(name: str, options: Mapping[str, Any]) -> Session:
@@ -55,6 +85,8 @@ def open_device(name: str, options: Mapping[str, Any]) -> Session:
     # The framework comes first, so that a fault in our own module is a failure and never a skip.
     try:
         importlib.import_module(device.framework)
+    except Refusal:
+        raise
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == device.backend:
             raise Absent(f"{device.backend} is not installed") from error
@@ -66,4 +98,4 @@ def open_device(name: str, options: Mapping[str, Any]) -> Session:
         if isinstance(error, NotImplementedError) or (getattr(error, "name", None) or "").startswith("rlxbench"):
             raise
         raise Unusable(f"{device.backend} is installed but cannot use this device: {error}") from error
-    return Session(name, backend)
+    return Session(name, backend, options.get("code"))

@@ -10,14 +10,18 @@ WORKING_TREE = Path(__file__).resolve().parents[1]
 """The folder that holds the harness's own package."""
 
 
-def write_atomically(path: Path, text: str) -> None:
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rlxbench")
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
     """Readers see the old content or the new, whatever happens to this process or the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # asv would try to read a leftover whose name ends in .json.
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

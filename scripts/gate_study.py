@@ -3,8 +3,8 @@
     python scripts/gate_study.py /tmp/study numpy-cpu torch-cpu
     python scripts/gate_study.py /tmp/study cupy-cuda --sizes medium large --gates 2 --peer-runs 0
 
-The cells are the model patterns in f32. The extra work is a product of some rows of the cell's own operands,
-with as many rows as make the call 10 % or 5 % longer. Each result is kept in the folder, so a second call goes on
+The cells are the model patterns in f32. The extra work is a product of parts of the cell's own operands,
+as deep as makes the call 10 % or 5 % longer. Each result is kept in the folder, so a second call goes on
 where the first stopped. The peer is stock `asv continuous` with plain classes, and needs a package index.
 """
 
@@ -35,9 +35,9 @@ PLANT = """
 
 def _load(self, cell, inputs, real=Session.load):
     program = real(self, cell, inputs)
-    if rows := {rows!r}.get((self._device, cell["pattern"], *cell["shape"].values())):
+    if depth := {depths!r}.get((self._device, cell["pattern"], *cell["shape"].values())):
         function = program._function
-        program._function = lambda tensors: (tensors["x"][:rows] @ tensors["w"], function(tensors))[1]
+        program._function = lambda t: (t["x"][: len(t["x"]) // 6, :depth] @ t["w"][:depth], function(t))[1]
     return program
 
 
@@ -68,7 +68,7 @@ pathlib.Path(sysconfig.get_path("purelib"), "study.pth").write_text("\\n".join([
 
 
 def calibrate(device: str, name: str, size: str, share: float) -> tuple[int, float]:
-    """The rows that add that share to a call, and the share that they do add, by calls that alternate."""
+    """The depth that adds that share to a call, and the share that it does add, by calls that alternate."""
     pattern = PATTERNS[name].at(size)
     cell = {"pattern": name, "version": pattern.version, "shape": pattern.shape, "variant": "default", "policy": "f32"}
     session = open_device(device, {"policy": "f32", "threads": None, "gpu": None, "wgpu_adapter": None})
@@ -81,28 +81,30 @@ def calibrate(device: str, name: str, size: str, share: float) -> tuple[int, flo
         program.run()
         return time.perf_counter() - start
 
-    def added(rows: int, seconds: float = 0.4) -> float:
+    def added(depth: int, seconds: float = 0.4) -> float:
         ratios: list[float] = []
         end = time.perf_counter() + seconds
         while time.perf_counter() < end or len(ratios) < 9:
-            ratios.append(timed(lambda t: (t["x"][:rows] @ t["w"], plain(t))[1]) / timed(plain))
+            ratios.append(
+                timed(lambda t: (t["x"][: len(t["x"]) // 6, :depth] @ t["w"][:depth], plain(t))[1]) / timed(plain)
+            )
         return statistics.median(ratios) - 1
 
-    low, high = 1, pattern.shape["m"] // 2
+    low, high = 1, pattern.shape["k"]
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if added(middle) < share else (low, middle)
-    return min(((rows, added(rows, 1)) for rows in (low, high)), key=lambda found: abs(found[1] - share))
+    return min(((depth, added(depth, 1)) for depth in (low, high)), key=lambda found: abs(found[1] - share))
 
 
 def prepare(repo: Path, plants: dict[tuple[str, str, str], float]) -> dict[str, float]:
     os.environ.update(_MALLOC)  # Each is calibrated in a process of its own, set up as a worker is.
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         found = {cell: pool.submit(calibrate, cell[2], *cell[:2], share).result() for cell, share in plants.items()}
-    rows = {(device, name, *PATTERNS[name].sizes[size]): own[0] for (name, size, device), own in found.items()}
+    depths = {(device, name, *PATTERNS[name].sizes[size]): own[0] for (name, size, device), own in found.items()}
     subprocess.run(["rm", "-rf", repo], check=True)
     subprocess.run([*GIT, "clone", "--quiet", ROOT, repo], check=True)
-    for tag, extra in (("base", ""), ("unchanged", "# A comment.\n"), ("planted", PLANT.format(rows=rows))):
+    for tag, extra in (("base", ""), ("unchanged", "# A comment.\n"), ("planted", PLANT.format(depths=depths))):
         with (repo / "rlxbench" / "_entry.py").open("a") as file:
             file.write(extra)
         for command in (["commit", "--quiet", "--all", "--allow-empty", "-m", tag], ["tag", tag]):

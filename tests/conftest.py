@@ -10,12 +10,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_users_settings(tmp_path_factory):
-    """Tests have their own asv machine file, git identity and locks, and see none of the user's flags."""
+    """Tests have their own asv machine file, git identity, cache and locks, and see none of the user's flags."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(("RLX_", "FK_", "GIT_")) or name == "RLXBENCH_PROFILE":
                 patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("RLXBENCH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         for role in ("AUTHOR", "COMMITTER"):
             patch.setenv(f"GIT_{role}_NAME", "test")

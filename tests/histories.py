@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 COLUMNS = ["result", "params", "version", "started_at"]
+PUBLIC = sorted(Path(os.environ.get("RLXBENCH_TEST_HISTORIES", "absent")).resolve().glob("*/results"))
 
 
 def commit(run):
@@ -47,9 +47,3 @@ def rlxbench(folder, *arguments, status=0):
     done = subprocess.run([sys.executable, "-m", "rlxbench", *arguments], cwd=folder, capture_output=True, text=True)
     assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done.stdout, done.stderr
-
-
-def public(name):
-    """Another project's results, if RLXBENCH_TEST_HISTORIES names a folder with <name>/results in it."""
-    folder = Path(os.environ.get("RLXBENCH_TEST_HISTORIES", "absent"), name, "results")
-    return folder.resolve() if folder.is_dir() else pytest.skip("RLXBENCH_TEST_HISTORIES is not set")

@@ -32,7 +32,7 @@ def cell(device="numpy-cpu", policy="f32", size="tiny", pattern="matmul", varian
 
 
 def hasty_runner(code=None, rig=None, *, required=(), named=(), **budget):
-    budget = Budget(**{"min_seconds": 0, "max_seconds": 0, **budget})
+    budget = Budget(**{"min_seconds": 0, "max_seconds": 0, "when_unfit": "ignore", **budget})
     runner = Runner(rig or Rig("test"), budget, required=required, named=named)
     if code:
         runner.use(code)
@@ -43,6 +43,12 @@ def need(runner, device, required=REQUIRED):
     """Skip the test without the device, or fail it if the device is one that must be tested."""
     if why := runner.probe(device):
         (pytest.fail if device in required or why.cause is None else pytest.skip)(f"{device}: {why.reason}")
+
+
+def require(condition, what):
+    """Skip the test without it, or fail in CI, which has everything."""
+    if not condition:
+        (pytest.fail if os.environ.get("RLXBENCH_TEST_EVERYTHING") else pytest.skip)(f"This needs {what}.")
 
 
 def wait_for(condition, seconds=60):
@@ -72,7 +78,8 @@ class Project:
         self.first = self.commit()
 
     def profile(self, budget="", **keys):
-        keys = {"patterns": "matmul", "devices": "numpy-cpu", "policies": "f32", "sizes": "tiny", **keys}
+        keys = {"patterns": "matmul", "devices": "numpy-cpu", "policies": "f32", "sizes": "tiny"} | keys
+        keys.setdefault("when_unfit", "ignore")  # Tests run side by side.
         lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
         Path(self.env["RLXBENCH_PROFILE"]).write_text(
             "\n".join([*lines, "[budget]", "min_seconds = 0.05", "max_seconds = 0.1", budget])

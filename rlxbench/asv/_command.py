@@ -6,34 +6,32 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, Self
 
-from asv import util
-from asv.config import Config
-
-from rlxbench._errors import UsageError
+from rlxbench.asv._conf import CONF, load_conf
+from rlxbench.asv._tracking import Tracking
 from rlxbench.history._git import Repository
 from rlxbench.measure._reaper import Reaper
+from rlxbench.patterns._outside import load_benchmarks
 
 
 class Project:
-    def __init__(self, folder: Path) -> None:
-        path = folder / "asv.conf.json"
-        if not path.is_file():
-            raise UsageError(f"There is no asv.conf.json in {folder} or above it. Run this in the project.")
-        try:
-            conf = Config.load(str(path))
-        except (util.UserError, ValueError) as error:
-            raise UsageError(f"Cannot read {path}: {error}") from None
-        self.folder = folder
-        self.conf = conf
-        self.git = Repository(folder / conf.repo)
-        self.benchmarks: Path = folder / conf.benchmark_dir
-        self.results: Path = folder / conf.results_dir
-        self.site: Path = folder / conf.html_dir
+    def __init__(self, folder: Path, conf: Any = None) -> None:
+        self.folder, self.conf = folder, conf or load_conf(folder)
+        self.git = Repository(folder / self.conf.repo)
+        self.branch: str = (getattr(self.conf, "branches", None) or [None])[0] or "HEAD"
+        self.benchmarks: Path = folder / self.conf.benchmark_dir
+        self.results: Path = folder / self.conf.results_dir
+        self.site: Path = folder / self.conf.html_dir
 
-    def run_missing(self, commits: Sequence[str], rig: str, profile: Path) -> int:
+    @classmethod
+    def of(cls, conf: Any) -> Self:
+        """Inside asv, which has gone to the project's folder."""
+        return cls(Path.cwd(), conf)
+
+    def run_missing(self, commits: Sequence[str], rig: str, profile: Path, tracking: Tracking) -> int:
         arguments = ["run", "HASHFILE:-", f"--machine={rig}", "--skip-existing-successful"]
-        return self._asv(arguments, "\n".join(commits), {"RLXBENCH_PROFILE": str(profile)})
+        return self._asv(arguments, "\n".join(commits), {"RLXBENCH_PROFILE": str(profile), **tracking.variables})
 
     def publish(self) -> int:
         return self._asv(["publish"], "", {})
@@ -59,3 +57,20 @@ class Project:
         finally:
             reaper.reap()
         return process.returncode
+
+
+def project_folder() -> Path:
+    """The nearest folder at or above this one with an asv.conf.json; else this one."""
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / CONF).is_file()), here)
+
+
+def this_project() -> Project:
+    """With its own patterns loaded."""
+    project = Project(project_folder())
+    load_benchmarks(project.benchmarks)
+    return project
+
+
+def maybe_project() -> Project | None:
+    return this_project() if (project_folder() / CONF).is_file() else None

@@ -34,12 +34,20 @@ class LayeredEnvironment(Virtualenv):
         if requirements:
             raise util.UserError("rlxbench uses the rig's own packages. Install these there, not by `matrix`.")
         super().__init__(conf, python, requirements, tagged_env_vars)
-        self._build_command = conf.build_command or _BUILD
+        self._build_command = _BUILD if conf.build_command is None else conf.build_command
+        self.exposed: Path | None = None  # the commit that plain asv benchmarks import
         self._kept_builds = getattr(conf, "build_cache_size", _KEPT_BUILDS)
 
     def code_of(self, commit: str) -> Path:
-        """The folder with a commit's installed wheel. Only workers import from it."""
+        """The folder with a commit's installed wheel, or with its source if it has no build."""
         return Path(self._path, "commits", commit)
+
+    def run(self, args: Any, **kwargs: Any) -> Any:
+        if self.exposed and not (self.exposed / "rlxbench").is_dir():  # Benchmark processes need today's rlxbench.
+            env = dict(kwargs.get("env", os.environ))
+            paths = filter(None, (str(self.exposed), env.get("ASV_PYTHONPATH")))
+            kwargs["env"] = env | {"ASV_PYTHONPATH": os.pathsep.join(paths)}
+        return super().run(args, **kwargs)
 
     def create(self) -> None:
         if self._is_setup:
@@ -84,6 +92,13 @@ class LayeredEnvironment(Virtualenv):
             Repository(Path(self._build_root)).ask("fetch", "--quiet", "--update-shallow", "origin", commit)
         self.checkout_project(repo, commit)
         source = str(Path(self._build_root, self._repo_subdir))
+        is_a_package = any(Path(source, name).exists() for name in ("pyproject.toml", "setup.py"))
+        if not self._build_command or (self._build_command is _BUILD and not is_a_package):
+            shutil.copytree(source, unpacked, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+            for path in list(unpacked.glob("src/*")):
+                if not (unpacked / path.name).exists():
+                    path.rename(unpacked / path.name)
+            return unpacked
         self._set_build_dirs(source, str(wheels))
         self._build_project(repo, commit, source)
         found = list(wheels.glob("*.whl"))

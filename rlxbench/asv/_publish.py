@@ -1,28 +1,32 @@
 """`asv publish`: the last site stays until the new one is whole, and a rate regresses when it falls."""
 
+import contextlib
 import copy
+import html
 import inspect
-import json
 import re
 import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from asv import feed, util
 from asv.benchmarks import Benchmarks
 from asv.commands.publish import Publish
+from asv.console import log
 from asv.plugins import regressions
-from asv.results import iter_results
 
+from rlxbench._errors import UsageError
 from rlxbench._files import locked_folder
 from rlxbench._series import is_rate
+from rlxbench.asv._command import Project
 from rlxbench.asv._grid import is_ours
+from rlxbench.asv._pages import edit_pages
 from rlxbench.asv._patch import wrap
-from rlxbench.history._merge import is_number
+from rlxbench.history._review import review
+from rlxbench.patterns._outside import load_benchmarks
+from rlxbench.report.site._writing import About, write_pages
 
 _TRACKED = ("README.md", ".gitignore")
 
@@ -45,34 +49,43 @@ def _publish(stock: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     site = Path(conf.html_dir).resolve()
     if Path.cwd().is_relative_to(site) or Path(conf.results_dir).resolve().is_relative_to(site):
         raise util.UserError(f"Publishing replaces {site}, which holds the project or its results.")
-    with (
-        locked_folder(site.parent),
-        tempfile.TemporaryDirectory(prefix=".publishing-", dir=site.parent) as work,
-    ):
-        draft = Path(work, "new")
-        conf.html_dir, conf.is_publishing = str(draft), True
-        stock(**given | {"conf": conf})
-        _teach_pages_direction(draft, Benchmarks.load(given["conf"]))
+    work = site.with_name(f".publishing-{site.name}")
+    with locked_folder(site.parent), contextlib.ExitStack() as stack:
+        if (work / "old").exists() and not site.exists():  # The last publish was killed between its two renames.
+            (work / "old").rename(site)
+        shutil.rmtree(work, ignore_errors=True)
+        stack.callback(shutil.rmtree, work, ignore_errors=True)
+        draft = work / "new"
+        project = Project.of(conf)
+        try:
+            load_benchmarks(project.benchmarks)
+        except UsageError as error:  # Publishing needs no framework. Patterns only give their shapes and aliases.
+            log.warning(str(error))
+        try:
+            found = review(project.results, project.git, project.folder, branch=project.branch)
+            conf.html_dir, conf.measured = str(draft), found.survey.measured
+            stock(**given | {"conf": conf})
+            edit_pages(draft, Benchmarks.load(given["conf"]))
+            log.info("Writing rlxbench's pages")
+            write_pages(draft, found, About(str(conf.project), str(conf.show_commit_url), project.results, project.git))
+        except (UsageError, OSError) as error:
+            raise util.UserError(f"{error} The last site is unchanged.") from error
         for name in _TRACKED:
             if (site / name).is_file():
                 shutil.copy2(site / name, draft)
         if site.exists():
-            site.rename(Path(work, "old"))
+            site.rename(work / "old")
         draft.rename(site)
 
 
 def _load_benchmarks(stock: Callable[..., Any], conf: Any, **kwargs: Any) -> Any:
     """For the site, keep only the axis values that have a figure. Most of the grid is empty on any fleet."""
     benchmarks = stock(conf, **kwargs)
-    if not getattr(conf, "is_publishing", False):
+    if not hasattr(conf, "measured"):
         return benchmarks
     used: dict[str, set[tuple[int, str]]] = defaultdict(set)
-    for results in iter_results(conf.results_dir):
-        for name in results.get_result_keys(benchmarks):
-            params = results.get_result_params(name)
-            for cell, value in zip(product(*params), results.get_result_value(name, params), strict=True):
-                if is_number(value):
-                    used[name].update(enumerate(cell))
+    for name, cell in conf.measured:
+        used[name].update(enumerate(cell))
     for name, benchmark in list(benchmarks.items()):
         if is_ours(benchmark):
             axes = enumerate(benchmark["params"])
@@ -98,29 +111,9 @@ def _detect_regressions(stock: Callable[..., Any], steps: list[Any], threshold: 
 
 
 def _write_atom(stock: Callable[..., None], path: str, entries: list[Any], **kwargs: Any) -> None:
-    """Left alone, a fall in a rate reads "-50.00% worse"."""
+    """Left alone, a fall in a rate reads "-50.00% worse", and a name goes into a link unescaped."""
     for entry in entries:
+        entry.content = entry.content.replace(f'"{entry.link}"', f'"{html.escape(entry.link)}"')
         entry.title = entry.title.removeprefix("-")
         entry.content = re.sub(r"([>(])-(\d+\.\d\d%)", r"\1\2", entry.content)
     stock(path, entries, **kwargs)
-
-
-def _teach_pages_direction(site: Path, benchmarks: Any) -> None:
-    """The regressions page ranks by new / old, and the list view paints every rise red."""
-    rates = json.dumps(sorted({b["unit"] for b in benchmarks.values() if is_rate(b.get("unit"))}))
-    worse = f"({rates}.includes(unit) ? -change : change)"
-    edits = [
-        ("regressions.js", "new_value / old_value", "Math.max(new_value / old_value, old_value / new_value)"),
-        (
-            "regressions.js",
-            "last_value / best_value",
-            "Math.max(last_value / best_value, best_value / last_value)",
-        ),
-        ("summarylist.js", "if (change > 5)", f"if ({worse} > 5)"),
-        ("summarylist.js", "if (change < -5)", f"if ({worse} < -5)"),
-    ]
-    for name, old, new in edits:
-        text = (site / name).read_text(encoding="utf-8")
-        if old not in text:
-            raise util.UserError(f"This asv's {name} is not the one that rlxbench knows. Install asv 0.6.6.")
-        (site / name).write_text(text.replace(old, new), encoding="utf-8")

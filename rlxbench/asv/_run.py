@@ -6,6 +6,7 @@ import inspect
 import math
 import shutil
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from asv import runner, util
 from asv.benchmarks import Benchmarks
 from asv.commands import continuous, find, run
 from asv.console import log
+from asv.results import Results
 
 from rlxbench._cell import Cell, Outcome, Status
 from rlxbench._errors import UsageError
@@ -28,9 +30,11 @@ from rlxbench.asv._machine import rig_name
 from rlxbench.asv._patch import wrap
 from rlxbench.asv._selection import SkipExisting, within_profile
 from rlxbench.asv._session import Session
+from rlxbench.asv._tracking import Tracking
 from rlxbench.backends._devices import DEVICES
 from rlxbench.history._log import UNBUILT
 from rlxbench.measure._reaper import Reaper
+from rlxbench.patterns._outside import load_benchmarks
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import settings_for
 from rlxbench.report._sheets import notes, sheets
@@ -47,6 +51,12 @@ class _Command:
     served: set[tuple[str, Cell]] = field(default_factory=set)
     shown: set[Cell] = field(default_factory=set)
     is_about_a_rate: bool = False
+    benchmarks: Any = None
+    has_begun: bool = False  # to measure some commit
+
+
+class _Enough(Exception):
+    """`rlxbench track` should begin no further commit."""
 
 
 @dataclass
@@ -70,6 +80,7 @@ def install() -> None:
         wrap(command, "run", _keeping_quick_apart)
     for module in (run, find):
         wrap(module, "run_benchmarks", _run_commit)
+    wrap(run, "_do_build", _build)
     wrap(run, "skip_benchmarks", _fail_commit)
     wrap(Benchmarks, "discover", _discover)
     wrap(runner, "get_spawner", _get_spawner)
@@ -93,6 +104,7 @@ def _keeping_quick_apart(stock: Callable[..., Any], *args: Any, **kwargs: Any) -
 def _with_runner(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(stock).bind(*args, **kwargs).arguments
     try:
+        load_benchmarks(Path(given["conf"].benchmark_dir))
         rig, profile = settings_for(rig_name(given.get("machine")), Path.cwd())
     except UsageError as error:
         raise util.UserError(str(error)) from None
@@ -104,26 +116,50 @@ def _with_runner(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     named = [name for name in DEVICES if name in profile.choice.devices or name in str(given.get("bench"))]
     rig_folder = Path(given["conf"].results_dir, rig.name).absolute()
     stores = not (given.get("dry_run") or given.get("skip_save"))
-    skip = SkipExisting(given.pop("skip_successful", False), given.pop("skip_failed", False), rig_folder)
+    halves = given.pop("skip_successful", False), given.pop("skip_failed", False)
+    skip = SkipExisting(*halves, rig_folder, Tracking.given())
     with contextlib.closing(Session(rig, profile, named, rig_folder if stores else None)) as session:
         _running.append(_Command(profile, session, skip))
         if "invert" in given:
             given["invert"] = _Inverted(given["invert"], _running[-1])
         try:
             return stock(**given)
+        except _Enough as enough:
+            log.info(str(enough))
+            return 2 if session.has_findings else 0
         finally:
             _running.pop()
 
 
 def _discover(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     benchmarks = stock(*args, **kwargs)
-    return within_profile(benchmarks, _running[-1].profile) if _running else benchmarks
+    if _running:
+        benchmarks = _running[-1].benchmarks = within_profile(benchmarks, _running[-1].profile)
+    return benchmarks
+
+
+def _build(stock: Callable[..., Any], arguments: tuple[Any, Any, Any, str]) -> Any:
+    """Under `rlxbench track`, a commit that lacks nothing is not built, so going on with a long history is quick."""
+    command, (env, conf, _, commit) = _running[-1], arguments
+    if tracking := command.skip_existing.tracking:
+        if command.session.was_refused:
+            raise _Enough("Stopping, as the rig is unfit. `rlxbench doctor` says more.")
+        command.session.begin(commit, WORKING_TREE, env)
+        stored = Results({"machine": command.skip_existing.rig_folder.name}, {}, commit, 0, env.python, env.name, {})
+        stored.load_data(conf.results_dir)
+        if not command.skip_existing.left_of(command.benchmarks, stored, command.session):
+            return env.name, (True, 0)
+        if command.has_begun and tracking.deadline is not None and time.time() > tracking.deadline:
+            raise _Enough("The budget is spent. The same command goes on from here.")
+        command.has_begun = True
+    return stock(arguments)
 
 
 def _run_commit(stock: Callable[..., Any], benchmarks: Any, env: Any, results: Any, **kwargs: Any) -> Any:
     command, commit = _running[-1], results.commit_hash
     if isinstance(env, LayeredEnvironment):
         code = env.code_of(commit)
+        env.exposed = None if all(map(is_ours, benchmarks.values())) else code
     elif env.can_install_project() and any(map(is_ours, benchmarks.values())):
         raise util.UserError('These benchmarks need "environment_type": "rlxbench", or --python=same.')
     else:
@@ -133,7 +169,7 @@ def _run_commit(stock: Callable[..., Any], benchmarks: Any, env: Any, results: A
     command.is_about_a_rate = all(is_rate(benchmark["unit"]) for benchmark in benchmarks.values())
     selected = benchmarks
     if commit:
-        benchmarks = command.skip_existing.left_of(benchmarks, results, command.session.would_skip_again)
+        benchmarks = command.skip_existing.left_of(benchmarks, results, command.session)
     for _ in range(len(selected) - len(benchmarks)):
         log.step()
     if benchmarks:

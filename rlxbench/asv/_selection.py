@@ -11,6 +11,8 @@ from asv.console import log
 from rlxbench._cell import Cell, Status
 from rlxbench._series import TIME
 from rlxbench.asv._grid import cells_of, is_ours, params_of, selected_cells, series_key
+from rlxbench.asv._session import Session
+from rlxbench.asv._tracking import Tracking
 from rlxbench.history import _log
 from rlxbench.history._merge import is_number
 from rlxbench.patterns._registry import PATTERNS
@@ -25,7 +27,7 @@ def within_profile(benchmarks: Any, profile: Profile) -> Any:
     budget = profile.budget
     for benchmark in filter(is_ours, left.values()):
         # A last resort. The runner keeps its own deadlines, and can say what it was waiting for.
-        benchmark["timeout"] = budget.lock_wait + 2 * budget.max_seconds + 30 * budget.timeout
+        benchmark["timeout"] = budget.lock_wait + 2 * budget.rig_wait + 4 * budget.max_seconds + 30 * budget.timeout
     return left
 
 
@@ -36,8 +38,9 @@ class SkipExisting:
     successful: bool
     failed: bool
     rig_folder: Path
+    tracking: Tracking | None
 
-    def left_of(self, benchmarks: Any, results: Any, would_skip_again: Callable[[dict[str, Any]], bool]) -> Any:
+    def left_of(self, benchmarks: Any, results: Any, session: Session) -> Any:
         if not (self.successful or self.failed):
             return benchmarks
         done: set[Cell] = set()
@@ -51,21 +54,28 @@ class SkipExisting:
             elif series_key(benchmarks[name]) == TIME.key:
                 cells = [cell for cell in selected_cells(benchmarks, name) if params_of(cell) in stored]
                 done.update(cell for cell in cells if self._is_done(stored[params_of(cell)]))
-        skips = self._skips(results.commit_hash) if self.successful else {}
-        return _narrowed(
-            benchmarks.filter_out(others),
-            lambda cell: cell not in done and not (cell in skips and would_skip_again(skips[cell])),
-        )
+        last = self._last_records(results.commit_hash) if self.successful else {}
+        is_anchor = self.tracking is not None and self.tracking.anchor == results.commit_hash
+        fills_gaps = not (is_anchor and self.tracking and not self.tracking.is_anchor_asked_for)
+
+        def is_left(cell: Cell) -> bool:
+            record = last.get(cell, {"status": None})
+            if cell in done:
+                return is_anchor and record["status"] == Status.OK and session.has_moved(record)
+            return fills_gaps and not (record["status"] == Status.SKIPPED and session.would_skip_again(record))
+
+        if not fills_gaps:
+            others = {name for name, benchmark in benchmarks.items() if not is_ours(benchmark)}
+        return _narrowed(benchmarks.filter_out(others), is_left)
 
     def _is_done(self, value: float | None) -> bool:
         return self.failed if value is None else self.successful and is_number(value)
 
-    def _skips(self, commit: str) -> dict[Cell, dict[str, Any]]:
-        """The cells whose last record, for today's version of the pattern, is a skip."""
+    def _last_records(self, commit: str) -> dict[Cell, dict[str, Any]]:
+        """For today's version of each pattern."""
         versions = {name: pattern.version for name, pattern in PATTERNS.items()}
         records = _log.read(self.rig_folder, commit)
-        last = {_log.cell_of(r): r for r in records if r["pattern_version"] == versions.get(r["pattern"])}
-        return {cell: record for cell, record in last.items() if record["status"] == Status.SKIPPED}
+        return {_log.cell_of(r): r for r in records if r["pattern_version"] == versions.get(r["pattern"])}
 
 
 def _narrowed(benchmarks: Any, keep: Callable[[Cell], bool]) -> Any:

@@ -35,6 +35,7 @@ class Session:
     def __init__(self, rig: Rig, profile: Profile, named: Collection[str], rig_folder: Path | None) -> None:
         """With no `rig_folder`, nothing is logged."""
         self.outcomes: dict[Cell, Outcome] = {}
+        self.has_findings = self.was_refused = False
         self._rig, self._profile, self._named = rig, profile, named
         self._rig_folder = rig_folder
         self._run = uuid.uuid4().hex[:12]
@@ -42,7 +43,7 @@ class Session:
         self._code = WORKING_TREE
         self._told = False
         self._variables: Mapping[str, str] = {}
-        self._probed: dict[str, tuple[Status | None, str | None]] = {}
+        self._probed: dict[str, tuple[Status | None, dict[str, str]]] = {}
         self._wrong: dict[_log.Origin | None, dict[Cell, Outcome]] = defaultdict(dict)
         self._origin: _log.Origin | None = None
         os.environ[ADDRESS_VARIABLE] = self._runner.address
@@ -67,6 +68,24 @@ class Session:
 
     def would_skip_again(self, record: Mapping[str, Any]) -> bool:
         """Whether a logged skip still stands, judged by one probe of the device with today's code."""
+        status, environment = self._probe(record)
+        if status is not None:
+            return status is Status.SKIPPED
+        is_alike = not record["environment"] or record["environment"] == environment
+        return (
+            record["cause"] in (Cause.UNSUPPORTED, Cause.VERSION)
+            and record["harness"] == _harness_version()
+            and is_alike
+        )
+
+    def has_moved(self, record: Mapping[str, Any]) -> bool:
+        """Whether the device works, and in another environment than the one that a figure came from."""
+        status, environment = self._probe(record)
+        if PATTERNS[record["pattern"]].at(record["size"], record["variant"]).is_serial and "threads" in environment:
+            environment = environment | {"threads": record["environment"].get("threads")}
+        return status is None and bool(environment) and environment != record["environment"]
+
+    def _probe(self, record: Mapping[str, Any]) -> tuple[Status | None, dict[str, str]]:
         device = record["device"]
         if device not in self._probed:
             with Runner(self._rig, self._profile.budget, required=self._profile.required, named=self._named) as runner:
@@ -74,12 +93,8 @@ class Session:
                 with contextlib.suppress(LockError):
                     runner.probe(device)
                 ruling = runner.ruled_out(_log.cell_of(record))
-                self._probed[device] = ruling.status if ruling else None, _log.fingerprint(runner.environment(device))
-        status, fingerprint = self._probed[device]
-        if status is not None:
-            return status is Status.SKIPPED
-        unchanged = record["harness"] == _harness_version() and record["fingerprint"] in (None, fingerprint)
-        return record["cause"] in (Cause.UNSUPPORTED, Cause.VERSION) and unchanged
+                self._probed[device] = ruling.status if ruling else None, runner.environment(device)
+        return self._probed[device]
 
     def collect(self, cell: Cell, output: str) -> Outcome:
         """The outcome, once the benchmark process that was to measure the cell has ended with `output`."""
@@ -99,6 +114,8 @@ class Session:
 
     def record(self, outcome: Outcome) -> Outcome:
         self.outcomes[outcome.cell] = outcome
+        self.has_findings |= outcome.status.is_finding
+        self.was_refused |= outcome.cause is Cause.UNFIT
         if outcome.status is Status.WRONG:
             self._wrong[self._origin][outcome.cell] = outcome
         if self._rig_folder and self._origin:

@@ -1,20 +1,18 @@
 """The base of the asv classes in `benchmarks/`."""
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from asv_runner.benchmarks import benchmark_types
-from asv_runner.benchmarks.mark import SkipNotImplemented
-from asv_runner.benchmarks.time import TimeBenchmark
-
 from rlxbench._cell import AXES, Cell, Outcome, Status
-from rlxbench._errors import choose
+from rlxbench._errors import UsageError, choose
 from rlxbench._series import Series
-from rlxbench.asv._names import SUITES
 from rlxbench.backends._devices import DEVICES
 from rlxbench.measure._client import ADDRESS_VARIABLE, Connection
-from rlxbench.patterns._registry import PATTERNS
+from rlxbench.patterns._base import Pattern
+from rlxbench.patterns._outside import register
+from rlxbench.patterns._registry import PATTERNS, SUITES
 
 __all__ = ["PatternSuite"]
 
@@ -23,6 +21,7 @@ class PatternSuite:
     """Gives a subclass one benchmark for each series of a pattern, all fed by one measurement.
 
         class Matmul(PatternSuite, pattern="matmul"): ...
+        class MlpSuite(PatternSuite, pattern=Mlp): ...
 
     A benchmark process never touches a device. It asks the runner, which the plugin has started.
     """
@@ -34,12 +33,15 @@ class PatternSuite:
     _pattern: ClassVar[str]
     _runner: Connection | None = None
 
-    def __init_subclass__(cls, *, pattern: str) -> None:
-        kind = PATTERNS[choose("pattern", pattern, PATTERNS)]
+    def __init_subclass__(cls, *, pattern: str | type[Pattern]) -> None:
+        kind = PATTERNS[choose("pattern", pattern, PATTERNS)] if isinstance(pattern, str) else register(pattern)
+        if kind.__module__.partition(".")[0] not in ("rlxbench", cls.__module__.partition(".")[0]):
+            raise UsageError(f"Define {kind.__name__} beside {cls.__name__}, as each commit brings its own package.")
         cls._pattern = kind.name
         SUITES[kind.name] = f"{cls.__module__.partition('.')[2]}.{cls.__name__}".lstrip(".")
         cls.version = str(kind.version)
-        cls.params = [list(DEVICES), [p.value for p in kind.policies], list(kind.sizes), list(kind.variants)]
+        devices = [name for name, device in DEVICES.items() if kind.backend in (None, device.backend)]
+        cls.params = [devices, [p.value for p in kind.policies], list(kind.sizes), list(kind.variants)]
         for series in kind.series:
             method = _benchmark(kind.name, series)
             setattr(cls, method.__name__, method)
@@ -65,7 +67,7 @@ class PatternSuite:
         assert outcome
         _require_ok(outcome)
         if series.key not in outcome.figures:
-            raise SkipNotImplemented(f"{outcome.cell.device} has no {series.label}")
+            raise _skip(f"{outcome.cell.device} has no {series.label}")
         if series.key in outcome.samples:
             return {"samples": outcome.samples[series.key], "number": 1}
         return outcome.figures[series.key]
@@ -73,7 +75,7 @@ class PatternSuite:
 
 def _require_ok(outcome: Outcome) -> None:
     if outcome.status is Status.SKIPPED:
-        raise SkipNotImplemented(outcome.reason)
+        raise _skip(outcome.reason)
     if outcome.status is not Status.OK:
         raise RuntimeError(f"{outcome.status}: {outcome.reason}")
 
@@ -92,11 +94,25 @@ def _benchmark(pattern: str, series: Series) -> Callable[..., Any]:
     return method
 
 
-class _TimeFromRunner(TimeBenchmark):
-    """asv would time the request itself, and drop the lock between calls. Other benchmarks are left alone."""
+def _skip(reason: str | None) -> Exception:
+    from asv_runner.benchmarks.mark import SkipNotImplemented
 
-    def run(self, *params: str) -> Any:
-        return self.func(*params) if hasattr(self.func, "rlxbench") else super().run(*params)
+    return SkipNotImplemented(reason)
 
 
-benchmark_types.insert(0, _TimeFromRunner)
+def _take_over_timing() -> None:
+    from asv_runner.benchmarks import benchmark_types
+    from asv_runner.benchmarks.time import TimeBenchmark
+
+    class TimeFromRunner(TimeBenchmark):
+        """asv would time the request itself, and drop the lock between calls. Other benchmarks are left alone."""
+
+        def run(self, *params: str) -> Any:
+            return self.func(*params) if hasattr(self.func, "rlxbench") else super().run(*params)
+
+    benchmark_types.insert(0, TimeFromRunner)
+
+
+# A worker imports a user's benchmarks too, perhaps with an interpreter that has no asv.
+if "asv_runner" in sys.modules:
+    _take_over_timing()

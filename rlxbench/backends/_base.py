@@ -11,6 +11,9 @@ from rlxbench._policy import Policy
 from rlxbench._series import Series
 
 Function = Callable[[dict[str, Tensor]], Any]
+Code = Callable[..., Any]
+"""A user's module or function."""
+Caller = Callable[[Code, Mapping[str, Tensor]], Any]
 
 
 class Refusal(Exception):
@@ -98,9 +101,9 @@ class Backend(ABC):
         This calls the framework directly. A broken op must end as a wrong cell, not as a missing device.
         """
 
-    @abstractmethod
     def describe(self) -> dict[str, str]:
         """`device`, `driver` and `threads`, where the framework knows them."""
+        return {}
 
     @abstractmethod
     def load(self, workload: Workload, inputs: Mapping[str, np.ndarray], policy: Policy) -> Program:
@@ -147,11 +150,24 @@ class ArrayBackend(Backend):
         """The most bytes that a call holds beyond its inputs."""
         return None
 
+    def seed(self) -> None:
+        """Seed the framework, before a user's model is built."""
+
+    def adopt(self, code: Code, policy: Policy) -> Code:
+        """A user's code on this device, under the policy."""
+        if policy is Policy.MIXED:
+            raise Unsupported("only torch can put a model's own products into mixed precision")
+        return code
+
+    def in_float64(self, code: Code, inputs: Mapping[str, np.ndarray], call: Caller) -> tuple[Any, int | None]:
+        """The result of a user's code on these float64 inputs, and its FLOPs if the framework counts them."""
+        return call(code, {name: self.upload(array, array.dtype.name) for name, array in inputs.items()}), None
+
     def load(self, workload: Workload, inputs: Mapping[str, np.ndarray], policy: Policy) -> Program:
-        return _ArrayProgram(self, workload, inputs, policy)
+        return ArrayProgram(self, workload, inputs, policy)
 
 
-class _ArrayProgram:
+class ArrayProgram:
     def __init__(
         self, backend: ArrayBackend, workload: Workload, inputs: Mapping[str, np.ndarray], policy: Policy
     ) -> None:

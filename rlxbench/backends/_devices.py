@@ -1,5 +1,9 @@
 """Every device, known without importing its framework."""
 
+import importlib.metadata
+import re
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rlxbench._errors import choose
@@ -10,7 +14,7 @@ class Device:
     backend: str
     hardware: str
     framework: str  # the module whose import tells whether the backend is installed
-    module: str  # ours, with a `BACKEND` class
+    module: str  # with a `BACKEND` class
     packages: tuple[str, ...]  # distributions whose versions move the figures; `*` is a wildcard
 
     @property
@@ -54,6 +58,20 @@ _ALL = [
     for backend, (framework, module, kinds, packages) in _BACKENDS.items()
     for hardware in kinds
 ]
+
+
+def _from_other_packages() -> Iterator[Device]:
+    """An entry point's name is the device, and its value the module. That is imported only in a worker."""
+    for point in sorted(importlib.metadata.entry_points(group="rlxbench.devices"), key=lambda point: point.name):
+        backend, _, hardware = point.name.partition("-")
+        if re.fullmatch(r"[a-z][a-z0-9]*-[a-z0-9]+", point.name) and backend not in _BACKENDS and not point.attr:
+            package = re.sub(r"[_.]", "-", point.dist.name.lower()) if point.dist else backend
+            yield Device(backend, hardware, point.module, point.module, (package, f"{backend}*"))
+        else:
+            warnings.warn(f'Passing over the device {point.name}: write it as acme-npu = "a.module".', stacklevel=1)
+
+
+_ALL += _from_other_packages()
 DEVICES = {device.name: device for device in _ALL}
 
 

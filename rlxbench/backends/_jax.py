@@ -1,23 +1,34 @@
 """JAX, under `jit`, on the CPU, CUDA and TPUs."""
 
+import contextlib
 import math
 import os
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rlxbench._files import cache_folder
 from rlxbench._ops import UNARY, Execution, Ops, Rule, Tensor
 from rlxbench._policy import Policy
 from rlxbench._series import FIRST_CALL
 from rlxbench.backends import _cuda, _rules
-from rlxbench.backends._base import Absent, ArrayBackend, Function, Unsupported, Unusable, Workload, expect_probe
+from rlxbench.backends._base import (
+    Absent,
+    ArrayBackend,
+    Caller,
+    Code,
+    Function,
+    Unsupported,
+    Unusable,
+    Workload,
+    expect_probe,
+)
 
 _UNARY = {name: getattr(jnp, name) for name in UNARY if hasattr(jnp, name)} | {
     "relu": jax.nn.relu,
@@ -167,8 +178,7 @@ class JaxBackend(ArrayBackend):
         jax.config.update("jax_platforms", self.hardware)
         if self.hardware != "cpu" and not jax.config.jax_compilation_cache_dir:
             # Tuning a product takes XLA seconds. The cache also keeps its choice steady from run to run.
-            caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-            jax.config.update("jax_compilation_cache_dir", str(caches / "rlxbench" / "jax"))
+            jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "jax"))
         try:
             self._device = jax.devices()[0]
         except AssertionError as error:  # how JAX reports a plugin that found no card
@@ -210,13 +220,23 @@ class JaxBackend(ArrayBackend):
         function = super().compile(workload, ops)
         return function if workload.execution is Execution.OP_BY_OP else jax.jit(function)
 
+    def in_float64(self, code: Code, inputs: Mapping[str, np.ndarray], call: Caller) -> tuple[Any, int | None]:
+        if self.hardware == "tpu":
+            raise Unsupported("a TPU has no float64 to check the model in: give it a `reference`")
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+            tensors, flops = {name: jnp.asarray(array) for name, array in inputs.items()}, None
+            with contextlib.suppress(TypeError, KeyError, NotImplementedError):  # It cannot be traced, or counted.
+                traced = jax.jit(lambda *given: call(code, dict(zip(tensors, given, strict=True))))
+                flops = int(traced.lower(*tensors.values()).cost_analysis()["flops"])
+            return call(code, tensors), flops
+
     def launches(self, function: Function, tensors: dict[str, Tensor]) -> int | None:
         kernels = self._profile(partial(function, tensors), aggregate=False)
         return kernels and len(kernels)
 
     def working_memory(self, function: Any, tensors: dict[str, Tensor]) -> int | None:
         """As XLA planned it. Its allocator's own peak cannot be reset."""
-        plan = function.lower(tensors).compile().memory_analysis()
+        plan = function.lower(tensors).compile().memory_analysis() if hasattr(function, "lower") else None
         return plan and plan.output_size_in_bytes + plan.temp_size_in_bytes
 
     def wait(self, result: Any) -> None:

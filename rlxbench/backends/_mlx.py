@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import mlx.core as mx
@@ -14,6 +14,8 @@ from rlxbench.backends import _cuda, _rules
 from rlxbench.backends._base import (
     Absent,
     ArrayBackend,
+    Caller,
+    Code,
     Function,
     NeedsFreshProcess,
     Unsupported,
@@ -155,6 +157,14 @@ class _FusingOps(MlxOps):
         return a * b.reshape(a.shape)
 
 
+def _in_type(code: Any, dtype: Any) -> Code:
+    if hasattr(code, "set_dtype"):  # an mlx.nn.Module
+        code.eval()
+        code.set_dtype(dtype)
+        mx.eval(code.parameters())
+    return code
+
+
 class MlxBackend(ArrayBackend):
     def start(self) -> None:
         if self.hardware != "cpu" and not getattr(mx, self.hardware).is_available():
@@ -194,6 +204,18 @@ class MlxBackend(ArrayBackend):
             return mx.compile(lambda tensors: _merged(fusing(tensors)))
         function = super().compile(workload, ops)
         return mx.compile(function) if workload.execution is Execution.USUAL else function
+
+    def seed(self) -> None:
+        mx.random.seed(0)
+
+    def adopt(self, code: Code, policy: Policy) -> Code:
+        return _in_type(super().adopt(code, policy), getattr(mx, policy.storage))
+
+    def in_float64(self, code: Code, inputs: Mapping[str, np.ndarray], call: Caller) -> tuple[Any, int | None]:
+        with mx.stream(mx.cpu):  # Only there does MLX have float64.
+            tensors = {name: mx.array(x, mx.float64 if x.dtype.kind == "f" else None) for name, x in inputs.items()}
+            mx.eval(result := call(_in_type(code, mx.float64), tensors))
+        return result, None
 
     def working_memory(self, function: Function, tensors: dict[str, Tensor]) -> int:
         mx.synchronize()

@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rlxbench._ops import UNARY, Execution, Ops, Rule, Tensor
 from rlxbench._policy import Policy
 from rlxbench.backends import _cuda, _rules
-from rlxbench.backends._base import Absent, ArrayBackend, Function, Unsupported, Unusable, Workload, expect_probe
+from rlxbench.backends._base import (
+    Absent,
+    ArrayBackend,
+    Caller,
+    Code,
+    Function,
+    Unsupported,
+    Unusable,
+    Workload,
+    expect_probe,
+)
 
 _UNARY = {name: getattr(torch, name) for name in UNARY if hasattr(torch, name)} | {
     "gelu": functional.gelu,
@@ -143,6 +153,12 @@ class TorchOps:
         return out, torch.autograd.grad(out, leaves, cotangent, create_graph=nested)
 
 
+def _moved(code: Code, device: Any, dtype: Any) -> Code:
+    if isinstance(code, torch.nn.Module):
+        return code.eval().requires_grad_(False).to(device, dtype).__call__
+    return code
+
+
 class _CountOps(TorchDispatchMode):
     """Counts the ops that reach a kernel: not views, and not allocations."""
 
@@ -211,6 +227,35 @@ class TorchBackend(ArrayBackend):
         metrics.reset()
         self._compiled = torch.compile(function, fullgraph=True, dynamic=False)
         return self._compiled
+
+    def seed(self) -> None:
+        torch.manual_seed(0)
+
+    def adopt(self, code: Code, policy: Policy) -> Code:
+        moved = _moved(code, self._device, getattr(torch, policy.storage))
+        if policy is Policy.MIXED:
+            moved = torch.autocast(self._device.type, torch.float16)(moved)
+        return torch.no_grad()(moved)
+
+    def in_float64(self, code: Code, inputs: Mapping[str, np.ndarray], call: Caller) -> tuple[Any, int | None]:
+        """On the CPU, with attention spelt out, since the counter does not know every fused kernel."""
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+        from torch.utils.flop_counter import FlopCounterMode
+
+        moved, was_fast = _moved(code, "cpu", torch.float64), torch.backends.mha.get_fastpath_enabled()
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
+            with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+                result = call(
+                    moved,
+                    {
+                        name: torch.tensor(x).long() if x.dtype.kind == "i" else torch.tensor(x)
+                        for name, x in inputs.items()
+                    },
+                )
+        finally:
+            torch.backends.mha.set_fastpath_enabled(was_fast)
+        return result, counter.get_total_flops()
 
     def launches(self, function: Function, tensors: dict[str, Tensor]) -> int:
         if function is self._compiled:

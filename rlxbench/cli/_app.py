@@ -1,6 +1,7 @@
 """The command's entry point. Exit status: 0 fine, 1 a finding, 2 bad usage or input."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -25,18 +26,47 @@ def main() -> None:
     try:
         if sys.platform == "win32":
             raise UsageError(NATIVE_WINDOWS)
-        from rlxbench.cli import _compare, _devices, _gate, _run, _track
-
-        app = typer.Typer(
-            callback=_options,
-            no_args_is_help=True,
-            add_completion=False,
-            pretty_exceptions_enable=False,
-            context_settings={"help_option_names": ["-h", "--help"]},
-        )
-        for command in (_devices.devices, _run.run, _track.track, _compare.compare, _gate.gate):
-            app.command()(command)
-        app(prog_name="rlxbench")
+        _run_app()
     except UsageError as error:
         print(f"rlxbench: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def _run_app() -> None:
+    # These import modules that Windows lacks.
+    from rlxbench.cli import (
+        _bisect,
+        _compare,
+        _devices,
+        _doctor,
+        _fleet,
+        _gate,
+        _init,
+        _publish,
+        _regressions,
+        _run,
+        _track,
+    )
+    from rlxbench.measure.conditions._watch import Unfit
+
+    app = typer.Typer(
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    groups: dict[str, list[Callable[..., None]]] = {
+        "Measure": [_init.init, _run.run, _track.track],
+        "Review a change": [_compare.compare, _gate.gate, _fleet.comment],
+        "History": [_regressions.regressions, _bisect.bisect, _regressions.ack, _publish.publish, _publish.serve],
+        "Rigs": [_devices.devices, _doctor.doctor, _fleet.sync, _fleet.remote, _devices.conform],
+    }
+    for group, commands in groups.items():
+        for command in commands:
+            app.command(rich_help_panel=group)(command)
+    try:
+        app(prog_name="rlxbench")
+    except Unfit as unfit:
+        print(f"rlxbench: {unfit}.", file=sys.stderr)
+        sys.exit(1)

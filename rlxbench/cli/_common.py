@@ -12,8 +12,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from rlxbench._errors import UsageError
-from rlxbench.asv._command import Project
+from rlxbench.asv._command import Project, project_folder
 from rlxbench.history._git import Repository
+from rlxbench.history._review import Review, review
 
 T = TypeVar("T")
 
@@ -41,16 +42,11 @@ Variants = Annotated[Names, typer.Option("--variant", metavar="NAME", help="A va
 Results = Annotated[
     Path | None, typer.Option("--results", metavar="DIR", help="Any project's asv results. By default, this one's.")
 ]
+Finding = Annotated[str, typer.Argument(metavar="ID", help="A finding, as `rlxbench regressions` names it.")]
 OnlyRig = Annotated[str | None, typer.Option("--machine", metavar="NAME", help="One rig. By default, all of them.")]
 
 out = Console(highlight=False, markup=False, emoji=False)
 err = Console(highlight=False, markup=False, emoji=False, stderr=True)
-
-
-def project_folder() -> Path:
-    """The nearest folder at or above this one with an asv.conf.json; else this one."""
-    here = Path.cwd()
-    return next((folder for folder in (here, *here.parents) if (folder / "asv.conf.json").is_file()), here)
 
 
 def stored_history(results: Path | None) -> tuple[Path, Repository]:
@@ -59,6 +55,11 @@ def stored_history(results: Path | None) -> tuple[Path, Repository]:
         return results, Repository(Path.cwd())
     project = Project(project_folder())
     return project.results, project.git
+
+
+def reviewed(results: Path | None, rig: str | None = None) -> Review:
+    branch = "HEAD" if results else Project(project_folder()).branch
+    return review(*stored_history(results), project_folder(), rig, branch)
 
 
 def one_form(**forms: bool) -> None:

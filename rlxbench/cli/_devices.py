@@ -1,21 +1,28 @@
-"""`rlxbench devices`."""
+"""`rlxbench devices` and `rlxbench conform`."""
 
-from typing import Any
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
 from rich.text import Text
 
+from rlxbench.asv._command import maybe_project, project_folder
 from rlxbench.asv._machine import rig_name
 from rlxbench.backends._devices import DEVICES
-from rlxbench.cli._common import Json, Machine, each_with_progress, err, out, print_json, project_folder
+from rlxbench.cli._common import Json, Machine, each_with_progress, err, out, print_json
+from rlxbench.extend import conformance
 from rlxbench.measure._lock import LockError
 from rlxbench.measure._runner import Runner
 from rlxbench.profiles._rigs import settings_for
+from rlxbench.report._rows import as_row
+from rlxbench.report._sheets import notes
+from rlxbench.report._terminal import show
 
 
 def devices(machine: Machine = None, json: Json = False) -> None:
     """Show the devices that this rig has, and why it lacks the rest."""
+    maybe_project()  # Its profile may name its own patterns.
     rig, profile = settings_for(rig_name(machine), project_folder())
     try:
         with Runner(rig, profile.budget, notify=err.print) as runner:
@@ -48,3 +55,15 @@ def _details(row: dict[str, Any]) -> str:
     facts = {key: value for key, value in row["environment"].items() if key not in ("python", "os", "cpu")}
     name = facts.pop("device", row["environment"]["cpu"])
     return ", ".join([name, *(f"{key} {value}" for key, value in facts.items() if not key.startswith("nvidia"))])
+
+
+def conform(device: Annotated[str, typer.Argument(metavar="DEVICE")], json: Json = False) -> None:
+    """Run the conformance suite: each cell must be right, or declined with a reason."""
+    outcomes = conformance(device)
+    if json:
+        print_json([as_row(outcome) for outcome in outcomes])
+    else:
+        show(out, (), notes(outcomes))
+        counts = Counter(outcome.status for outcome in outcomes)
+        out.print(", ".join(f"{count} {status}" for status, count in counts.items()))
+    raise typer.Exit(int(any(outcome.status.is_finding for outcome in outcomes)))

@@ -9,23 +9,11 @@ import typer
 
 from rlxbench._errors import UsageError, choose
 from rlxbench.asv._builds import Builds
-from rlxbench.asv._command import Project
+from rlxbench.asv._command import this_project
 from rlxbench.asv._machine import rig_name
-from rlxbench.asv._names import line_of, load_suites
+from rlxbench.asv._names import line_of
 from rlxbench.backends._devices import DEVICES
-from rlxbench.cli._common import (
-    Devices,
-    Json,
-    Machine,
-    Names,
-    Policies,
-    ProfileName,
-    Sizes,
-    Variants,
-    notify,
-    one_form,
-    project_folder,
-)
+from rlxbench.cli._common import Devices, Json, Machine, Names, Policies, ProfileName, Sizes, Variants, notify, one_form
 from rlxbench.cli._compare import Comment, Everything, Least, report
 from rlxbench.gate._gate import Gate
 from rlxbench.history._git import Repository
@@ -63,8 +51,7 @@ def gate(
 ) -> None:
     """Measure two commits now, in turn, until each cell is decided. Nothing is stored."""
     one_form(json=json, markdown=markdown)
-    project = Project(project_folder())
-    load_suites(project.benchmarks)
+    project = this_project()
     names, patterns = _split(arguments or [], project.git)
     asked = parse_choice(patterns, device, policy, size, variant)
     rig, chosen = settings_for(rig_name(machine), project.folder, profile, asked)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from rlxbench._cell import Cause, Cell, Outcome, Status
 from rlxbench._errors import UsageError
 from rlxbench._series import LAUNCHES
+from rlxbench.asv._command import maybe_project, project_folder
 from rlxbench.asv._machine import rig_name
 from rlxbench.cli._common import (
     Devices,
@@ -19,17 +19,16 @@ from rlxbench.cli._common import (
     Sizes,
     Variants,
     each_with_progress,
-    err,
+    notify,
     one_form,
     out,
     print_json,
-    project_folder,
 )
-from rlxbench.measure._runner import Runner
+from rlxbench.measure._sweep import sweep
+from rlxbench.patterns._outside import names_of
 from rlxbench.patterns._registry import PATTERNS
 from rlxbench.profiles._asked import cells_asked_for, parse_choice
 from rlxbench.profiles._flags import flag
-from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import settings_for
 from rlxbench.report._markdown import as_markdown
 from rlxbench.report._rows import as_csv, as_row
@@ -38,7 +37,9 @@ from rlxbench.report._terminal import show
 
 
 def run(
-    patterns: Annotated[Names, typer.Argument(metavar="[PATTERN]...", help=", ".join(PATTERNS))] = None,
+    patterns: Annotated[
+        Names, typer.Argument(metavar="[PATTERN]...", help=f"A .py file, or {', '.join(PATTERNS)}.")
+    ] = None,
     device: Devices = None,
     policy: Policies = None,
     size: Sizes = None,
@@ -54,16 +55,17 @@ def run(
 
     With no arguments, sweep the profile. Options repeat, and override the profile's choice.
     """
-    asked = parse_choice(patterns, device, policy, size, variant)
+    maybe_project()
+    asked = parse_choice(names_of(patterns or ()), device, policy, size, variant)
     one_form(json=json, markdown=markdown, csv=csv)
     counts_only = flag("FK_BENCH_OPS")
     if counts_only:
         asked = replace(asked, patterns=_counted(asked.patterns))
     rig, chosen = settings_for(rig_name(machine), project_folder(), profile, asked)
     cells = cells_asked_for(chosen, asked)
-    budget = replace(chosen.budget, min_seconds=0, max_seconds=0) if counts_only else chosen.budget
-    with Runner(rig, budget, required=chosen.required, named=chosen.choice.devices, notify=err.print) as runner:
-        outcomes = [_excluded(chosen, cell) or runner.measure(cell) for cell in each_with_progress(cells)]
+    if counts_only:
+        chosen = replace(chosen, budget=replace(chosen.budget, min_seconds=0, max_seconds=0))
+    outcomes = sweep(rig, chosen, each_with_progress(cells), notify)
     if counts_only:
         outcomes = [replace(o, figures={k: v for k, v in o.figures.items() if k == LAUNCHES.key}) for o in outcomes]
     laid_out = launch_sheets(outcomes) if counts_only else sheets(outcomes, long=long)
@@ -83,8 +85,3 @@ def _counted(patterns: tuple[str, ...]) -> tuple[str, ...]:
     if not set(patterns) <= set(counted):
         raise UsageError(f"FK_BENCH_OPS is set, and counts only {' and '.join(counted)}. Unset it to time the others.")
     return patterns or counted
-
-
-def _excluded(profile: Profile, cell: Cell) -> Outcome | None:
-    reason = profile.why_excluded(cell)
-    return None if reason is None else Outcome(cell, Status.SKIPPED, reason, Cause.EXCLUDED)

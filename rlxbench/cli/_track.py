@@ -1,14 +1,20 @@
 """`rlxbench track`."""
 
-import shlex
+import time
 from typing import Annotated
 
 import typer
 
-from rlxbench.asv._command import Project
+from rlxbench.asv._command import Project, this_project
 from rlxbench.asv._machine import register, rig_name
-from rlxbench.cli._common import Machine, ProfileName, out, project_folder
-from rlxbench.profiles._rigs import settings_for
+from rlxbench.asv._tracking import Tracking
+from rlxbench.cli._common import Machine, ProfileName, notify
+from rlxbench.cli._publish import announce
+from rlxbench.history import _log
+from rlxbench.history._backfill import coarse_to_fine
+from rlxbench.measure._ceilings import ceilings, keep, wanted_for
+from rlxbench.profiles._profile import Profile
+from rlxbench.profiles._rigs import Rig, settings_for
 
 _RECENT = 3
 
@@ -17,26 +23,41 @@ def track(
     commits: Annotated[
         str | None,
         typer.Argument(
-            metavar="[RANGE]",
-            help=f"A commit, or a range such as v1.0..main. By default, the last {_RECENT}.",
+            metavar="[RANGE]", help=f"A commit, a range such as v1.0..main, or ALL. By default, the last {_RECENT}."
         ),
     ] = None,
     profile: ProfileName = None,
     machine: Machine = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="Begin no further commit after this long.")
+    ] = None,
+    publish: Annotated[bool, typer.Option(help="Write the dashboard afterwards.")] = True,
 ) -> None:
-    """Measure what is missing from the history, then publish the dashboard."""
-    project = Project(project_folder())
-    name = rig_name(machine)
-    _, chosen = settings_for(name, project.folder, profile)
-    hashes = project.git.range(commits) if commits else project.git.recent(_RECENT)
-    register(name, project.results)
-    status = project.run_missing(hashes, name, chosen.path)
+    """Measure what is missing from the history, coarse to fine, then publish the dashboard."""
+    deadline = None if budget is None else time.time() + budget
+    project = this_project()
+    rig, chosen = settings_for(rig_name(machine), project.folder, profile)
+    history = project.git.first_parents(project.git.resolve("HEAD"))[::-1]
+    asked = history[:_RECENT] if commits is None else history if commits == "ALL" else project.git.range(commits)
+    register(rig.name, project.results)
+    stored = {path.name[:8] for path in (project.results / rig.name).glob("*-*.json")}
+    anchor = next((commit for commit in history if commit[:8] in stored), None)
+    order = coarse_to_fine(asked, {commit for commit in asked if commit[:8] in stored})
+    order = list(dict.fromkeys(filter(None, [anchor, *order])))
+    status = project.run_missing(order, rig.name, chosen.path, Tracking(anchor, anchor in asked, deadline))
     # asv exits with 2 when a cell failed, and with 1 when it could not run at all.
-    if status not in (0, 2) or project.publish():
+    if status not in (0, 2):
         raise typer.Exit(2)
-    serve = f"python3 -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(project.site))} 8080"
-    out.print(
-        f"\nThe dashboard is ready. To open it, run this and visit http://127.0.0.1:8080\n  {serve}",
-        soft_wrap=True,
-    )
+    _store_ceilings(project, rig, chosen, asked[0])
+    if publish:
+        if project.publish():
+            raise typer.Exit(2)
+        announce(project)
     raise typer.Exit(1 if status else 0)
+
+
+def _store_ceilings(project: Project, rig: Rig, profile: Profile, commit: str) -> None:
+    cells, folder = set(profile.cells()), project.results / rig.name
+    outcomes = {_log.cell_of(record): _log.outcome_of(record) for record in _log.read(folder, commit)}
+    wanted = wanted_for(outcome for cell, outcome in outcomes.items() if cell in cells)
+    keep(folder, ceilings(rig, profile.budget, wanted, notify))

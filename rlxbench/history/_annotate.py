@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlxbench._cell import Cell, Status
+from rlxbench._cell import Cause, Cell, Status
 from rlxbench.history import _log
 from rlxbench.history._track import Note, State, Track
 
@@ -13,11 +13,11 @@ from rlxbench.history._track import Note, State, Track
 def annotate(track: Track, rig_folder: Path) -> None:
     annotator = _Annotator(track)
     for run, about in enumerate(track.runs if annotator.rows else ()):
-        by_cell = defaultdict(list)
-        for record in _log.read(rig_folder, about.commit):
-            if record.get("asv_environment") == track.asv_environment:
+        by_cell, records = defaultdict(list), _log.read(rig_folder, about.commit)
+        for record in records:
+            if record.get("asv_environment") == track.asv_environment and record["cause"] != Cause.UNFIT:
                 by_cell[_log.cell_of(record)].append(record)
-        if by_cell:
+        if records:
             annotator.apply(run, by_cell)
 
 
@@ -35,9 +35,9 @@ class _Annotator:
         track = self._track
         for cell, rows in self.rows.items():
             records = by_cell.get(cell)
-            if not records:
+            if not records:  # It was not selected, or the rig refused to measure.
                 for row in rows:
-                    if track.states[row, run] == State.SKIPPED:
+                    if track.states[row, run] != State.MEASURED:
                         track.states[row, run] = State.UNTRIED
                 continue
             note = self._note(records[-1])

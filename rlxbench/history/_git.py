@@ -74,8 +74,9 @@ class Repository:
         """The commit and its line of ancestors, oldest first."""
         return self.ask("rev-list", "--first-parent", "--reverse", "--end-of-options", commit, "--").split()
 
-    def recent(self, count: int) -> list[str]:
-        return self.ask("rev-list", "--first-parent", f"--max-count={count}", self.resolve("HEAD"), "--").split()
+    def dated_first_parents(self, commit: str) -> dict[str, float]:
+        words = self.ask("rev-list", "--first-parent", "--reverse", "--timestamp", commit, "--").split()
+        return dict(zip(words[1::2], map(float, words[::2]), strict=True))
 
     def range(self, spec: str) -> list[str]:
         """In first-parent order, newest first. Unlike asv, this takes a lone name to mean that commit alone."""

@@ -22,12 +22,16 @@ def load_object(path: Path) -> dict[str, Any]:
             raise Damaged("it is not a plain file")
         if path.stat().st_size > _MOST_BYTES:
             raise Damaged(f"it is over the limit of {_MOST_BYTES >> 20} MiB")
-        data = path.read_bytes()
-        if _depth(data) > _MOST_LEVELS:
-            raise Damaged(f"it is nested past the limit of {_MOST_LEVELS} levels")
-        parsed = json.loads(data)
+        return parse_object(path.read_bytes())
     except OSError as error:
         raise Damaged(f"it cannot be read: {error.strerror}") from None
+
+
+def parse_object(data: bytes) -> dict[str, Any]:
+    if _depth(data) > _MOST_LEVELS:
+        raise Damaged(f"it is nested past the limit of {_MOST_LEVELS} levels")
+    try:
+        parsed = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise Damaged(f"it is not valid JSON: {error}") from None
     if not isinstance(parsed, dict):

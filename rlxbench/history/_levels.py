@@ -60,6 +60,12 @@ def find_levels(series: Sequence[np.ndarray], breaks: Sequence[Sequence[int]] | 
     return found
 
 
+def fit_at(values: np.ndarray, whole: Levels, fitted: np.ndarray) -> Levels:
+    """The start of a series, with the noise that it alone shows about that fit."""
+    edges = [*(edge for edge in whole.edges if edge < len(values)), len(values)]
+    return _with_loss(values, edges, fitted, whole.loss.noise)
+
+
 def centre(values: np.ndarray, noise: float) -> float:
     """The mean of the values near the median."""
     level = median(values)
@@ -83,6 +89,10 @@ def _first_loss(values: np.ndarray) -> Loss:
 
 def _levels(values: np.ndarray, edges: Sequence[int], noise: float) -> Levels:
     fitted = np.repeat([centre(values[a:b], noise) for a, b in pairwise(edges)], np.diff(edges))
+    return _with_loss(values, edges, fitted, noise)
+
+
+def _with_loss(values: np.ndarray, edges: Sequence[int], fitted: np.ndarray, noise: float) -> Levels:
     residuals, n = values - fitted, len(values)
     near = np.where(np.abs(residuals) < _STRAY * max(noise, _MAD * median(np.abs(residuals))), residuals, 0)
     squares, spare = float(near @ near), np.count_nonzero(near) - (len(edges) - 1)

@@ -5,14 +5,14 @@ A rig's log is results/<rig>/log/<commit>.jsonl, a whole record on each line. do
 
 import hashlib
 import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from rlxbench._cell import Cell, Outcome
+from rlxbench.history._journal import append_lines, read_records
 
 UNBUILT = "the commit does not build"
 _VERSION = 1
@@ -46,6 +46,11 @@ def cell_of(record: Mapping[str, Any]) -> Cell:
     return Cell(*map(record.__getitem__, _CELL_KEYS))
 
 
+def outcome_of(record: Mapping[str, Any]) -> Outcome:
+    """Its figures and environment."""
+    return Outcome(cell_of(record), record["status"], figures=record["figures"], environment=record["environment"])
+
+
 def append(rig_folder: Path, origin: Origin, outcome: Outcome, pattern_version: int) -> None:
     record = {
         "version": _VERSION,
@@ -58,34 +63,24 @@ def append(rig_folder: Path, origin: Origin, outcome: Outcome, pattern_version: 
         "reason": outcome.reason,
         "error": outcome.error,
         "figures": outcome.figures,
+        "disturbed": outcome.disturbed,
+        "conditions": outcome.conditions,
         "fingerprint": fingerprint(outcome.environment),
         "environment": outcome.environment,
     }
-    line = json.dumps(record, allow_nan=False, separators=(",", ":")).encode() + b"\n"
-    path = _path(rig_folder, origin.commit)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+b") as file:
-        size = os.fstat(file.fileno()).st_size
-        # A crash may have cut the last line short, and this record must not share its fate.
-        torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
-        file.write(b"\n" + line if torn else line)
+    append_lines(
+        path_of(rig_folder, origin.commit), [json.dumps(record, allow_nan=False, separators=(",", ":")).encode()]
+    )
 
 
-def read(rig_folder: Path, commit: str) -> Iterator[dict[str, Any]]:
+def read(rig_folder: Path, commit: str) -> list[dict[str, Any]]:
     """A commit's records, oldest first, without lines that a crash cut short or a newer rlxbench wrote."""
-    path = _path(rig_folder, commit)
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError):
-            continue
-        if isinstance(record, dict) and record.get("version") == _VERSION and _is_whole(record):
-            yield record
+    return [r for r in read_records(path_of(rig_folder, commit)) if r.get("version") == _VERSION and _is_whole(r)]
 
 
 def _is_whole(record: Mapping[str, Any]) -> bool:
     return all(isinstance(record.get(key, ...), kind) for key, kind in _NEEDED.items())
 
 
-def _path(rig_folder: Path, commit: str) -> Path:
+def path_of(rig_folder: Path, commit: str) -> Path:
     return rig_folder / "log" / f"{commit}.jsonl"

@@ -25,7 +25,6 @@ Arrange = Callable[[Sequence[Run]], Sequence[Run]]
 @dataclass(frozen=True)
 class History:
     tracks: Sequence[Track]
-    benchmarks: Mapping[str, Mapping[str, Any]]  # benchmarks.json
     problems: Sequence[str]  # each names a file that was passed over, in whole or in part
 
 
@@ -65,8 +64,16 @@ class Reader:
             raise UsageError(f"{folder} holds no results. It should have a folder for each rig, as `asv run` makes.")
 
     @property
-    def commits(self) -> set[str]:
-        return {column.run.commit for columns in self._columns.values() for column in columns}
+    def dates(self) -> dict[str, float]:
+        """By commit."""
+        return {column.run.commit: column.run.date for columns in self._columns.values() for column in columns}
+
+    @property
+    def measured(self) -> list[tuple[str, tuple[str, ...]]]:
+        found = np.zeros(len(self._keys), bool)
+        for column in (column for columns in self._columns.values() for column in columns):
+            found[column.layout[0, column.positions[column.states == State.MEASURED]]] = True
+        return list(compress(self._keys, found))
 
     def history(self, arrange: Arrange = list, rig: str | None = None) -> History:
         rigs = sorted(self._folders)
@@ -77,7 +84,7 @@ class Reader:
             raise UsageError(f"There are no such results from the rig {rig!r}. The rigs are: {', '.join(rigs)}.")
         keys = list(self._keys)
         tracks = [self._track(*key, keys, arrange) for key in sorted(self._columns) if key[0] in chosen]
-        return History([track for track in tracks if track.runs], self._benchmarks, self.problems)
+        return History([track for track in tracks if track.runs], self.problems)
 
     def _index(self, path: Path) -> dict[str, Mapping[str, Any]]:
         try:

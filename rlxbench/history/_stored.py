@@ -54,7 +54,7 @@ def compare_stored(
 
 
 def _find(name: str, commit: str | None, reader: Reader, repository: Repository) -> str:
-    if commit in reader.commits or (commit is None and (commit := match_commit(name, reader.commits))):
+    if commit in reader.dates or (commit is None and (commit := match_commit(name, reader.dates))):
         return str(commit)
     damaged = "".join(f" {problem}." for problem in reader.problems if (commit or name)[:8] in problem)
     if commit is None and not repository.find("HEAD"):

@@ -74,8 +74,9 @@ class Track:
     # By row: (run, value, environment) of figures that one from another environment has since replaced.
     replaced: dict[int, list[tuple[int, float, int]]] = field(default_factory=dict)
 
-    def run_of(self, commit: str) -> int | None:
-        return next((index for index, run in enumerate(self.runs) if run.commit == commit), None)
+    def last_version(self, row: int) -> str | None:
+        """Of a row that has a figure."""
+        return self.version(row, int(np.flatnonzero(self.states[row] == State.MEASURED)[-1]))
 
     def version(self, row: int, run: int) -> str | None:
         return self.versions[self.version_ids[row, run]]

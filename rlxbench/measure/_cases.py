@@ -3,10 +3,11 @@
 The arrays live in files, which workers read and the page cache may drop.
 """
 
+import contextlib
 import itertools
 import time
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,7 @@ class Case:
     policy: Policy
     inputs: dict[str, str]
     _reference: _Reference
+    counted_flops: int | None = None
 
     @property
     def slicing(self) -> dict[str, object] | None:
@@ -64,18 +66,31 @@ class Cases:
         self._names = (str(folder / f"array-{number}.npy") for number in itertools.count())
         self._inputs: dict[Hashable, dict[str, str]] = {}
         self._references: dict[Hashable, _Reference] = {}
+        self._own: dict[Hashable, tuple[list[str], int | None]] = {}
 
     def of(self, pattern: Pattern, policy: Policy) -> Case:
         seed = f"{pattern.name} {list(pattern.shape.values())}"
         storage = policy.storage if pattern.rounds_inputs else "float32"
         key = (seed, pattern.input_kind, storage)
         if key not in self._inputs:
-            arrays = pattern.inputs(Draw(seed))
+            with _patterns_own(pattern, "inputs"):
+                arrays = {name: np.asarray(array) for name, array in pattern.inputs(Draw(seed)).items()}
             self._inputs[key] = {name: self._save(_rounded(array, storage)) for name, array in arrays.items()}
+        if not hasattr(pattern, "reference"):
+            return Case(pattern, policy, self._inputs[key], _Reference([], None))
         answer = (key, pattern.answer_kind, pattern.is_baseline)
         if answer not in self._references:
             self._references[answer] = self._reference(pattern, self._inputs[key])
         return Case(pattern, policy, self._inputs[key], self._references[answer])
+
+    def completed(self, case: Case, code: Hashable, compute: Callable[[str], tuple[list[str], int | None]]) -> Case:
+        """A model without a `reference` is its own. `compute` writes that, once for each `code`."""
+        if hasattr(case.pattern, "reference"):
+            return case
+        if (key := (case.pattern, code)) not in self._own:
+            self._own[key] = compute(next(self._names))
+        files, flops = self._own[key]
+        return replace(case, _reference=_Reference(files, None), counted_flops=flops)
 
     def _reference(self, pattern: Pattern, files: dict[str, str]) -> _Reference:
         inputs = _load(list(files.values()))
@@ -90,14 +105,25 @@ class Cases:
         return path
 
 
+@contextlib.contextmanager
+def _patterns_own(pattern: Pattern, method: str) -> Iterator[None]:
+    """A slip in a user's pattern costs its cells, and not the run."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{type(pattern).__name__}.{method} raised {type(error).__name__}: {error}") from error
+
+
 def _compute(pattern: Pattern, inputs: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
-    exact = {name: x if x.dtype.kind == "i" else x.astype(np.result_type(x, np.float64)) for name, x in inputs.items()}
+    exact = {
+        name: x if x.dtype.kind in "iub" else x.astype(np.result_type(x, np.float64)) for name, x in inputs.items()
+    }
     threaded = (pattern.flops or 0) > _FLOPS_WORTH_THREADS
-    with threadpool_limits(None if threaded else 1):
+    with threadpool_limits(None if threaded else 1), _patterns_own(pattern, "reference"):
         result = pattern.reference(**exact)
     if threaded:
         _wait_until_still()
-    return result if isinstance(result, tuple) else [result]
+    return [np.asarray(part) for part in (result if isinstance(result, tuple | list) else [result])]
 
 
 def _wait_until_still() -> None:

@@ -16,6 +16,7 @@ from rlxbench._cell import Cell, Outcome
 from rlxbench._files import WORKING_TREE
 from rlxbench.measure._channel import Channel
 from rlxbench.measure._reaper import Reaper
+from rlxbench.patterns._outside import SOURCES
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import Rig
 
@@ -56,6 +57,7 @@ class RunnerProcess:
             "budget": asdict(profile.budget),
             "required": list(profile.required),
             "named": list(named),
+            "sources": sorted(set(SOURCES.values())),
         }
         # Only its owner may enter the folder. A socket's path must fit in about 100 bytes.
         short = None if len(tempfile.gettempdir()) < 60 else "/tmp"

@@ -5,7 +5,7 @@ import math
 import random
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +15,8 @@ from rlxbench.backends._devices import DEVICES
 from rlxbench.measure._lock import LockError
 from rlxbench.measure._runner import Ended, Runner
 from rlxbench.measure._trial import Trial
-from rlxbench.profiles._profile import Profile
+from rlxbench.measure.conditions._watch import Watch
+from rlxbench.profiles._profile import Profile, WhenUnfit
 from rlxbench.profiles._rigs import Rig
 
 _BLOCK_SECONDS = 0.001  # A shared CPU changes speed within milliseconds: longer blocks gave noisier pairs.
@@ -47,16 +48,24 @@ class PairBench:
         self._stack = contextlib.ExitStack()
         self._device: str | None = None
         self._ended: dict[int, Outcome] = {}
+        self._fit: set[str] = set()
         for side in self._sides:
             runner = Runner(
                 side.rig,
-                profile.budget,
+                replace(profile.budget, when_unfit=WhenUnfit.IGNORE),
                 required=profile.required,
                 named=profile.choice.devices,
                 notify=notify,
                 beside=self._runners[0] if self._runners else None,
             )
             self._runners.append(self._stack.enter_context(runner))
+        # Taking turns cancels a passing disturbance, so the rig is checked once a round and no figure is marked.
+        self._watch = self._stack.enter_context(
+            contextlib.closing(Watch(head.rig, profile.budget, self._workers, notify))
+        )
+
+    def _workers(self) -> list[int]:
+        return [pid for runner in self._runners for pid in runner.workers()]
 
     def __enter__(self) -> Self:
         return self
@@ -65,13 +74,18 @@ class PairBench:
         self._stack.close()
 
     def renew(self) -> None:
+        self._fit.clear()
+        self._restart()
+
+    def _restart(self) -> None:
         for runner, side in zip(self._runners, self._sides, strict=True):
             runner.use(side.code, side.variables)
 
     def measure(self, cell: Cell) -> Pair:
+        """Raises `Unfit`."""
         if cell.device != self._device:
             self._device = cell.device
-            self.renew()
+            self._restart()
         self._ended.clear()
         if not DEVICES[cell.device].is_exclusive:
             with contextlib.suppress(Ended, LockError):
@@ -81,7 +95,7 @@ class PairBench:
         for side in random.sample((0, 1), 2):
             outcomes[side] = outcomes.get(side) or self._runners[side].measure(cell)
             if DEVICES[cell.device].is_exclusive:
-                self.renew()
+                self._restart()
         base, head = outcomes[0], outcomes[1]
         keys = {TIME.key, KERNEL_TIME.key} & base.figures.keys() & head.figures.keys()
         return Pair(base, head, {key: math.log(head.figures[key] / base.figures[key]) for key in keys})
@@ -103,6 +117,9 @@ class PairBench:
                 self._runners[side].anticipate(cell)
             for side in order:
                 self._runners[side].probe(cell.device, cell.policy)
+            if DEVICES[cell.device].lock not in self._fit and not self._runners[1].ruled_out(cell):
+                self._watch.await_fit(cell.device, afresh=True)
+                self._fit.add(DEVICES[cell.device].lock)
             trials: dict[int, Trial] = {}
             for side in order:
                 with self._blamed(side, cell):

@@ -71,6 +71,7 @@ class WorkerProcess:
                 self._output.close()
                 raise WorkerError(f"cannot start {python}: {error.strerror}") from error
         self._reaper = Reaper(group=self._process.pid)
+        self.pid = self._process.pid
         self.alive = True
 
     def ask(self, request: str, **arguments: Any) -> Any:
@@ -153,4 +154,5 @@ def _environment(rig: Rig, variables: Mapping[str, str]) -> dict[str, str]:
         env |= thread_variables(rig.threads)
     if rig.gpu is not None:
         env |= dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), str(rig.gpu))
+        env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi counts, and NVML
     return {name: value for name, value in {**env, **variables}.items() if name not in _BANNED}

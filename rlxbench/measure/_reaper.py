@@ -1,6 +1,7 @@
 """Cleaning up after a process that may be killed with no chance to do so itself."""
 
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 # `read` returns when the pipe closes, which the kernel sees to however its owner dies.
@@ -13,9 +14,10 @@ class Reaper:
     A worker cannot watch for its owner's death itself: it may be suspended, or hung inside a driver.
     """
 
-    def __init__(self, *, group: int | None = None, folder: Path | None = None) -> None:
+    def __init__(self, *, group: int | None = None, folder: Path | None = None, under: Sequence[str] = ()) -> None:
+        """`under` is a command that runs the shell, and so lasts as long as it does."""
         self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", _SCRIPT, "rlxbench-reaper", str(group or ""), str(folder or "")],
+            [*under, "/bin/sh", "-c", _SCRIPT, "rlxbench-reaper", str(group or ""), str(folder or "")],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -18,6 +18,7 @@ from rlxbench.measure._lock import LockError, machine_lock
 from rlxbench.measure._process import Refused, WorkerError, WorkerProcess, thread_variables
 from rlxbench.measure._reaper import Reaper
 from rlxbench.measure._trial import Trial
+from rlxbench.measure.conditions._watch import Unfit, Watch
 from rlxbench.patterns._registry import PATTERNS
 from rlxbench.profiles._flags import flag
 from rlxbench.profiles._profile import Budget
@@ -52,7 +53,7 @@ class _Seat(NamedTuple):
         return cls(cell.device, pattern.is_serial and DEVICES[cell.device].hardware == "cpu")
 
 
-def _to_stderr(message: str) -> None:
+def to_stderr(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
@@ -66,7 +67,7 @@ class Runner:
         *,
         required: Collection[str] = (),
         named: Collection[str] = (),
-        notify: Callable[[str], None] = _to_stderr,
+        notify: Callable[[str], None] = to_stderr,
         beside: "Runner | None" = None,
     ) -> None:
         """`required` devices must be there. `named` ones must if `RLX_REQUIRE_DEVICE` is set.
@@ -86,12 +87,14 @@ class Runner:
         self._folder = Path(tempfile.mkdtemp(prefix="rlxbench-"))
         self._reaper = Reaper(folder=self._folder)
         self._cases: Cases = beside._cases if beside else Cases(self._folder)
+        self.watch = Watch(rig, budget, self.workers, notify)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._end_workers()
+        self.watch.close()
         self._reaper.reap()
 
     def use(self, code: Path, variables: Mapping[str, str] | None = None) -> None:
@@ -118,6 +121,10 @@ class Runner:
                     self._unavailable[device] = Unavailable(f"{device} did not start: {error}", None)
         return self._unavailable.get(device)
 
+    def workers(self) -> list[int]:
+        """Their process ids."""
+        return [worker.pid for worker in self._workers.values() if worker.alive]
+
     def environment(self, device: str) -> dict[str, str]:
         """Versions, device name, driver and threads, of a device that has started."""
         return self._environments.get(_Seat(device), {})
@@ -139,10 +146,32 @@ class Runner:
     def measure(self, cell: Cell) -> Outcome:
         """Whatever goes wrong costs this cell alone, and ends up in its outcome."""
         try:
-            with self.loaded(cell) as trial:
-                return replace(trial.measure(), environment=self._environments[_Seat.of(cell)])
+            outcome, was_fit = self._watched(cell)
+            return self._watched(cell)[0] if outcome.disturbed and was_fit else outcome
         except Ended as ended:
             return ended.outcome
+
+    def _watched(self, cell: Cell) -> tuple[Outcome, bool]:
+        """The outcome, and whether the rig was fit beforehand."""
+        with self._started(cell):
+            was_fit = self.watch.await_fit(cell.device)
+            with self.loaded(cell) as trial:
+                end = self.watch.begin(cell.device)
+                outcome = trial.measure()
+                conditions, disturbed = end()
+        environment = self._environments[_Seat.of(cell)]
+        return replace(outcome, environment=environment, conditions=conditions, disturbed=disturbed), was_fit
+
+    @contextlib.contextmanager
+    def _started(self, cell: Cell) -> Iterator[None]:
+        """Under the lock, with the device up. Raises `Ended`."""
+        if known := self.ruled_out(cell):
+            raise Ended(known)
+        with self.blamed(cell), self.hold(cell.device, str(cell)):
+            self.probe(cell.device, cell.policy)
+            if known := self.ruled_out(cell):
+                raise Ended(known)
+            yield
 
     def anticipate(self, cell: Cell) -> None:
         """Have the cell's worker begin to start, and do not wait. The caller holds the lock until `loaded`."""
@@ -153,25 +182,21 @@ class Runner:
     @contextlib.contextmanager
     def loaded(self, cell: Cell, *, scrambled: bool = False) -> Iterator[Trial]:
         """The cell in its worker, under the lock. Raises `Ended`."""
-        if known := self.ruled_out(cell):
-            raise Ended(known)
-        with self.blamed(cell), self.hold(cell.device, str(cell)):
-            self.probe(cell.device, cell.policy)
-            if known := self.ruled_out(cell):
-                raise Ended(known)
+        with self._started(cell):
             pattern, seat = PATTERNS[cell.pattern].at(cell.size, cell.variant), _Seat.of(cell)
+            code = (self._code, cell.device, self._rig.python.get(DEVICES[cell.device].backend))
             trial = Trial(cell, pattern, self._cases, self._budget, self._folder)
             try:
                 worker = self._worker(seat, cell.policy)
                 if scrambled:
                     worker.ask("scramble")
                 try:
-                    trial.load(worker)
+                    trial.load(worker, code)
                 except Refused as refused:
                     if refused.refusal != "restart":
                         raise
                     worker.end()
-                    trial.load(self._worker(seat, cell.policy))
+                    trial.load(self._worker(seat, cell.policy), code)
                 yield trial
             finally:
                 if self._is_up(seat):
@@ -187,6 +212,8 @@ class Runner:
         except Refused as refused:
             cause = Cause.VERSION if refused.refusal == Cause.VERSION else Cause.UNSUPPORTED
             outcome = Outcome(cell, Status.SKIPPED, str(refused), cause)
+        except Unfit as unfit:
+            outcome = Outcome(cell, Status.FAILED, str(unfit), Cause.UNFIT)
         except (WorkerError, LockError) as error:
             outcome = Outcome(cell, Status.FAILED, str(error))
         except (MemoryError, OSError, ValueError) as error:

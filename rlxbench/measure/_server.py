@@ -12,6 +12,7 @@ from rlxbench._cell import Cell, Outcome, Status
 from rlxbench.measure._channel import Channel
 from rlxbench.measure._lock import LockError
 from rlxbench.measure._runner import Runner
+from rlxbench.patterns._outside import load_file
 from rlxbench.profiles._profile import Budget
 from rlxbench.profiles._rigs import Rig
 
@@ -68,6 +69,8 @@ def main() -> None:
     """Serve until interrupted. The arguments are a listening socket and the settings."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     listener, settings = socket.socket(fileno=int(sys.argv[1])), json.loads(sys.argv[2])
+    for source in settings["sources"]:
+        load_file(Path(source))
     rig, budget = Rig(**settings["rig"]), Budget(**settings["budget"])
     with Runner(rig, budget, required=settings["required"], named=settings["named"]) as runner:
         server = _Server(runner)

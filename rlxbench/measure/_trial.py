@@ -1,6 +1,7 @@
 """One measurement of a cell in a worker that has started: load, sample, check, and work out every series."""
 
 import statistics
+from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from rlxbench.measure import _sampling
 from rlxbench.measure._cases import Case, Cases
 from rlxbench.measure._process import WorkerProcess
 from rlxbench.patterns._base import Pattern
+from rlxbench.patterns._outside import SOURCES
 from rlxbench.profiles._profile import Budget
 
 _FIRST_CALLS = 3
@@ -25,10 +27,12 @@ class Trial:
         self._cell, self._pattern, self._budget, self._folder = cell, pattern, budget, folder
         patterns = [pattern, replace(pattern, is_baseline=True)] if _series.OVERHEAD in pattern.series else [pattern]
         self._cases = [cases.of(each, Policy(cell.policy)) for each in patterns]
+        self._store = cases
         self._error: float | None = None
 
-    def load(self, worker: WorkerProcess) -> None:
-        self.worker = worker
+    def load(self, worker: WorkerProcess, code: Hashable) -> None:
+        """`code` tells the code under test from any other."""
+        self.worker, self._code = worker, code
         for case in self._cases:
             self._load(case)
         if self._pattern.steps:  # Its state moves on with every call, so it is checked first and then timed.
@@ -43,7 +47,10 @@ class Trial:
     def check(self) -> float:
         """The error of the last call's output."""
         if self._error is None:
-            stem = str(self._folder / "output")
+            stem, first = str(self._folder / "output"), self._cases[0]
+            self._cases[0] = self._store.completed(
+                first, self._code, lambda name: self.worker.ask("reference", stem=name, inputs=first.inputs)
+            )
             self._error = max(
                 case.check(self.worker.ask("outputs", stem=stem, program=index, slicing=case.slicing))
                 for index, case in enumerate(self._cases)
@@ -77,6 +84,7 @@ class Trial:
             "variant": case.pattern.variant,
             "policy": case.policy,
             "baseline": case.pattern.is_baseline,
+            "source": SOURCES.get(case.pattern.name),
         }
         return self.worker.ask("load", cell=about, inputs=case.inputs, steps=case.pattern.steps)
 
@@ -101,7 +109,8 @@ class Trial:
 
     def _rates(self, times: list[float]) -> dict[str, list[float]]:
         """The samples in each unit that is just the time, scaled or turned over."""
+        case = self._cases[0]
         return {_series.TIME.key: times} | {
             series.key: [scale * seconds**power for seconds in times]
-            for series, (scale, power) in self._pattern.restated(self._cases[0].policy).items()
+            for series, (scale, power) in self._pattern.restated(case.policy, case.counted_flops).items()
         }

@@ -1,6 +1,6 @@
 """The worker: one device, one commit's code, today's timing loop.
 
-This file is run by path, perhaps by another interpreter. In it `rlxbench` is the commit's package, so
+This file is run by path, perhaps by another interpreter. In it `rlxbench` may be the commit's package, so
 it imports no harness module, and needs only NumPy. It reads one JSON request a line and answers each.
 """
 
@@ -42,6 +42,10 @@ class _Worker:
 
     def open(self, root: str, device: str, options: dict[str, Any], packages: list[str]) -> dict[str, str]:
         self._package = Path(root, "rlxbench").resolve()
+        if not self._package.is_dir() and not any(Path(root).glob("rlxbench-*.dist-info")):
+            # A user's commit: their package is the code under test, and rlxbench is the harness's.
+            self._package, options = Path(__file__).resolve().parents[1], options | {"code": root}
+            sys.path.insert(0, root)
         self._session = _import_entry(self._package).open_device(device, options)
         self._prove_imports()
         told = self._session.describe()
@@ -94,15 +98,17 @@ class _Worker:
         """`launches` or `peak_memory`, which a commit need not offer."""
         return getattr(self._programs[0], what, lambda: None)()
 
+    def reference(self, stem: str, inputs: dict[str, str]) -> tuple[list[str], int | None]:
+        """For a model that is its own reference: the files of its float64 outputs, and its FLOPs."""
+        arrays, flops = self._programs[0].reference(_read(inputs))
+        return _write(stem, arrays), flops
+
     def outputs(self, stem: str, program: int, slicing: dict[str, Any] | None) -> list[str]:
         """Write what the last call produced, or a slice of it, and return the files."""
-        paths = []
-        for index, array in enumerate(self._programs[program].outputs()):
-            if slicing and list(array.shape) == slicing["shape"]:
-                array = array.reshape(-1)[:: -slicing["stride"]].copy()
-            paths.append(f"{stem}-{index}.npy")
-            np.save(paths[-1], array, allow_pickle=False)
-        return paths
+        arrays = self._programs[program].outputs()
+        if slicing:
+            arrays = [x.reshape(-1)[:: -slicing["stride"]] if list(x.shape) == slicing["shape"] else x for x in arrays]
+        return _write(stem, arrays)
 
     def unload(self) -> None:
         self._programs.clear()
@@ -146,6 +152,13 @@ def _import_entry(package: Path) -> Any:
     if entry.PROTOCOL not in _PROTOCOLS:
         raise _Unsupported(f"this commit speaks protocol {entry.PROTOCOL}: measure it from a newer checkout")
     return entry
+
+
+def _write(stem: str, arrays: list[np.ndarray]) -> list[str]:
+    paths = [f"{stem}-{index}.npy" for index in range(len(arrays))]
+    for path, array in zip(paths, arrays, strict=True):
+        np.save(path, array, allow_pickle=False)
+    return paths
 
 
 def _read(paths: dict[str, str]) -> dict[str, np.ndarray]:

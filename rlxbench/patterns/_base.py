@@ -53,6 +53,7 @@ class Pattern(ABC):
     version: ClassVar[int]
     sizes: ClassVar[Mapping[str, tuple[int, ...]]]
     aliases: ClassVar[Mapping[str, str]] = {}  # other names for sizes
+    backend: ClassVar[str | None] = None  # the only one that it runs on
     variants: ClassVar[tuple[str, ...]] = ("default",)
     policies: ClassVar[tuple[Policy, ...]] = tuple(Policy)
     series: ClassVar[tuple[Series, ...]] = (TIME, GFLOPS, P95, KERNEL_TIME, PEAK_MEMORY)
@@ -93,9 +94,9 @@ class Pattern(ABC):
         """What the time for each element is counted over."""
         return None
 
-    def restated(self, policy: Policy) -> dict[Series, tuple[float, int]]:
+    def restated(self, policy: Policy, counted_flops: int | None = None) -> dict[Series, tuple[float, int]]:
         """The series that are just the time in another unit, each as `scale * seconds ** power`."""
-        work = {GFLOPS: self.flops, GBPS: self.bytes_moved(policy)}
+        work = {GFLOPS: self.flops or counted_flops, GBPS: self.bytes_moved(policy)}
         rates = {series: (amount / 1e9, -1) for series, amount in work.items() if amount}
         return rates | ({ELEMENT_TIME: (1e9 / self.elements, 1)} if self.elements else {})
 

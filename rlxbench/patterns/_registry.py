@@ -19,3 +19,7 @@ from rlxbench.patterns._welch_peaks import WelchPeaks
 _MODELS: tuple[type[Pattern], ...] = (Matmul, MatmulGelu, Ffn, Attention, BertLayer)
 _KERNELS = (Unary, LayerNorm, Fft, WelchPeaks, Optimizer, Autodiff, NthOrder, ResizeFusion, BatchRegion)
 PATTERNS = {pattern.name: pattern for pattern in _MODELS + _KERNELS}
+"""A user's own are added as their files are loaded."""
+
+SUITES: dict[str, str] = {}
+"""The patterns that the project tracks, each with its asv class, such as "models.Matmul"."""

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 
 from rlxbench._cell import Cell
 from rlxbench._errors import UsageError
+from rlxbench.backends._devices import DEVICES
 from rlxbench.patterns._base import Pattern
-from rlxbench.patterns._registry import PATTERNS
+from rlxbench.patterns._registry import PATTERNS, SUITES
 from rlxbench.profiles._choice import ALL, PARSERS, Choice, parse_size_or_shape
 from rlxbench.profiles._profile import Profile
 
@@ -30,7 +31,7 @@ def _parsed(names: Names, parse: Callable[[str], str]) -> tuple[str, ...]:
 def cells_asked_for(profile: Profile, asked: Choice) -> list[Cell]:
     """A name that was typed and chooses nothing is an error, where a profile's is passed over."""
     cells = list(profile.candidates())
-    kinds = [PATTERNS[name] for name in profile.choice.patterns or PATTERNS]
+    kinds = [PATTERNS[name] for name in profile.choice.patterns or SUITES or PATTERNS]
     for kind in kinds if asked.patterns else ():
         if not any(cell.pattern == kind.name for cell in cells):
             _explain(kind, profile.choice)
@@ -46,6 +47,8 @@ def cells_asked_for(profile: Profile, asked: Choice) -> list[Cell]:
 
 def _explain(kind: type[Pattern], choice: Choice) -> None:
     """Raise an error that says why the pattern has none of the chosen cells."""
+    if kind.backend and not any(DEVICES[device].backend == kind.backend for device in choice.device_names):
+        raise UsageError(f"{kind.name} runs only on {kind.backend}, and no device of that backend is chosen.")
     for noun, names, own in (("policy", choice.policies, kind.policies), ("variant", choice.variants, kind.variants)):
         if names and not {ALL, *own}.intersection(names):
             raise UsageError(f"{kind.name} has no {noun} {' or '.join(names)}. The choices are: {', '.join(own)}.")

@@ -79,9 +79,9 @@ class Choice:
 
     def cells(self) -> Iterator[Cell]:
         """Those that exist. A pattern is passed over for a size, variant or policy that it lacks."""
-        devices = self.device_names
         for name in dict.fromkeys(self.patterns or PATTERNS):
             pattern = PATTERNS[name]
+            devices = [device for device in self.device_names if pattern.backend in (None, DEVICES[device].backend)]
             policies = [p.value for p in pattern.policies if not self.policies or p in self.policies]
             variants = [v for v in pattern.variants if {v, ALL}.intersection(self.variants or [ALL])]
             named = pattern.sizes if ALL in (self.sizes or [ALL]) else self.sizes

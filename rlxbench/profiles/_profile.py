@@ -2,26 +2,37 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from enum import StrEnum
 from pathlib import Path
 
 from rlxbench._cell import Cell
 from rlxbench._errors import UsageError, unknown
-from rlxbench.patterns._registry import PATTERNS
+from rlxbench.patterns._registry import PATTERNS, SUITES
 from rlxbench.profiles._choice import PARSERS, Choice, parse_device
 from rlxbench.profiles._toml import Table
 
 _BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 
+class WhenUnfit(StrEnum):
+    """What a run does about a busy or throttled rig."""
+
+    WAIT = "wait"  # and then refuse
+    WARN = "warn"  # and mark the figures
+    IGNORE = "ignore"
+
+
 @dataclass(frozen=True)
 class Budget:
-    """All but `precision` are in seconds."""
+    """Times are in seconds."""
 
     min_seconds: float = 0.1  # of sampling, for each cell
     max_seconds: float = 0.3
     precision: float = 0.01  # sampling may stop once the median's 95 % interval is this narrow, each way
     timeout: float = 120.0  # for one step of a worker: starting, a first call, a block of samples
     lock_wait: float = 1800.0
+    rig_wait: float = 300.0
+    when_unfit: str = WhenUnfit.WAIT
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,7 @@ class Profile:
 
     def candidates(self) -> Iterator[Cell]:
         """The cells that it chooses, before its exclusions."""
-        for name in dict.fromkeys(self.choice.patterns or PATTERNS):
+        for name in dict.fromkeys(self.choice.patterns or SUITES or PATTERNS):
             own = self.choice.overridden_by(self.by_pattern.get(name, Choice()))
             yield from replace(own, patterns=(name,)).cells()
 
@@ -81,7 +92,9 @@ def load_profile(name: str, folder: Path, _extended_by: tuple[Path, ...] = ()) -
     if path.resolve() in _extended_by:
         raise UsageError(f"The profile {path} extends itself.")
     table = Table.read(
-        path, ["extends", *PARSERS, "pattern", "require", "wgpu_adapter", "budget", "exclude"], newest_version=1
+        path,
+        ["extends", *PARSERS, "pattern", "require", "wgpu_adapter", "when_unfit", "budget", "exclude"],
+        newest_version=1,
     )
     parent = table.text("extends")
     base = load_profile(parent, path.parent, (*_extended_by, path.resolve())) if parent else Profile(path)
@@ -126,9 +139,10 @@ def _required(table: Table, choice: Choice) -> frozenset[str]:
 
 
 def _budget(profile: Table, base: Budget) -> Budget:
-    table = profile.table("budget", [f.name for f in fields(Budget)])
+    table = profile.table("budget", [f.name for f in fields(Budget) if f.type is float])
     given = {key: value for key in table if (value := table.number(key)) is not None}
-    budget = replace(base, **given)
+    when_unfit = profile.one_of("when_unfit", [choice.value for choice in WhenUnfit]) or base.when_unfit
+    budget = replace(base, when_unfit=when_unfit, **given)
     if "min_seconds" in given and budget.min_seconds > budget.max_seconds:
         table.fail("min_seconds", f"min_seconds is above max_seconds, which is {budget.max_seconds}.")
     if budget.timeout == 0:

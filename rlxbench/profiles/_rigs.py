@@ -7,16 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rlxbench.backends._devices import DEVICES
+from rlxbench.patterns._outside import SOURCES
 from rlxbench.profiles._choice import ALL, Choice
 from rlxbench.profiles._flags import with_flags
 from rlxbench.profiles._profile import Profile, load_profile
 from rlxbench.profiles._toml import Table
 
+PROJECT_PROFILE = "rlxbench.toml"
+
 
 @dataclass(frozen=True)
 class Rig:
     name: str
-    profile: str = "quick"
+    profile: str | None = None
     threads: int | None = None  # None leaves each framework its own default
     gpu: int | None = None
     wgpu_adapter: str | None = None
@@ -43,7 +46,7 @@ def _rig(name: str, table: Table, project: Path) -> Rig:
     given = {backend: python.text(backend) for backend in python}
     return Rig(
         name=name,
-        profile=table.text("profile") or Rig.profile,
+        profile=table.text("profile"),
         threads=table.integer("threads", least=1),
         gpu=table.integer("gpu", least=0),
         wgpu_adapter=table.text("wgpu_adapter"),
@@ -54,14 +57,19 @@ def _rig(name: str, table: Table, project: Path) -> Rig:
 def settings_for(
     name: str, project: Path, asked: str | None = None, choice: Choice | None = None
 ) -> tuple[Rig, Profile]:
-    """The rig, and its profile: the one that was asked for, else that of `RLXBENCH_PROFILE`, else its own.
+    """The rig, and its profile: the one that was asked for, else that of `RLXBENCH_PROFILE`, else the rig's own,
+    else the project's.
 
     Flags override the profile, and `choice` overrides both. A pattern that it names has all its variants.
     """
     rig = _load_rig(name, project)
     chosen = asked or os.environ.get("RLXBENCH_PROFILE", "").strip()
-    profile = load_profile(chosen, Path.cwd()) if chosen else load_profile(rig.profile, project)
+    own = rig.profile or (PROJECT_PROFILE if (project / PROJECT_PROFILE).is_file() else "quick")
+    profile = load_profile(chosen, Path.cwd()) if chosen else load_profile(own, project)
     choice = choice or Choice()
+    for pattern in SOURCES.keys() - profile.by_pattern.keys():  # A user's sizes need not have a profile's names.
+        if not any(Choice((pattern,), sizes=profile.choice.sizes).cells()):
+            profile = profile.for_pattern(pattern, Choice(sizes=(ALL,)))
     for pattern in () if profile.choice.variants else choice.patterns:
         profile = profile.for_pattern(pattern, Choice(variants=(ALL,)))
     profile = with_flags(profile.overridden_by(choice), choice)

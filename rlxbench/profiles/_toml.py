@@ -53,6 +53,10 @@ class Table:
         value = self._typed(key, str, "text in quotes")
         return value and value.strip()
 
+    def one_of(self, key: str, choices: Iterable[str]) -> str | None:
+        value = self.text(key)
+        return None if value is None else self._at(key, choose, f"value of {key}", value, choices)
+
     def integer(self, key: str, *, least: int) -> int | None:
         value = self._typed(key, int, "a whole number")
         if value is not None and value < least:

@@ -1,7 +1,7 @@
 """A comparison for a terminal, for a pull request and as JSON."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -19,6 +19,14 @@ MARKER = "<!-- rlxbench -->"
 _MOST_BYTES = 60_000  # GitHub refuses a comment of over 65536 characters.
 _UNFOLDED, _UNSURE_SHOWN, _MOST_NOTES, _LONGEST_TEXT = 15, 10, 20, 300
 _CALLED = (Verdict.FAILED, Verdict.LOST, Verdict.WORSE, Verdict.BETTER)
+_HEADLINES = {
+    Verdict.FAILED: "Cells failed.",
+    Verdict.LOST: "Cells were lost.",
+    Verdict.WORSE: "Worse.",
+    Verdict.BETTER: "Better.",
+    Verdict.UNSURE: "No regression found, though some cells are unsure.",
+    Verdict.SAME: "No change.",
+}
 _STYLES = {Verdict.BETTER: "bold green", **dict.fromkeys((Verdict.FAILED, Verdict.LOST, Verdict.WORSE), "bold red")}
 
 
@@ -68,19 +76,26 @@ def as_comment(comparison: Comparison) -> str:
     return "\n\n".join([*blocks, MARKER])
 
 
+def joined_comments(reports: Mapping[str, str]) -> str:
+    """Several rigs' comments as one, worst first, each cut to its share of the room."""
+    heading = "### rlxbench: "
+    order = [heading + words for words in _HEADLINES.values()]
+    room, blocks = _MOST_BYTES // len(reports), []
+    for rig, report in reports.items():
+        text = report.strip().removesuffix(MARKER).strip()
+        if not text.startswith(heading):
+            text = f"{heading}The gate did not finish.\n\nThe log of its job on {escape(rig)} says why."
+        if len(text.encode()) > room:
+            text = text.partition("<details>")[0].encode()[: room - 100].decode(errors="ignore").rpartition("\n")[0]
+            text += "\n\nThe rest does not fit here. The job's artifact has it."
+        first = text.partition("\n")[0]
+        blocks.append((order.index(first) if first in order else -1, text))
+    return "\n\n".join([*(text for _, text in sorted(blocks)), MARKER])
+
+
 def _headline(findings: Sequence[Finding]) -> str:
     verdicts = {finding.lead.verdict for finding in findings}
-    for verdict, words in (
-        (Verdict.FAILED, "Cells failed."),
-        (Verdict.LOST, "Cells were lost."),
-        (Verdict.WORSE, "Worse."),
-        (Verdict.BETTER, "Better."),
-        (Verdict.UNSURE, "No regression found, though some cells are unsure."),
-        (Verdict.SAME, "No change."),
-    ):
-        if verdict in verdicts:
-            return words
-    return "Nothing could be compared."
+    return next((words for verdict, words in _HEADLINES.items() if verdict in verdicts), "Nothing could be compared.")
 
 
 def _summary(comparison: Comparison, findings: Sequence[Finding]) -> str:

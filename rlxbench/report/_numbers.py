@@ -18,6 +18,10 @@ def duration(seconds: float) -> str:
     return f"{significant(seconds * 1e9)} ns"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def percent(change: float) -> str:
     return f"{100 * change:+.{1 if abs(change) < 1 else 0}f} %"
 

@@ -18,6 +18,8 @@ def as_row(outcome: Outcome) -> dict[str, Any]:
         "reason": outcome.reason,
         **figures,
         "error": outcome.error,
+        "roofline": outcome.roofline,
+        "disturbed": outcome.disturbed,
     }
 
 

@@ -32,7 +32,7 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Note:
-    """Why some cells have no figure."""
+    """Why some cells have no figure, or a doubtful one."""
 
     status: Status
     cells: str
@@ -58,9 +58,10 @@ def launch_sheets(outcomes: Iterable[Outcome]) -> Iterator[Sheet]:
 
 def notes(outcomes: Iterable[Outcome]) -> Iterator[Note]:
     """Skips first, and each reason once."""
-    groups = _grouped((o for o in outcomes if o.status is not Status.OK), lambda o: (o.status, o.reason))
+    noted = (outcome for outcome in outcomes if outcome.status is not Status.OK or outcome.disturbed)
+    groups = _grouped(noted, lambda outcome: (outcome.status, outcome.reason))
     for (status, reason), group in sorted(groups.items(), key=lambda item: item[0][0].is_finding):
-        yield Note(status, _describe(group), reason or "")
+        yield Note(status, _describe(group), reason or f"marked as disturbed: {group[0].disturbed}")
 
 
 def _by_pattern(outcomes: Iterable[Outcome]) -> Iterator[tuple[type[Pattern], list[Outcome]]]:
@@ -73,7 +74,8 @@ def _by_pattern(outcomes: Iterable[Outcome]) -> Iterator[tuple[type[Pattern], li
 
 def _by_device(kind: type[Pattern], outcomes: Sequence[Outcome]) -> Sheet:
     second = next((s for s in kind.series if is_rate(s.unit) or s in (OVERHEAD, FIRST_CALL)), None)
-    title = f"{kind.name}: median time, then {f'{second.label} and ' if second else ''}time over the fastest"
+    roof = ", share of the roofline" * any(outcome.roofline for outcome in outcomes)
+    title = f"{kind.name}: median time, then {f'{second.label}{roof} and ' if second else ''}time over the fastest"
     return _across_devices(title, outcomes, _timed(outcomes, second))
 
 
@@ -97,10 +99,13 @@ def _by_cell(kind: type[Pattern], outcomes: Sequence[Outcome]) -> Sheet:
         for outcome in group:
             row = {s.label: Entry(figure(outcome.figures[s.key], s.unit)) for s in shown if s.key in outcome.figures}
             row.setdefault(TIME.label, Entry(outcome.status, is_finding=True))
+            if outcome.roofline:
+                row["of roof"] = Entry(_share(outcome))
             if outcome.error is not None:
                 row["error"] = Entry(f"{outcome.error:.1e}")
             rows[*labels, outcome.cell.device] = row
-    return Sheet(kind.name, [*_labels(outcomes[0].cell), "device"], [*(s.label for s in shown), "error"], rows)
+    columns = [*(s.label for s in shown), *["of roof"] * any(outcome.roofline for outcome in outcomes), "error"]
+    return Sheet(kind.name, [*_labels(outcomes[0].cell), "device"], columns, rows)
 
 
 def _against_rivals(kind: type[Pattern], outcomes: Sequence[Outcome]) -> Sheet:
@@ -136,6 +141,7 @@ def _timed(outcomes: Sequence[Outcome], second: Series | None) -> Callable[[Outc
         shown = (
             f"{figure(outcome.figures[second.key], second.unit)} " if second and second.key in outcome.figures else ""
         )
+        shown += f"{_share(outcome)} " if second and outcome.roofline else ""
         return Entry(duration(time), f"{shown}{significant(time / best, 2)}×", is_best=time == best)
 
     return entry
@@ -143,6 +149,10 @@ def _timed(outcomes: Sequence[Outcome], second: Series | None) -> Callable[[Outc
 
 def _or_status(entry: Callable[[Outcome], Entry], outcome: Outcome) -> Entry:
     return entry(outcome) if outcome.status is Status.OK else Entry(outcome.status, is_finding=True)
+
+
+def _share(outcome: Outcome) -> str:
+    return f"{significant(100 * (outcome.roofline or 0), 2)}%"
 
 
 def _launches(outcome: Outcome) -> str:

@@ -9,21 +9,9 @@ from rlxbench._cell import Cause, Status
 from rlxbench._policy import Policy
 from rlxbench.backends._devices import DEVICES
 from rlxbench.backends._gaps import why_lacking
+from rlxbench.measure._conformance import KERNELS, MODELS, judged
 from rlxbench.patterns._registry import PATTERNS
 
-SHAPES = {"matmul": "33x70x19", "matmul_gelu": "17x40x65"}
-SHAPES |= dict.fromkeys(["ffn", "attention", "bert_layer"], "2x19x48x3x72")
-KERNELS = {
-    "unary": ["4099"],
-    "layer_norm": ["37x131", "small"],
-    "fft": ["b16-n12", "b1-n15", "b64-n20", "b4-n64", "b4-n4096"],
-    "welch_peaks": ["small", "5x1024x3x16", "3x10x2x6"],
-    "optimizer": ["140003"],
-    "autodiff": ["2x13x50x3x6"],
-    "nth_order": ["small"],
-    "resize_fusion": ["2x3x5x7"],
-    "batch_region": ["3x5x3x7"],
-}
 # Every other pair of device and policy must run.
 MAY_LACK = {"numpy": {"tf32", "bf16"}, "cpu": {"tf32"}, "mps": {"tf32"}, "metal": {"tf32"}, "rocm": {"tf32"}}
 MAY_LACK |= {"wgpu": {"tf32", "bf16"}, "tpu": {"tf32", "f16", "mixed"}}
@@ -42,7 +30,7 @@ def runner(device):
 
 
 def measure(runner, device, policy, pattern, size, variant="default"):
-    outcome = runner.measure(cell(device, policy, size, pattern, variant))
+    outcome = judged(runner.measure(cell(device, policy, size, pattern, variant)))
     may_lack = any(policy in MAY_LACK.get(group, ()) for group in DEVICES[device].groups)
     if why_lacking(device, pattern, variant) or (may_lack and outcome.cause):
         assert (outcome.status, outcome.cause) == (Status.SKIPPED, Cause.UNSUPPORTED)
@@ -53,16 +41,14 @@ def measure(runner, device, policy, pattern, size, variant="default"):
 
 @pytest.mark.parametrize("policy", Policy)
 def test_every_model_pattern_is_right_and_really_in_its_policy(runner, device, policy):
-    # Rounding the operands must show, or float32 is posing as something cheaper.
-    floor = {"f16": 1e-4, "mixed": 1e-4, "bf16": 1e-3}.get(policy, 0)
-    for pattern, size in SHAPES.items():
+    for pattern, size in MODELS.items():
         if outcome := measure(runner, device, policy, pattern, size):
-            assert floor < outcome.error <= policy.error_limit, pattern
+            assert 0 < outcome.error <= policy.error_limit, pattern
 
 
 @pytest.mark.parametrize("pattern", KERNELS)
 def test_every_variant_of_a_kernel_pattern_is_right_or_a_documented_skip(runner, device, pattern):
-    assert KERNELS.keys() | SHAPES.keys() == PATTERNS.keys()
+    assert KERNELS.keys() | MODELS.keys() == PATTERNS.keys()
     kind = PATTERNS[pattern]
     for size in KERNELS[pattern]:
         for variant in kind.variants:

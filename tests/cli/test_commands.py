@@ -92,7 +92,7 @@ def test_track_needs_no_set_up_and_then_measures_only_what_is_missing(project):
     (project.home / ".asv-machine.json").unlink()
     project.profile(devices=["numpy-cpu", "jax-tpu"], policies=["f32", "bf16"])
     second = project.commit()
-    assert "http://127.0.0.1" in project.rlxbench("track", "--machine=rig")
+    assert "rlxbench serve" in project.rlxbench("track", "--machine=rig")
     assert (project.path / "html" / "index.json").exists()
     before, value = [project.log(commit) for commit in (project.first, second)], project.stored(second)
     assert [len(records) for records in before] == [4, 4]

@@ -1,0 +1,87 @@
+"""A user's own framework code as a program."""
+
+import dataclasses
+import inspect
+import random
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from rlxbench._ops import Execution, Tensor
+from rlxbench._policy import Policy
+from rlxbench._series import Series
+from rlxbench.backends._base import ArrayBackend, ArrayProgram, Backend, Code, Refusal, Unsupported
+
+
+class Wrapped(Protocol):
+    def build(self) -> Code: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class _Workload:
+    forward: Callable[..., Any]
+    execution: Execution = Execution.OP_BY_OP
+    reads_back: bool = False
+    series: tuple[Series, ...] = ()
+
+
+class WrappedProgram(ArrayProgram):
+    def __init__(self, backend: Backend, model: Wrapped, inputs: Mapping[str, np.ndarray], policy: Policy) -> None:
+        if not isinstance(backend, ArrayBackend):
+            raise Unsupported("this backend has no arrays of its own to call a model with")
+        self._backend, self._model = backend, model
+        backend.ops(policy)
+        code, by_name = self._build(inputs)
+        adopted = backend.adopt(code, policy)
+        forward = (
+            (lambda ops, /, **given: adopted(**given)) if by_name else lambda ops, /, **given: adopted(*given.values())
+        )
+        super().__init__(backend, _Workload(forward), inputs, policy)
+
+    def outputs(self) -> list[np.ndarray]:
+        return self._downloaded(self._result)
+
+    def reference(self, inputs: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], int | None]:
+        """What the same code, built afresh, gives in float64; and its FLOPs, if the framework counts them."""
+        code, by_name = self._build(inputs)
+        wide = {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in inputs.items()}
+
+        def call(function: Code, tensors: Mapping[str, Tensor]) -> Any:
+            return function(**tensors) if by_name else function(*tensors.values())
+
+        try:
+            result, flops = self._backend.in_float64(code, wide, call)
+            return self._downloaded(result), flops
+        except Refusal:
+            raise
+        except Exception as error:
+            raise RuntimeError(f"the model does not run in float64, so give it a `reference`: {error}") from error
+
+    def _build(self, inputs: Mapping[str, np.ndarray]) -> tuple[Code, bool]:
+        """The code, and whether it takes the inputs by their names. Otherwise they go in their order."""
+        random.seed(0)
+        np.random.seed(0)
+        self._backend.seed()
+        code = self._model.build()
+        if not callable(code):
+            raise TypeError(f"build() must return a module or a function, not {type(code).__name__}")
+        try:
+            inspect.signature(getattr(code, "forward", code)).bind(**inputs)
+        except (TypeError, ValueError):
+            return code, False
+        return code, True
+
+    def _downloaded(self, result: Any) -> list[np.ndarray]:
+        if not (arrays := [self._backend.download(tensor) for tensor in _tensors(result)]):
+            raise TypeError(f"the model returned {type(result).__name__}, with no array in it to check")
+        return arrays
+
+
+def _tensors(result: Any) -> Iterator[Tensor]:
+    if hasattr(result, "dtype"):
+        yield result
+    elif isinstance(result, Mapping | tuple | list) or dataclasses.is_dataclass(result):
+        parts = result if isinstance(result, Mapping | tuple | list) else vars(result)
+        for part in parts.values() if isinstance(parts, Mapping) else parts:
+            yield from _tensors(part)

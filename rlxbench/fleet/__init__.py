@@ -1,0 +1,1 @@
+"""Moving results and work between machines."""

@@ -1,0 +1,84 @@
+"""acknowledged.toml: the slowdowns that the team has accepted."""
+
+import codecs
+import json
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from rlxbench._errors import UsageError
+from rlxbench._files import locked_folder, write_atomically
+from rlxbench.history._findings import Finding
+from rlxbench.history._survey import Change
+from rlxbench.history._timeline import Timeline
+from rlxbench.profiles._toml import Table
+
+_FILE = "acknowledged.toml"
+_SLACK, _SLACK_SHARE = 0.02, 0.1  # The estimate of a change moves a little as runs come in.
+
+
+@dataclass(frozen=True)
+class _Entry:
+    since: int
+    until: int
+    reason: str
+    changes: dict[str, float]  # by rig and series
+
+    def covers(self, change: Change) -> bool:
+        """A rig that measures those commits later is covered for the same series."""
+        series = change.key.removeprefix(f"{change.rig}: ")
+        alike = [size for key, size in self.changes.items() if key.endswith(f": {series}")]
+        if not alike or max(self.since, change.since) >= min(self.until, change.until):
+            return False
+        return change.change <= self.changes.get(change.key, max(alike)) * (1 + _SLACK_SHARE) + _SLACK
+
+
+class Acknowledgements:
+    def __init__(self, folder: Path, timeline: Timeline) -> None:
+        self.path, self._timeline = folder / _FILE, timeline
+        tables = Table.read(self.path, ["accepted"], newest_version=1) if self.path.exists() else None
+        keys = ["after", "commit", "reason", "date", "changes"]
+        self._entries = list(map(self._entry, tables.tables("accepted", keys))) if tables else []
+
+    def reason_for(self, change: Change) -> str | None:
+        return next((entry.reason for entry in self._entries if entry.covers(change)), None)
+
+    def add(self, finding: Finding, reason: str) -> None:
+        """The file keeps its text, its encoding and its line endings."""
+        commits = self._timeline.commits
+        facts = {"after": commits[finding.since], "commit": commits[finding.until], "reason": reason}
+        changes: dict[str, float] = {}
+        for member in finding.members:
+            changes[member.change.key] = max(member.change.change, changes.get(member.change.key, 0))
+        lines = ["", "[[accepted]]", *(f"{key} = {_quoted(text)}" for key, text in facts.items())]
+        lines += [f"date = {date.today()}", "[accepted.changes]"]
+        lines += [f"{_quoted(key)} = {change:.3f}" for key, change in sorted(changes.items())]
+        try:
+            with locked_folder(self.path.parent):
+                old = self.path.read_bytes() if self.path.exists() else b"version = 1\n"
+                encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(old[:2], "utf-8")
+                text = old.decode(encoding)
+                end = "\r\n" if "\r\n" in text else "\n"
+                write_atomically(
+                    self.path.resolve(), (text.rstrip("\r\n") + end.join(["", *lines, ""])).encode(encoding)
+                )
+        except OSError as error:
+            raise UsageError(f"Cannot write {self.path}: {error.strerror}.") from None
+
+    def _entry(self, table: Table) -> _Entry:
+        commit, reason, changes = table.text("commit"), table.text("reason"), table.table("changes", None)
+        if not commit or not reason or not list(changes):
+            table.fail(
+                commit or "accepted", "an entry needs its commit, reason and changes. `rlxbench ack` writes one."
+            )
+        until = self._place(commit)
+        since = self._place(after) if (after := table.text("after")) else until - 1
+        return _Entry(since, until, reason, {key: changes.number(key) or 0 for key in changes})
+
+    def _place(self, start: str) -> int:
+        """A commit that is not on this branch covers nothing."""
+        return next((place for commit, place in self._timeline.places.items() if commit.startswith(start.lower())), -1)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,165 @@
+"""The changes in each series: steps, slow drift, and a jump on the newest runs. Values are logarithms of a cost."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from itertools import combinations, groupby
+
+import numpy as np
+
+from rlxbench.history._levels import Levels, centre, find_levels, fit_at, median
+from rlxbench.history._noise import SHORT, Past, Tail, cautious, learn_tails, scatter
+
+LEAST_STEP, LEAST_DRIFT = 0.01, 0.03
+Q = {"jump": 0.002, "ramp": 3.0, "drift": 0.6, "least": 0.01, "leastjump": 0.03}
+
+_SHORTEST_DRIFT = 8  # runs
+_KNOTS = 9
+_PLAUSIBLE = 2.5  # in log-likelihood, below the best place for a step
+_LONGEST_JUMP = 4  # runs; a longer one is a level
+_UNDONE = 0.25  # A change has recovered when less than this share of it is left.
+
+
+class Kind(StrEnum):
+    STEP = "step"
+    DRIFT = "drift"
+    ENVIRONMENT = "environment"
+
+
+@dataclass(frozen=True)
+class Move:
+    """Positions count the series' own values."""
+
+    kind: Kind
+    at: int  # the first value at the new level, or of the drift
+    earliest: int  # that it may have begun
+    latest: int  # that it may have ended
+    before: float
+    after: float
+    is_confirmed: bool = True
+    undone_at: int | None = None
+
+    @property
+    def size(self) -> float:
+        return self.after - self.before
+
+
+@dataclass(frozen=True)
+class Fit:
+    moves: Sequence[Move]
+    fitted: np.ndarray
+    noise: float
+
+
+def find_moves(
+    series: Sequence[np.ndarray], widths: Sequence[np.ndarray], breaks: Sequence[Sequence[int]]
+) -> list[Fit]:
+    """For the series of one rig. `breaks` are where the environment changed."""
+    found = find_levels(series, breaks)
+    tails = learn_tails(map(Past, found, widths))
+    return [_fit(*each, tails) for each in zip(found, widths, breaks, strict=True)]
+
+
+def _fit(levels: Levels, widths: np.ndarray, breaks: Sequence[int], tails: dict[int, Tail]) -> Fit:
+    fitted, moves = levels.fitted.copy(), list[Move]()
+
+    def direction(number: int) -> float:
+        at = levels.edges[number]
+        return 0 if at in breaks else np.sign(levels.fitted[at] - levels.fitted[at - 1])
+
+    # Steps in a row that go one way may be a drift, and so may a stretch that has no step at all.
+    explained: set[int] = set()
+    for sign, group in groupby(range(1, len(levels.edges) - 1), direction):
+        numbers = list(group)
+        if sign and (drift := _drift(levels, numbers[0] - 1, numbers[-1] + 1, fitted)):
+            moves.append(drift)
+            explained.update(range(numbers[0] - 1, numbers[-1] + 1))
+        else:
+            moves += [_step(levels, number, is_environments=not sign) for number in numbers]
+    for number in set(range(len(levels.edges) - 1)) - explained:
+        moves += filter(None, [_drift(levels, number, number + 1, fitted)])
+    jump = _jump(levels, fitted, widths, max(breaks, default=0), tails)
+    moves = sorted((move for move in moves if abs(move.size) >= math.log1p(Q["least"])), key=lambda move: move.at)
+    if jump:
+        fitted[jump.at :] = jump.after
+    return Fit(list(_with_recoveries([*moves, *filter(None, [jump])])), fitted, levels.loss.noise)
+
+
+def _step(levels: Levels, number: int, *, is_environments: bool) -> Move:
+    start, at, end = levels.edges[number - 1 : number + 2]
+    before, after = float(levels.fitted[at - 1]), float(levels.fitted[at])
+    if is_environments:
+        return Move(Kind.ENVIRONMENT, at, at, at, before, after)
+    values = levels.values[start:end]
+    costs = np.cumsum(levels.loss(values - before) - levels.loss(values - after))[:-1]
+    plausible = start + 1 + np.flatnonzero(costs <= costs.min() + _PLAUSIBLE)
+    return Move(Kind.STEP, at, min(at, int(plausible[0])), max(at, int(plausible[-1])), before, after)
+
+
+def _drift(levels: Levels, first: int, last: int, fitted: np.ndarray) -> Move | None:
+    """The best ramp over those stretches, if it explains them better than their steps do. It goes into `fitted`."""
+    start, end, loss = levels.edges[first], levels.edges[last], levels.loss
+    knots = np.unique(np.linspace(0, end - start - 1, _KNOTS).round().astype(int)).tolist()
+    ends = np.array([pair for pair in combinations(knots, 2) if pair[1] - pair[0] >= _SHORTEST_DRIFT])
+    values, residuals = levels.values[start:end], levels.residuals[start:end]
+    near = np.abs(residuals) < 3 * loss.noise
+    if not len(ends) or near.sum() < _SHORTEST_DRIFT:
+        return None
+    ramps = np.clip((np.arange(end - start) - ends[:, :1]) / np.diff(ends), 0, 1)
+    ramps -= ramps[:, near].mean(axis=1, keepdims=True)
+    x, mean = ramps[:, near], values[near].mean()
+    products = x @ (values[near] - mean)
+    slopes = products / np.maximum(np.square(x).sum(axis=1), 1e-9)
+    best = int(np.argmax(slopes * products))
+    line, steps = mean + slopes[best] * ramps[best], last - first - 1
+    gain = float(loss(residuals).sum() - loss(values - line).sum())
+    # A ramp has fewer places to go than a step, and so a lower penalty. Against a step, it must clearly win.
+    needed = Q["ramp"] - (steps - 1) * loss.penalty if steps else Q["drift"] * loss.penalty
+    if gain <= needed or abs(slopes[best]) < math.log1p(LEAST_DRIFT):
+        return None
+    fitted[start:end] = line
+    begun, done = start + int(ends[best, 0]) + 1, start + int(ends[best, 1])
+    return Move(Kind.DRIFT, begun, begun, done, float(line[0]), float(line[-1]))
+
+
+def _jump(levels: Levels, fitted: np.ndarray, widths: np.ndarray, floor: int, tails: dict[int, Tail]) -> Move | None:
+    """The newest values, if they have left the level but are too few to make one. Two that agree confirm it."""
+    values, least = levels.values, math.log1p(Q["leastjump"])
+    off = values - fitted
+    side = 1 if off[-1] > 0 else -1
+    if len(values) < 2 or (abs(off[-1]) < least and len(values) > SHORT):
+        return None
+    start, found = max(floor, levels.edges[-2]), None
+    for at in range(len(values) - 1, max(start, len(values) - 1 - _LONGEST_JUMP), -1):
+        if at < SHORT:
+            level, newest = median(values[start:at]), values[at:]
+            side = 1 if values[-1] > level else -1
+            limits = [cautious(Q["jump"], float(scatter(width))) for width in widths[at:]]
+        else:
+            level, newest = float(fitted[at - 1]), values[at:]
+            past = Past(fit_at(values[:at], levels, fitted[:at]), widths[:at])
+            limits = [max(past.reach(tails[side].at_face, Q["jump"], width), least) for width in widths[at:]]
+            limits = [max(limit, past.strays(side, Q["jump"])) for limit in limits]
+        if (side * (newest - level) > limits).all():
+            after = centre(newest, levels.loss.noise)
+            found = Move(Kind.STEP, at, at, at, level, after, is_confirmed=len(newest) > 1)
+    return found
+
+
+def _with_recoveries(moves: Sequence[Move]) -> Iterator[Move]:
+    """A change has recovered once later commits have undone it. A change of environment undoes nothing."""
+    for number, move in enumerate(moves):
+        left, undone_at = move.size, None
+        for later in moves[number + 1 :]:
+            left += later.size if later.is_confirmed and later.kind is not Kind.ENVIRONMENT else 0
+            if left / move.size < _UNDONE:
+                undone_at = later.latest if later.kind is Kind.DRIFT else later.at
+                break
+        yield replace(move, undone_at=undone_at)
+
+
+def corners(fitted: np.ndarray) -> list[int]:
+    """The positions that a line through the fit needs."""
+    bends = np.flatnonzero(np.abs(np.diff(fitted, 2)) > 1e-9) + 1
+    return sorted({0, len(fitted) - 1, *bends.tolist()})

@@ -1,0 +1,45 @@
+"""All that is known of a history, for a report to show."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlxbench.history import _absences
+from rlxbench.history._acknowledged import Acknowledgements
+from rlxbench.history._findings import Finding, Standing, find_findings
+from rlxbench.history._git import Repository
+from rlxbench.history._survey import Survey, survey
+
+
+@dataclass(frozen=True)
+class Review:
+    survey: Survey
+    findings: Sequence[Finding]
+    acknowledgements: Acknowledgements
+    vanished: Sequence[_absences.Vanished]
+    quiet: Sequence[_absences.Quiet]
+    hidden: Sequence[_absences.Hidden]
+    subjects: Mapping[str, str]  # of the commits that findings end at
+
+    @property
+    def fails(self) -> bool:
+        return any(finding.standing is Standing.OPEN for finding in self.findings)
+
+
+def review(
+    results: Path, repository: Repository, project: Path, rig: str | None = None, branch: str = "HEAD"
+) -> Review:
+    found = survey(results, repository, rig, branch)
+    acknowledgements = Acknowledgements(project, found.timeline)
+    findings = find_findings(found, acknowledgements.reason_for)
+    ends = {found.timeline.commits[finding.until] for finding in findings}
+    return Review(
+        found,
+        findings,
+        acknowledgements,
+        list(_absences.vanished(found)),
+        list(_absences.quiet(found, time.time())),
+        list(_absences.hidden(found)),
+        repository.subjects(sorted(ends)) if found.timeline.is_gits else {},
+    )

@@ -1,0 +1,148 @@
+"""Every series of a results folder, with the changes that were found in it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from rlxbench._series import RESTATED, TIME
+from rlxbench.history._changes import Fit, Kind, Move, find_moves
+from rlxbench.history._git import Repository
+from rlxbench.history._lines import Line
+from rlxbench.history._reader import Reader
+from rlxbench.history._timeline import Timeline
+from rlxbench.history._track import Points, State, Track, differences
+from rlxbench.history._verdict import relative
+
+_BATCH = 1 << 20  # values, which bounds the memory that fitting takes
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One line on one rig, in the version that was measured last."""
+
+    track: Track
+    row: int
+    version: str | None
+    fit: Fit
+
+    @property
+    def line(self) -> Line:
+        return self.track.lines[self.row]
+
+    @property
+    def points(self) -> Points:
+        return self.track.points(self.row, self.version).by_environment()
+
+    def values_at(self, levels: np.ndarray) -> np.ndarray:
+        """Levels of the fit, in the line's own unit."""
+        values = self.points.values
+        costs = self.line.costs(values)
+        if values.min() <= 0:
+            return np.interp(levels, np.sort(costs), values[np.argsort(costs)])
+        offset = np.median(costs - self.fit.fitted) if self.line.series in RESTATED else 0  # It has its time's fit.
+        return np.exp(np.clip((levels + offset) * (-1 if self.line.is_rate else 1), -700, 700))
+
+
+@dataclass(frozen=True)
+class Change:
+    line: Line
+    rig: str
+    asv_environment: str
+    kind: Kind
+    commit: str  # of the first run at the new level, or of the drift
+    since: int  # It came after this place on the timeline,
+    until: int  # and by this one.
+    before: float
+    after: float
+    change: float  # relative, and positive if worse
+    is_confirmed: bool
+    undone_by: str | None
+    environment: str | None  # what changed in it
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.rig}: {self.line.benchmark}({', '.join(self.line.params.values())})"
+
+
+@dataclass(frozen=True)
+class Survey:
+    timeline: Timeline
+    tracks: Sequence[Track]
+    traces: Sequence[Trace]
+    changes: Sequence[Change]
+    problems: Sequence[str]
+    measured: Collection[tuple[str, tuple[str, ...]]]  # every benchmark and cell with a figure, on any branch
+
+
+def survey(results: Path, repository: Repository, rig: str | None = None, branch: str = "HEAD") -> Survey:
+    reader = Reader(results)
+    timeline = Timeline.of(repository, branch, reader.dates)
+    history = reader.history(timeline.arrange, rig)
+    traces = [trace for track in history.tracks for trace in _traces(track)]
+    changes = [change for trace in traces if trace.fit.moves for change in _changes(trace, timeline)]
+    return Survey(timeline, history.tracks, traces, changes, history.problems, reader.measured)
+
+
+def _traces(track: Track) -> Iterator[Trace]:
+    measured: list[int] = np.flatnonzero((track.states == State.MEASURED).any(axis=1)).tolist()
+    versions, lines = {row: track.last_version(row) for row in measured}, track.lines
+    times = {(lines[row].workload, lines[row].stored): row for row in measured if lines[row].series is TIME}
+    twins = {}  # A rate that only restates its time is not searched again.
+    for row in (row for row in measured if lines[row].series in RESTATED):
+        time = times.get((lines[row].workload, lines[row].stored))
+        if time is not None and _restates(track, row, time, versions):
+            twins[row] = time
+    rows, size, fits = (
+        [row for row in measured if row not in twins],
+        max(1, _BATCH // len(track.runs)),
+        dict[int, Fit](),
+    )
+    for start in range(0, len(rows), size):
+        batch = {row: track.points(row, versions[row]).by_environment() for row in rows[start : start + size]}
+        batch = {row: points for row, points in batch.items() if len(points.runs)}
+        costs = [track.lines[row].costs(points.values) for row, points in batch.items()]
+        found = find_moves(costs, [p.widths for p in batch.values()], [p.breaks for p in batch.values()])
+        fits.update(zip(batch, found, strict=True))
+    for row, version in versions.items():
+        if fit := fits.get(twins.get(row, row)):
+            yield Trace(track, row, version, fit)
+
+
+def _restates(track: Track, row: int, time: int, versions: dict[int, str | None]) -> bool:
+    own, other = (track.points(each, versions[each]) for each in (row, time))
+    if not len(own.runs) or not np.array_equal(own.runs, other.runs):
+        return False
+    return bool(np.ptp(track.lines[row].costs(own.values) - track.lines[time].costs(other.values)) < 1e-3)
+
+
+def _changes(trace: Trace, timeline: Timeline) -> Iterator[Change]:
+    track, points = trace.track, trace.points
+
+    def commit(position: int) -> str:
+        return track.runs[points.runs[position]].commit
+
+    def environment(move: Move) -> str | None:
+        ids = points.environments[move.at - 1 : move.at + 1]
+        return differences(*(track.environments[each] for each in ids)) if move.kind is Kind.ENVIRONMENT else None
+
+    for move in trace.fit.moves:
+        since, until = (timeline.places[commit(position)] for position in (move.earliest - 1, move.latest))
+        before, after = trace.values_at(np.array([move.before, move.after])).tolist()
+        yield Change(
+            line=trace.line,
+            rig=track.rig,
+            asv_environment=track.asv_environment,
+            kind=move.kind,
+            commit=commit(move.at),
+            since=min(since, until - 1),
+            until=until,
+            before=before,
+            after=after,
+            change=relative(move.size),
+            is_confirmed=move.is_confirmed,
+            undone_by=None if move.undone_at is None else commit(move.undone_at),
+            environment=environment(move),
+        )

@@ -1,0 +1,1 @@
+"""Whether a rig is fit to measure. Everything here reads, and nothing changes a setting."""

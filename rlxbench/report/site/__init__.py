@@ -1,0 +1,1 @@
+"""Our pages of the dashboard: static files, and the data that they load."""

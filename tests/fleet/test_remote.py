@@ -1,0 +1,90 @@
+"""`rlxbench remote` against an sshd of the test's own, on loopback."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support import Project, require, wait_for
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    sshd = shutil.which("sshd", path="/usr/sbin")
+    require(sshd and sys.platform == "linux", "OpenSSH's server, on Linux")
+    folder, port = tmp_path_factory.mktemp("ssh"), free_port()
+    project = Project(folder)
+    for name in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
+    (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+    env = (
+        project.env
+        | {name: os.environ[name] for name in ("RLXBENCH_LOCK_DIR", "XDG_CACHE_HOME")}
+        | {"PIP_NO_INDEX": "1"}
+    )
+    (folder / "sshd").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nPidFile none\n"
+        f"StrictModes no\nUsePAM no\nPasswordAuthentication no\nSetEnv {' '.join(f'{k}={v}' for k, v in env.items())}\n"
+    )
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # Ours, and never listening.
+        (folder / "ssh").write_text(
+            f"Host box\nPort {port}\nHost down\nPort {closed.getsockname()[1]}\nHost *\nHostName 127.0.0.1\n"
+            f"IdentityFile {folder}/user\nIdentitiesOnly yes\nUserKnownHostsFile {folder}/known\n"
+        )
+        if os.getuid() == 0:
+            Path("/run/sshd").mkdir(exist_ok=True)
+        server = subprocess.Popen([sshd, "-D", "-e", "-f", folder / "sshd"], stderr=subprocess.DEVNULL)
+        wait_for(lambda: psutil.Process(server.pid).net_connections())
+        project.there = folder / """it's a "rig" $(touch x)"""
+        project.options = [f"--ssh-config={folder}/ssh", f"--folder={project.there}", f"--python={sys.executable}"]
+        yield project
+        server.kill()
+        server.wait()
+
+
+def test_it_sets_the_rig_up_tracks_and_one_rig_down_stops_no_other(rig):
+    output = rig.rlxbench("remote", "down", "box", *rig.options, "--", "track", "--no-publish", status=2)
+    assert "[down] ssh: connect" in output and "[box] " in output and "Setting up" in output
+    assert rig.stored(rig.first) > 0 and rig.log(rig.first)
+    assert (rig.there / "asv.conf.json").exists()
+
+
+def test_the_uncommitted_tree_goes_along_and_one_rigs_json_stays_json(rig):
+    rig.plant("out = out * 2")
+    output = rig.rlxbench("remote", "box", *rig.options, "--", "run", "--json", status=1)
+    rig.undo()
+    assert (
+        json.loads("".join(line for line in output.splitlines() if not line.startswith("[box]")))[0]["status"]
+        == "wrong"
+    )
+    assert "Setting up" not in output
+
+
+def test_a_dropped_connection_loses_no_finished_commit(rig, tmp_path):
+    rig.plant(f"open({str(tmp_path / 'stuck')!r}, 'w'); time.sleep(600)")
+    rig.commit()
+    rig.undo()
+    finished = rig.commit()
+    run = rig.start("rlxbench", "remote", "box", *rig.options, "--", "track", "HEAD~2..HEAD")
+    wait_for((tmp_path / "stuck").exists)
+    for child in psutil.Process(run.pid).children():
+        child.kill()
+    assert "The connection dropped" in run.communicate(timeout=60)[0]
+    assert rig.stored(finished) > 0
+    wait_for(lambda: not rig.processes(), 30)
+
+
+def test_a_folder_in_use_is_left_alone(rig):
+    output = rig.rlxbench("remote", "box", *rig.options, f"--folder={rig.path}", "--", "devices", status=2)
+    assert "is not empty" in output

@@ -1,0 +1,45 @@
+import math
+
+from support import PACE
+
+from rlxbench.gate._bisect import bisect
+from rlxbench.history._verdict import Estimate
+
+
+def search(times):
+    def measure(base, head):
+        change = times[int(head)] and math.log(times[int(head)] / times[int(base)])
+        return None if change is None else Estimate(change, change - 0.01, change + 0.01, abs(change) > 0.01)
+
+    return bisect([str(index) for index in range(len(times))], measure, 0.02)
+
+
+def test_a_change_that_does_not_reproduce_blames_nobody():
+    assert search([1] * 8).suspects == []
+
+
+def test_commits_that_do_not_build_beside_the_cause_stay_suspects():
+    assert search([1, 1, None, None, 2, 2]).suspects == ["2", "3", "4"]
+
+
+def test_a_drift_has_no_one_cause():
+    assert not search([1.005**step for step in range(30)]).is_confirmed
+
+
+def test_it_names_the_planted_commit_among_sixteen(project):
+    project.plant(PACE.format(0.001))
+    commits = []
+    for number in range(16):
+        if number in (7, 8):
+            project.replace("pyproject.toml", *["[project]\n", "[project\n"][:: 1 if number == 7 else -1])
+        if number == 9:
+            project.plant(PACE.format(0.002))
+        commits.append(project.commit())
+    (project.path / "ends").write_text("\n".join([*commits[:2], *commits[-3:]]))
+    project.asv("run", "HASHFILE:ends")
+    (finding,) = {
+        row["group"] for row in project.json("regressions", status=1)["regressions"] if "time_" in row["benchmark"]
+    }
+    found = project.json("bisect", finding)
+    assert (found["commit"], found["skipped"]) == (commits[9], [commits[7]])
+    assert found["change"] > 1

@@ -1,0 +1,156 @@
+import codecs
+import json
+import math
+
+import numpy as np
+import pytest
+from histories import PUBLIC, commit, noisy, rlxbench, write
+
+from rlxbench._errors import UsageError
+from rlxbench.history._backfill import coarse_to_fine
+from rlxbench.history._git import Repository
+from rlxbench.history._review import review
+from rlxbench.report._regressions import as_json
+
+
+def found(folder):
+    return as_json(review(folder, Repository(folder), folder))
+
+
+def changes(folder, levels, name="time_a", noise=0.01, **options):
+    report = found(write(folder, {name: noisy(levels, noise)}, **options))
+    return report["regressions"], report["improvements"]
+
+
+def test_a_step_is_found_at_its_commit_in_the_right_direction_for_its_unit(tmp_path):
+    (step,), none = changes(tmp_path / "time", [1] * 20 + [1.1] * 20)
+    assert (step["commit"], step["kind"], step["state"], none) == (commit(20), "step", "open", [])
+    assert step["change"] == pytest.approx(0.1, abs=0.02)
+    assert changes(tmp_path / "rise", [1] * 20 + [1.1] * 20, "track_gflops_a")[0] == []
+    (fall,), _ = changes(tmp_path / "fall", [100] * 20 + [50] * 20, "track_gflops_a")
+    assert (fall["change"], fall["after"]) == pytest.approx((1, 50), rel=0.03)
+
+
+def test_a_slow_drift_is_one_finding(tmp_path):
+    (drift,), none = changes(tmp_path, np.linspace(1, 1.2, 100))
+    assert (drift["kind"], none) == ("drift", [])
+    assert drift["change"] == pytest.approx(0.2, abs=0.03)
+
+
+def test_a_jump_on_the_newest_run_is_unconfirmed_until_the_next_agrees(tmp_path):
+    for runs, state in ((1, "unconfirmed"), (2, "open")):
+        (jump,), _ = changes(tmp_path, [1] * 30 + [1.3] * runs)
+        assert (jump["commit"], jump["state"], jump["confirmed"]) == (commit(30), state, runs == 2)
+
+
+def test_a_short_history_shows_a_large_step(tmp_path):
+    assert [step["commit"] for step in changes(tmp_path, [1, 1, 3, 3])[0]] == [commit(2)]
+
+
+def test_a_stray_run_is_nothing_and_a_recovery_is_told(tmp_path):
+    assert changes(tmp_path, [1] * 20 + [2] + [1] * 20) == ([], [])
+    (step,), _ = changes(tmp_path, [1] * 15 + [1.2] * 11 + [1] * 15)
+    assert step["state"] == "recovered"
+
+
+def test_heavy_tailed_noise_raises_few_alarms(tmp_path):
+    values = np.exp(0.03 * np.random.default_rng(0).standard_t(3, (200, 100)))
+    report = found(write(tmp_path, {f"time_{i}": own.tolist() for i, own in enumerate(values)}))
+    assert len(report["regressions"] + report["improvements"]) <= 0.3 * values.size / 1000
+
+
+def test_one_cause_is_one_finding_whose_range_the_rigs_narrow(tmp_path):
+    for rig, runs in (("mac", range(0, 90, 3)), ("box", range(2, 90, 4))):
+        levels = [1.3 if run >= 47 else 1 for run in runs]
+        write(tmp_path, {"time_a": noisy(levels), "time_b": noisy(levels, seed=1)}, rig, runs=runs)
+    rows = found(tmp_path)["regressions"]
+    assert len(rows) == 4
+    assert {(row["group"], *row["range"]) for row in rows} == {(commit(48)[:8], commit(46), commit(48))}
+
+
+def test_an_upgrade_is_reported_as_that(tmp_path):
+    assert changes(tmp_path, [1] * 20 + [1.5] * 9, facts=lambda run: {"torch": str(11 + (run >= 20))}) == ([], [])
+    assert found(tmp_path)["environment_changes"][0]["reason"] == "torch 11 → 12"
+
+
+def test_what_has_gone_missing(tmp_path):
+    write(tmp_path, {"time_a": [1] * 9, "time_b": [1] * 8 + [math.nan], "time_c": [1] * 5 + [...] * 4})
+    write(tmp_path, {"time_a": [1] * 6}, "old", version=lambda run: str(run > 3))
+    report = found(tmp_path)
+    assert {(row["benchmark"], row["commit"]) for row in report["vanished"]} == {
+        ("time_b", commit(7)),
+        ("time_c", commit(4)),
+    }
+    assert report["quiet"] == [{"machine": "old", "commit": commit(5), "behind": 3}]
+    assert [(row["machine"], row["runs"]) for row in report["hidden"]] == [("old", 4)]
+
+
+def test_odd_values_and_damaged_files_leave_the_rest_readable(tmp_path):
+    folder = tmp_path / "my results"
+    odd = [math.nan, math.inf, None, 0, -1, "text", [1], 1e308]
+    series = {"time_a": odd + noisy([1] * 11 + [2] * 11), "track_b": [0] * 15 + [-3] * 15, "track_c": [0] * 30}
+    write(folder, series, "a rig")
+    damaged = {"cut": b'{"version": 2, "res', "deep": b"[" * 10**6, "list": b"[]", "bytes": b"\xff\xfe\x00"}
+    for name, data in damaged.items():
+        (folder / "a rig" / f"{name}-env.json").write_bytes(data)
+    with (folder / "a rig" / "huge-env.json").open("wb") as file:
+        file.truncate(65 << 20)
+    before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+    output = rlxbench(tmp_path, "regressions", "--results", "my results", "--json", status=1)[0]
+    report = json.loads(output, parse_constant=pytest.fail)
+    assert [row["commit"] for row in report["regressions"]] == [commit(19)]
+    assert all(f"{name}-env.json" in str(report["problems"]) for name in (*damaged, "huge"))
+    assert "limit of 32 levels" in output and "limit of 64 MiB" in output
+    assert before == {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("folder", PUBLIC)
+def test_other_projects_histories_are_read_whole(folder, tmp_path):
+    survey = review(folder, Repository(tmp_path), tmp_path).survey
+    assert not survey.problems
+    assert len(survey.traces) > 1 and len(survey.timeline.commits) > 1
+
+
+def test_format_1(tmp_path):
+    (tmp_path / "rig").mkdir()
+    for run, value in enumerate(noisy([1] * 10 + [2] * 10)):
+        rows = {"time_a": value, "time_b": {"params": [["1", "2"]], "result": [1, value]}, "time_c": None}
+        data = {"version": 1, "commit_hash": commit(run), "date": 1000 + run, "params": {}, "results": rows}
+        (tmp_path / "rig" / f"{run}-env.json").write_text(json.dumps(data))
+    rows = found(tmp_path)["regressions"]
+    assert sorted((row["benchmark"], *row["params"].values()) for row in rows) == [("time_a",), ("time_b", "2")]
+
+
+@pytest.mark.parametrize(("mark", "encoding"), [(codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")])
+def test_an_acknowledged_slowdown_passes_and_a_further_one_fails(tmp_path, mark, encoding):
+    levels, options = [1] * 15 + [1.2] * 15, ("--results", "results")
+    write(tmp_path / "results", {"time_a": noisy(levels)})
+    (tmp_path / "acknowledged.toml").write_bytes(start := mark + "# Ours\r\nVersion = 1\r\n".encode(encoding))
+    assert commit(15)[:8] in rlxbench(tmp_path, "regressions", *options, status=1)[0]
+    rlxbench(tmp_path, "ack", commit(15)[:6], "--reason", 'a "safer" \\ sum [red]', *options)
+    assert (tmp_path / "acknowledged.toml").read_bytes().startswith(start)
+    assert 'accepted: a "safer" \\ sum [red]' in rlxbench(tmp_path, "regressions", *options)[0]
+    write(tmp_path / "results", {"time_a": noisy(levels + [1.4] * 5)})
+    assert review(tmp_path / "results", Repository(tmp_path), tmp_path).fails
+
+
+def test_an_acknowledged_drift_fails_again_as_it_goes_on(tmp_path):
+    levels = np.linspace(1, 1.4, 100)
+    first = review(write(tmp_path / "r", {"time_a": noisy(levels[:50])}), Repository(tmp_path), tmp_path)
+    first.acknowledgements.add(first.findings[0], "expected")
+    assert not review(tmp_path / "r", Repository(tmp_path), tmp_path).fails
+    assert review(write(tmp_path / "r", {"time_a": noisy(levels)}), Repository(tmp_path), tmp_path).fails
+
+
+def test_a_slip_in_the_acknowledgements_names_its_line(tmp_path):
+    write(tmp_path, {"time_a": [1, 1]})
+    (tmp_path / "acknowledged.toml").write_text('version = 1\n[[accepted]]\nreson = "x"\n')
+    with pytest.raises(UsageError, match=r"line 3.*Did you mean 'reason'"):
+        found(tmp_path)
+
+
+def test_backfilling_goes_coarse_to_fine_and_resumes():
+    commits = list("abcdefghi")
+    order = coarse_to_fine(commits, ())
+    assert "".join(order) == "aiecgbdfh"
+    assert coarse_to_fine(commits, order[:4])[:5] == order[4:]

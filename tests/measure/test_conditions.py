@@ -1,0 +1,130 @@
+"""Sensors that this machine lacks are stood in for. The CPU's load is real."""
+
+import os
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+from support import cell, hasty_runner
+
+from rlxbench.measure.conditions import _gpu, _host, _watch
+from rlxbench.measure.conditions._check import Check, Fitness
+from rlxbench.measure.conditions._load import Load
+
+HOT = Check("cpu throttling", Fitness.UNFIT, "it is hot", "Let it cool.")
+
+
+def states(checks):
+    assert all(check.remedy for check in checks if check.state in ("warning", "unfit"))
+    return [check.state for check in checks]
+
+
+def files(root, contents):
+    for name, text in contents.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+
+
+def test_what_cannot_be_read_is_unknown(tmp_path, monkeypatch):
+    monkeypatch.setattr(_host, "_pmset", lambda what: "")
+    assert states([*_host.Linux(tmp_path).checks(), *_host.Mac().checks(), *_gpu.Gpu().checks([])]) == ["unknown"] * 8
+
+
+def test_linux(tmp_path):
+    counter, policy = (
+        "devices/system/cpu/cpu0/thermal_throttle/core_throttle_count",
+        "devices/system/cpu/cpufreq/policy0",
+    )
+    files(tmp_path, {counter: 7, f"{policy}/scaling_governor": "performance", f"{policy}/scaling_cur_freq": 3200000})
+    files(tmp_path / "class/power_supply", {"BAT0/type": "Battery", "BAT0/status": "Full"})
+    host = _host.Linux(tmp_path)
+    assert (states(host.checks()), host.reading()) == (["ok"] * 3, {"cpu_mhz": 3200})
+    files(
+        tmp_path,
+        {counter: 8, f"{policy}/scaling_governor": "powersave", "class/power_supply/BAT0/status": "Discharging"},
+    )
+    assert states(host.checks()) == ["unfit", "warning", "unfit"]
+    assert states(host.checks())[0] == "ok"
+
+
+@pytest.mark.parametrize(("limit", "mode", "source", "state"), [(100, 0, "AC", "ok"), (62, 1, "Battery", "unfit")])
+def test_macos(monkeypatch, limit, mode, source, state):
+    answers = {
+        "therm": f"Note: No thermal warning level has been recorded\n\tCPU_Speed_Limit \t= {limit}\n",
+        "live": f"Currently in use:\n lowpowermode         {mode}\n",
+        "batt": f"Now drawing from '{source} Power'\n",
+    }
+    monkeypatch.setattr(_host, "_pmset", answers.get)
+    assert states(_host.Mac().checks()) == [state] * 3
+
+
+@pytest.mark.parametrize(("reasons", "uses", "state"), [(0x5, [100, 100, 0], "ok"), (0x20, [100], "unfit")])
+def test_nvidia_and_our_own_last_call_is_no_contention(monkeypatch, reasons, uses, state):
+    def lacking(*arguments):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    for name in [name for name in dir(pynvml) if name.startswith("nvmlDeviceGet")]:
+        monkeypatch.setattr(pynvml, name, lacking)
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: index)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", lambda card: reasons)
+    monkeypatch.setattr(
+        pynvml, "nvmlDeviceGetUtilizationRates", lambda card: SimpleNamespace(gpu=uses.pop(0) if uses[1:] else uses[0])
+    )
+    assert states(_gpu.find_gpu(0).checks([])) == [state] * 2
+
+
+def test_other_programs_load_counts_and_our_workers_does_not():
+    hogs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(os.cpu_count())]
+    try:
+        strangers, own = Load(list), Load(lambda: [hog.pid for hog in hogs])
+        threading.Event().wait(1)
+        busy, excused = strangers.check(on_cpu=True), own.check(on_cpu=True)
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
+    assert busy.state == "unfit"
+    assert float(excused.detail.split()[3]) < float(busy.detail.split()[3]) - 0.3
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """Whether the rig is hot at each look, and then for ever as at the last."""
+    answers = []
+    monkeypatch.setattr(
+        _watch.Watch, "_checks", lambda *_, **__: [HOT] * (answers.pop(0) if answers[1:] else answers[0])
+    )
+    monkeypatch.setattr(_watch, "_PAUSE_SECONDS", 0)
+    return answers
+
+
+def measured(**budget):
+    with hasty_runner(**{"when_unfit": "wait", **budget}) as runner:
+        return runner.measure(cell())
+
+
+def test_a_run_waits_for_the_rig(script, capsys):
+    script += [True, True, False]
+    assert (measured().status, script) == ("ok", [False])
+    assert "Waiting up to 300 s for the rig: it is hot" in capsys.readouterr().err
+
+
+def test_it_then_refuses_unless_allowed_and_marks_what_it_measures(script, monkeypatch):
+    script += [True]
+    refused = measured(rig_wait=0.3)
+    assert (refused.status, refused.cause, refused.figures) == ("failed", "unfit", {})
+    assert measured(when_unfit="warn").disturbed == "it is hot"
+    monkeypatch.setenv("RLX_ALLOW_THROTTLE", "1")
+    assert measured().disturbed == "it is hot"
+
+
+@pytest.mark.parametrize("stays", [False, True])
+def test_a_disturbed_cell_is_measured_again_and_marked_if_it_stays_so(script, stays):
+    script += [False, True, False, stays, None]
+    outcome = measured()
+    assert (bool(outcome.disturbed), script) == (stays, [None])
+    assert outcome.conditions.keys() == {"before", "after"}

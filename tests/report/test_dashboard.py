@@ -1,0 +1,156 @@
+"""The published site, in Chromium."""
+
+import http.client
+import re
+import shutil
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from histories import noisy, write
+from playwright.sync_api import expect, sync_playwright
+from support import PACE, Project, require
+
+from rlxbench.report._server import local_server
+
+MARKUP = "<img src=x onerror=document.title='ran'>"
+LIBRARIES = Path(sys.prefix, "asv-libraries", "node_modules")
+# asv's pages load these from CDNs. The tests answer with npm's copies, and reach no network.
+COPIES = {
+    "jquery-3.3.1.min.js": "jquery/dist/jquery.min.js",
+    **{
+        f"jquery.flot{part}.min.js": f"jquery.flot/jquery.flot{part}.js"
+        for part in ("", ".time", ".selection", ".categories")
+    },
+    "jquery.flot.orderBars.js": "flot-orderbars/js/jquery.flot.orderBars.js",
+    "stupidtable.min.js": "stupid-table-plugin/stupidtable.min.js",
+    "md5.min.js": "blueimp-md5/js/md5.min.js",
+    "bootstrap.min.js": "bootstrap/dist/js/bootstrap.min.js",
+    "bootstrap.min.css": "bootstrap/dist/css/bootstrap.min.css",
+}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("site"))
+    project.profile(patterns=["matmul", "nth_order"], sizes=["tiny", "n64", "n128"], policies=["f32", "bf16"])
+    project.plant(PACE.format(0.001))
+    commits = [project.commit() for _ in range(2)]
+    project.plant(PACE.format(0.003))
+    project.git("commit", "--quiet", "--all", f"--message={MARKUP} Slow it")
+    project.slow = project.git("rev-parse", "HEAD")
+    commits += [project.slow, project.commit()]
+    project.asv("run", f"{project.first}..HEAD")
+    name = f"{MARKUP}.{MARKUP}.time_{MARKUP}"
+    write(
+        project.path / "results",
+        {name: noisy([1, 1, 5, 5])},
+        "other",
+        commits=commits.__getitem__,
+        facts=lambda run: {MARKUP: MARKUP},
+    )
+    (project.path / "results/other/machine.json").write_text(f'{{"version": 1, "machine": "other", "cpu": "{MARKUP}"}}')
+    project.asv("publish")
+    index = project.path / "html" / "index.html"
+    index.write_text(re.sub(r' integrity="[^"]*"', "", index.read_text()))  # npm's copies are not minified alike.
+    return project
+
+
+@pytest.fixture(scope="module")
+def address(project):
+    with local_server(project.path, 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/html/"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require(shutil.which("chromium") and LIBRARIES.is_dir(), "Chromium, and npm when `make` ran")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    def answer(route):
+        route.fulfill(
+            path=LIBRARIES / COPIES[Path(route.request.url).name], headers={"Access-Control-Allow-Origin": "*"}
+        )
+
+    page, errors = browser.new_page(), []
+    page.route("https://**", answer)
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    yield page
+    assert not errors
+    assert page.title() != "ran" and not page.locator("img[src=x]").count()
+    page.close()
+
+
+def test_from_the_overview_to_the_regressions_commit_and_on_to_asvs_graph(page, address, project):
+    page.goto(address)
+    page.get_by_text("rlxbench overview").click()
+    expect(page.locator("h1")).to_contain_text("open regression")
+    page.get_by_label("rig").select_option("rig")
+    page.get_by_label("size").select_option("tiny")
+    page.reload()
+    page.locator("a.cell.open").click()
+    expect(page.locator(".chart .point").first).to_be_visible()
+    page.get_by_role("link", name=project.slow[:8]).click()
+    expect(page.locator("h1")).to_have_text(f"{MARKUP} Slow it")
+    expect(page.get_by_text(project.slow)).to_be_visible()
+    page.go_back()
+    page.get_by_text("This graph on asv's page").click()
+    expect(page.locator("#main-graph canvas").first).to_be_visible()
+    expect(page.locator("#title")).to_have_text("models.Matmul.time_matmul")
+
+
+def test_every_page_works_from_a_file_on_a_phone(page, project):
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.route("https://**", lambda route: route.abort())
+    page.goto((project.path / "html/rlxbench/index.html").as_uri())
+    for name, words in (
+        ("History", MARKUP),
+        ("Side by side", "error "),
+        ("Scaling", "n128"),
+        ("Rig health", "NumPy has no bf16 arithmetic"),
+        ("Overview", MARKUP),
+    ):
+        page.get_by_role("link", name=name, exact=True).click()
+        expect(page.locator("nav [aria-current]")).to_have_text(name)
+        if name == "Scaling":
+            page.get_by_label("pattern").select_option("nth_order")
+        expect(page.locator("main")).to_contain_text(words)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_names_stay_text_on_asvs_pages(page, address):
+    page.goto(address)
+    page.locator(".benchmark-text", has_text="onerror").hover()
+    expect(page.locator(".tooltip")).to_contain_text(MARKUP)
+    page.locator(".benchmark-text", has_text="onerror").click()
+    page.locator("#graph-display a.btn", has_text="other").hover()
+    expect(page.locator(".tooltip")).to_contain_text(MARKUP)
+    assert not page.locator("img[src=x]").count()
+    page.get_by_text("Benchmark list").click()
+    page.locator("#summarylist-display a.btn", has_text="other").hover()
+    expect(page.locator(".tooltip")).to_contain_text(MARKUP)
+    page.get_by_role("link", name="Regressions").click()
+    expect(page.locator("#regressions-body")).to_contain_text("time_matmul")
+
+
+def test_serve_answers_on_loopback_and_to_its_own_name_only(project):
+    with local_server(project.path, 0) as server:
+        assert server.server_address[0] == "127.0.0.1"
+    process = project.start("rlxbench", "serve", "--port=0")
+    try:
+        port = int(re.search(r"127\.0\.0\.1:(\d+)/", process.stdout.readline())[1])
+        for host, status in (("localhost", 200), ("elsewhere.invalid", 403)):
+            connection = http.client.HTTPConnection("127.0.0.1", port)
+            connection.request("GET", "/rlxbench/", headers={"Host": host})
+            assert connection.getresponse().status == status
+    finally:
+        process.kill()
+        process.communicate()
