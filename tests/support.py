@@ -73,6 +73,7 @@ class Project:
             shutil.copy(ROOT / "html" / name, self.path / "html")
         (self.home / ".asv-machine.json").write_text('{"version": 1, "rig": {"machine": "rig"}}')
         self.env = {"HOME": str(self.home), "TMPDIR": str(self.temp), "RLXBENCH_PROFILE": str(parent / "test.toml")}
+        self.env["OPENBLAS_NUM_THREADS"] = "1"  # Threads that wait for a busy core would swamp any planted change.
         self.profile()
         self.git("init", "--quiet", "--initial-branch=main")
         self.first = self.commit()

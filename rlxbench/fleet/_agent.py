@@ -88,7 +88,10 @@ class Agent:
             base = found or next(filter(None, map(shutil.which, _NEWER_PYTHONS)), None)
             if base is None:
                 _fail("rlxbench needs Python 3.11 or later. Name one on this rig with --python.")
-            _call([base, "-m", "venv", "--clear", self._own / "venv"], "make an environment")
+            # A pip of its own would come with an old setuptools, which would hide the rig's.
+            has_pip = not subprocess.run([base, "-m", "pip", "--version"], capture_output=True, check=False).returncode
+            options = ["--clear", *["--without-pip"] * has_pip]
+            _call([base, "-m", "venv", *options, self._own / "venv"], "make an environment")
             paths = subprocess.check_output([base, "-P", "-c", "import sys; print(*sys.path, sep='\\n')"], text=True)
             (site,) = (self._own / "venv").glob("lib/python*/site-packages")
             (site / "rlxbench-remote.pth").write_text(f"{self._own / 'harness'}\n{paths}")

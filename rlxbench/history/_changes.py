@@ -1,6 +1,7 @@
 """The changes in each series: steps, slow drift, and a jump on the newest runs. Values are logarithms of a cost."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -10,10 +11,12 @@ import numpy as np
 
 from rlxbench.history._levels import Levels, centre, find_levels, fit_at, median
 from rlxbench.history._noise import SHORT, Past, Tail, cautious, learn_tails, scatter
+from rlxbench.history._shared_noise import without_shared_noise
+from rlxbench.history._track import Points
 
-LEAST_STEP, LEAST_DRIFT = 0.01, 0.03
-Q = {"jump": 0.002, "ramp": 3.0, "drift": 0.6, "least": 0.01, "leastjump": 0.03}
-
+_LEAST_STEP, _LEAST_DRIFT, _LEAST_JUMP = 0.01, 0.03, 0.03
+_JUMP_CHANCE = 0.015  # before the series' own past strays are allowed for. One such run fails nothing.
+_RAMP_OVER_STEP, _RAMP_OVER_NOTHING = 4.0, 0.9  # in log-likelihood, and in penalties
 _SHORTEST_DRIFT = 8  # runs
 _KNOTS = 9
 _PLAUSIBLE = 2.5  # in log-likelihood, below the best place for a step
@@ -52,16 +55,22 @@ class Fit:
     noise: float
 
 
-def find_moves(
-    series: Sequence[np.ndarray], widths: Sequence[np.ndarray], breaks: Sequence[Sequence[int]]
-) -> list[Fit]:
-    """For the series of one rig. `breaks` are where the environment changed."""
-    found = find_levels(series, breaks)
-    tails = learn_tails(map(Past, found, widths))
-    return [_fit(*each, tails) for each in zip(found, widths, breaks, strict=True)]
+def find_moves(costs: Sequence[np.ndarray], points: Sequence[Points]) -> list[Fit]:
+    """For the series of one rig."""
+    breaks, widths = [own.breaks for own in points], [own.widths for own in points]
+    raw = find_levels(costs, breaks)
+    alike, steadier = defaultdict(list), {}
+    for number, own in enumerate(points):
+        alike[own.runs.tobytes()].append(number)
+    for numbers in alike.values():
+        steadier |= {numbers[at]: own for at, own in without_shared_noise([raw[n] for n in numbers]).items()}
+    refits = dict(zip(steadier, find_levels(list(steadier.values()), [breaks[n] for n in steadier]), strict=True))
+    tails = learn_tails(map(Past, raw, widths))
+    return [_fit(refits.get(n, own), own, widths[n], breaks[n], tails) for n, own in enumerate(raw)]
 
 
-def _fit(levels: Levels, widths: np.ndarray, breaks: Sequence[int], tails: dict[int, Tail]) -> Fit:
+def _fit(levels: Levels, raw: Levels, widths: np.ndarray, breaks: Sequence[int], tails: dict[int, Tail]) -> Fit:
+    """A jump is sought in the `raw` values: on the newest run, a broad regression looks like shared noise."""
     fitted, moves = levels.fitted.copy(), list[Move]()
 
     def direction(number: int) -> float:
@@ -79,11 +88,11 @@ def _fit(levels: Levels, widths: np.ndarray, breaks: Sequence[int], tails: dict[
             moves += [_step(levels, number, is_environments=not sign) for number in numbers]
     for number in set(range(len(levels.edges) - 1)) - explained:
         moves += filter(None, [_drift(levels, number, number + 1, fitted)])
-    jump = _jump(levels, fitted, widths, max(breaks, default=0), tails)
-    moves = sorted((move for move in moves if abs(move.size) >= math.log1p(Q["least"])), key=lambda move: move.at)
+    jump = _jump(replace(raw, edges=levels.edges), fitted, widths, max(breaks, default=0), tails)
+    moves = sorted((move for move in moves if abs(move.size) >= math.log1p(_LEAST_STEP)), key=lambda move: move.at)
     if jump:
         fitted[jump.at :] = jump.after
-    return Fit(list(_with_recoveries([*moves, *filter(None, [jump])])), fitted, levels.loss.noise)
+    return Fit(list(_with_recoveries([*moves, *filter(None, [jump])])), fitted, raw.loss.noise)
 
 
 def _step(levels: Levels, number: int, *, is_environments: bool) -> Move:
@@ -93,6 +102,8 @@ def _step(levels: Levels, number: int, *, is_environments: bool) -> Move:
         return Move(Kind.ENVIRONMENT, at, at, at, before, after)
     values = levels.values[start:end]
     costs = np.cumsum(levels.loss(values - before) - levels.loss(values - after))[:-1]
+    weights = np.cumsum(np.exp(costs.min() - costs))
+    at = start + 1 + int(np.searchsorted(weights, weights[-1] / 2))  # as likely to be too early as too late
     plausible = start + 1 + np.flatnonzero(costs <= costs.min() + _PLAUSIBLE)
     return Move(Kind.STEP, at, min(at, int(plausible[0])), max(at, int(plausible[-1])), before, after)
 
@@ -115,8 +126,8 @@ def _drift(levels: Levels, first: int, last: int, fitted: np.ndarray) -> Move | 
     line, steps = mean + slopes[best] * ramps[best], last - first - 1
     gain = float(loss(residuals).sum() - loss(values - line).sum())
     # A ramp has fewer places to go than a step, and so a lower penalty. Against a step, it must clearly win.
-    needed = Q["ramp"] - (steps - 1) * loss.penalty if steps else Q["drift"] * loss.penalty
-    if gain <= needed or abs(slopes[best]) < math.log1p(LEAST_DRIFT):
+    needed = _RAMP_OVER_STEP - (steps - 1) * loss.penalty if steps else _RAMP_OVER_NOTHING * loss.penalty
+    if gain <= needed or abs(slopes[best]) < math.log1p(_LEAST_DRIFT):
         return None
     fitted[start:end] = line
     begun, done = start + int(ends[best, 0]) + 1, start + int(ends[best, 1])
@@ -125,7 +136,7 @@ def _drift(levels: Levels, first: int, last: int, fitted: np.ndarray) -> Move | 
 
 def _jump(levels: Levels, fitted: np.ndarray, widths: np.ndarray, floor: int, tails: dict[int, Tail]) -> Move | None:
     """The newest values, if they have left the level but are too few to make one. Two that agree confirm it."""
-    values, least = levels.values, math.log1p(Q["leastjump"])
+    values, least = levels.values, math.log1p(_LEAST_JUMP)
     off = values - fitted
     side = 1 if off[-1] > 0 else -1
     if len(values) < 2 or (abs(off[-1]) < least and len(values) > SHORT):
@@ -135,12 +146,12 @@ def _jump(levels: Levels, fitted: np.ndarray, widths: np.ndarray, floor: int, ta
         if at < SHORT:
             level, newest = median(values[start:at]), values[at:]
             side = 1 if values[-1] > level else -1
-            limits = [cautious(Q["jump"], float(scatter(width))) for width in widths[at:]]
+            limits = [cautious(_JUMP_CHANCE / 10, float(scatter(width))) for width in widths[at:]]
         else:
             level, newest = float(fitted[at - 1]), values[at:]
             past = Past(fit_at(values[:at], levels, fitted[:at]), widths[:at])
-            limits = [max(past.reach(tails[side].at_face, Q["jump"], width), least) for width in widths[at:]]
-            limits = [max(limit, past.strays(side, Q["jump"])) for limit in limits]
+            limits = [max(past.reach(tails[side].at_face, _JUMP_CHANCE, width), least) for width in widths[at:]]
+            limits = [max(limit, past.strays(side, _JUMP_CHANCE)) for limit in limits]
         if (side * (newest - level) > limits).all():
             after = centre(newest, levels.loss.noise)
             found = Move(Kind.STEP, at, at, at, level, after, is_confirmed=len(newest) > 1)

@@ -39,7 +39,7 @@ class Finding:
     until: int
     members: list[Member] = field(default_factory=list)  # the one that says most comes first
     id: str = ""
-    _subjects: set[str] = field(default_factory=set)
+    subjects: set[str] = field(default_factory=set)  # workloads and devices
 
     @property
     def lead(self) -> Change:
@@ -57,32 +57,36 @@ class Finding:
     def rigs(self) -> list[str]:
         return sorted({member.change.rig for member in self.members})
 
-    def admits(self, change: Change) -> bool:
+    def admits(self, other: "Finding") -> bool:
         """Ranges that merely overlap need a workload or a device in common, too."""
-        same = (change.since, change.until) == (self.since, self.until)
-        overlaps = max(change.since, self.since) < min(change.until, self.until)
-        return same or (overlaps and not self._subjects.isdisjoint(_subjects(change)))
+        overlaps = max(other.since, self.since) < min(other.until, self.until)
+        return overlaps and not self.subjects.isdisjoint(other.subjects)
 
-    def add(self, member: Member) -> None:
-        change = member.change
-        if change.kind is not Kind.DRIFT:
-            self.since, self.until = max(self.since, change.since), min(self.until, change.until)
-        self.members.append(member)
-        self._subjects.update(_subjects(change))
+    def absorb(self, other: "Finding") -> None:
+        if self.lead.kind is not Kind.DRIFT:
+            self.since, self.until = max(self.since, other.since), min(self.until, other.until)
+        self.members += other.members
+        self.subjects |= other.subjects
 
 
 def find_findings(survey: Survey, accepted: Accepted) -> list[Finding]:
     """Open ones first, and then the largest."""
-    found: list[Finding] = []
-    by_place: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
-    for change in sorted(survey.changes, key=lambda change: change.until - change.since):
+    alike: dict[tuple[object, int, int], Finding] = {}
+    for change in survey.changes:
         sort = (change.kind, change.change > 0, change.environment, change.environment and change.rig)
-        keys = [(*sort, place) for place in range(change.since + 1, change.until + 1)]
-        if not (finding := next((f for key in keys for f in by_place.get(key, ()) if f.admits(change)), None)):
-            found.append(finding := Finding(change.since, change.until))
+        own = alike.setdefault((sort, change.since, change.until), Finding(change.since, change.until))
+        own.members.append(_member(change, accepted))
+        own.subjects.update([change.line.workload, *([change.line.cell.device] if change.line.cell else [])])
+    found: list[Finding] = []
+    by_place: dict[tuple[object, int], list[Finding]] = defaultdict(list)
+    for (cause, since, until), own in sorted(alike.items(), key=lambda item: item[1].until - item[1].since):
+        keys = [(cause, place) for place in range(since + 1, until + 1)]
+        if narrower := next((f for key in keys for f in by_place.get(key, ()) if f.admits(own)), None):
+            narrower.absorb(own)
+        else:
+            found.append(own)
             for key in keys:
-                by_place[key].append(finding)
-        finding.add(_member(change, accepted))
+                by_place[key].append(own)
     names: Counter[str] = Counter()
     for finding in found:
         finding.members.sort(key=_rank)
@@ -112,10 +116,6 @@ def _member(change: Change, accepted: Accepted) -> Member:
     if reason := accepted(change):
         return Member(change, Standing.ACKNOWLEDGED, reason)
     return Member(change, Standing.OPEN if change.is_confirmed else Standing.UNCONFIRMED, None)
-
-
-def _subjects(change: Change) -> list[str]:
-    return [change.line.workload, *([change.line.cell.device] if change.line.cell else [])]
 
 
 def _rank(member: Member) -> tuple[int, bool, float]:

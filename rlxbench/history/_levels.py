@@ -7,6 +7,7 @@ squared distance from the level, up to a cap. The cap is what a stray run costs,
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -18,7 +19,10 @@ _MAD = 1.4826
 _STRAY = 3.0  # in units of the noise
 _MOST_LEVELS = 192
 _BATCH_CELLS = 1 << 23
-P = {"pen": 2.0, "pen0": 3.0, "stray": 0.02, "rho": 1.0, "top": 4.5}
+# In log-likelihood. The fit proposes a change for `_PENALTY`; it is kept for the other two, the second of which is
+# for each factor of e by which its stretches are shorter than the series.
+_PENALTY, _FOR_A_CHANGE, _FOR_BEING_SHORT = 5.5, 3.0, 2.2
+_DEAREST_STRAY = 4.5
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,10 @@ def find_levels(series: Sequence[np.ndarray], breaks: Sequence[Sequence[int]] | 
     found: list[Levels] = []
     for _ in range(2):
         found = [
-            _levels(values, edges, loss.noise)
-            for values, loss, edges in zip(series, losses, _partitions(series, losses, breaks), strict=True)
+            _levels(values, _pruned(values, edges, loss, free), loss.noise)
+            for values, loss, free, edges in zip(
+                series, losses, breaks, _partitions(series, losses, breaks), strict=True
+            )
         ]
         losses = [levels.loss for levels in found]
     return found
@@ -84,7 +90,28 @@ def median(values: np.ndarray) -> float:
 def _first_loss(values: np.ndarray) -> Loss:
     """Differences between neighbours give the noise without knowing the levels."""
     noise = max(_MAD * median(np.abs(np.diff(values))) / math.sqrt(2), QUIETEST)
-    return Loss(noise, _cap(0, 1), _cap(0, 1), _penalty(len(values)))
+    return Loss(noise, _cap(0, 1), _cap(0, 1), _PENALTY)
+
+
+def _pruned(values: np.ndarray, edges: list[int], loss: Loss, free: Sequence[int]) -> list[int]:
+    """A short stretch could have been in many more places than a long one, and so needs more evidence."""
+
+    @cache
+    def cost(start: int, end: int) -> float:
+        return float(loss(values[start:end] - centre(values[start:end], loss.noise)).sum())
+
+    @cache
+    def margin(start: int, at: int, end: int) -> float:
+        size = (at - start) * (end - at) / (end - start)
+        needed = (_FOR_A_CHANGE + _FOR_BEING_SHORT * math.log(max(len(values), 20) / size)) * loss.penalty / _PENALTY
+        return math.inf if at in free else cost(start, end) - cost(start, at) - cost(at, end) - needed
+
+    while len(edges) > 2:
+        weakest, number = min((margin(*edges[i - 1 : i + 2]), i) for i in range(1, len(edges) - 1))
+        if weakest >= 0:
+            break
+        del edges[number]
+    return edges
 
 
 def _levels(values: np.ndarray, edges: Sequence[int], noise: float) -> Levels:
@@ -98,19 +125,15 @@ def _with_loss(values: np.ndarray, edges: Sequence[int], fitted: np.ndarray, noi
     squares, spare = float(near @ near), np.count_nonzero(near) - (len(edges) - 1)
     noise = max(math.sqrt(squares / spare) if spare > 2 else noise, QUIETEST)
     # Noise that lingers from run to run makes a false step likelier, by the ratio of its long-run variance.
-    lingering = min(max(float(near[1:] @ near[:-1]) / squares, 0), 0.6) * P["rho"] if squares else 0
+    lingering = min(max(float(near[1:] @ near[:-1]) / squares, 0), 0.6) if squares else 0
     below, above = (int(np.count_nonzero(side * residuals > _STRAY * noise)) for side in (-1, 1))
-    penalty = _penalty(n) * (1 + lingering) / (1 - lingering)
+    penalty = _PENALTY * (1 + lingering) / (1 - lingering)
     return Levels(values, edges, fitted, Loss(noise, _cap(below, n), _cap(above, n), penalty))
 
 
 def _cap(strays: int, count: int) -> float:
     """The surprise of a stray run, given how many there have been."""
-    return min(P["top"], 1 - math.log(max(strays / count, P["stray"])))
-
-
-def _penalty(count: int) -> float:
-    return P["pen0"] + P["pen"] * math.log(max(count, 20))
+    return min(_DEAREST_STRAY, 1 - math.log(strays / count)) if strays else _DEAREST_STRAY
 
 
 def _partitions(

@@ -8,11 +8,11 @@ HOT = "\nLinux._throttling = Mac._throttling = lambda self: Check('cpu throttlin
 
 
 def test_an_upgrade_is_measured_on_the_last_commit_and_blamed_on_no_other(project):
-    project.plant(PACE.format("0.002 * int(os.environ['OMP_NUM_THREADS']) ** 2"))
+    project.plant(PACE.format("0.002 * int(os.environ['OPENBLAS_NUM_THREADS']) ** 2"))
     last = project.commit()
-    project.rlxbench("track", "HEAD", "--no-publish", OMP_NUM_THREADS="1")
+    project.rlxbench("track", "HEAD", "--no-publish", OPENBLAS_NUM_THREADS="1")
     new = project.commit()
-    project.rlxbench("track", "HEAD", "--no-publish", OMP_NUM_THREADS="2")
+    project.rlxbench("track", "HEAD", "--no-publish", OPENBLAS_NUM_THREADS="2")
     assert [record["environment"]["threads"] for record in project.log(last)] == ["1", "2"]
     report = project.json("regressions")
     (row,) = [row for row in report["environment_changes"] if row["benchmark"] == TIME]

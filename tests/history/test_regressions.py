@@ -154,3 +154,10 @@ def test_backfilling_goes_coarse_to_fine_and_resumes():
     order = coarse_to_fine(commits, ())
     assert "".join(order) == "aiecgbdfh"
     assert coarse_to_fine(commits, order[:4])[:5] == order[4:]
+
+
+@pytest.mark.parametrize("runs", [1, 3, 20])
+def test_taking_out_shared_noise_hides_no_broad_regression(tmp_path, runs):
+    weather = np.array(noisy([1] * (40 - runs) + [1.3] * runs, 0.03))
+    report = found(write(tmp_path, {f"time_{i}": noisy(weather, 0.005, seed=i + 1) for i in range(40)}))
+    assert sum(row["commit"] == commit(40 - runs) for row in report["regressions"]) == 40
