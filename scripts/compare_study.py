@@ -96,7 +96,7 @@ def study(folder: Path, most: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--most", type=int, default=20_000, help="comparisons of each kind, drawn at random")
+    parser.add_argument("--most", type=int, default=50_000, help="comparisons of each kind, drawn at random")
     args = parser.parse_args()
     for folder in args.folders:
         study(folder, args.most)

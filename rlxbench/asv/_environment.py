@@ -20,6 +20,9 @@ from rlxbench.history._git import Repository
 # asv's default would fetch the build's and the project's dependencies from an index.
 _BUILD = ["python -m build --wheel --no-isolation --skip-dependency-check --outdir {build_cache_dir} {build_dir}"]
 _KEPT_BUILDS = 50
+# asv takes PYTHONPATH off a benchmark's path, so a line in the environment's .pth file does its work.
+_EXPOSED = "_RLXBENCH_CODE"
+_EXPOSING = f"import os, sys; sys.path[:0] = filter(None, [os.environ.get({_EXPOSED!r})])"
 
 
 class LayeredEnvironment(Virtualenv):
@@ -44,9 +47,7 @@ class LayeredEnvironment(Virtualenv):
 
     def run(self, args: Any, **kwargs: Any) -> Any:
         if self.exposed and not (self.exposed / "rlxbench").is_dir():  # Benchmark processes need today's rlxbench.
-            env = dict(kwargs.get("env", os.environ))
-            paths = filter(None, (str(self.exposed), env.get("ASV_PYTHONPATH")))
-            kwargs["env"] = env | {"ASV_PYTHONPATH": os.pathsep.join(paths)}
+            kwargs["env"] = {**kwargs.get("env", os.environ), _EXPOSED: str(self.exposed)}
         return super().run(args, **kwargs)
 
     def create(self) -> None:
@@ -57,7 +58,9 @@ class LayeredEnvironment(Virtualenv):
             # The harness comes first. This is written each time, as the rig's own path may have changed.
             paths = [WORKING_TREE, *(Path(entry).absolute() for entry in sys.path if entry)]
             site = Path(sysconfig.get_path("purelib", "venv", {"base": self._path}))
-            write_atomically(site / "rlxbench-rig.pth", "".join(f"{path}\n" for path in dict.fromkeys(paths)))
+            write_atomically(
+                site / "rlxbench-rig.pth", "".join(f"{path}\n" for path in dict.fromkeys([*paths, _EXPOSING]))
+            )
 
     def _setup(self) -> None:
         venv.create(self._path, symlinks=True)

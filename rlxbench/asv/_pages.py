@@ -45,6 +45,7 @@ def edit_pages(site: Path, benchmarks: Any) -> None:
     edits = [
         ("index.html", '<li id="nav-li-graphdisplay">', f'{link}<li id="nav-li-graphdisplay">'),
         ("asv.js", "'use strict';", f"'use strict';\n{_AS_TEXT}"),
+        ("summarygrid.js", "'graphs/summary/' + bm.name + '.json'", "$.asv.graph_to_path(bm.name, {summary: ''})"),
         # The regressions page ranks by new / old, and the list view paints every rise red.
         ("regressions.js", "new_value / old_value", "Math.max(new_value / old_value, old_value / new_value)"),
         ("regressions.js", "last_value / best_value", "Math.max(last_value / best_value, best_value / last_value)"),

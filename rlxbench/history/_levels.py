@@ -6,7 +6,7 @@ squared distance from the level, up to a cap. The cap is what a stray run costs,
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 
@@ -50,17 +50,15 @@ class Levels:
         return self.values - self.fitted
 
 
-def find_levels(series: Sequence[np.ndarray], breaks: Sequence[Sequence[int]] | None = None) -> list[Levels]:
-    """`breaks` are places where a series may change for free, as its environment did."""
-    breaks = breaks or [()] * len(series)
+def find_levels(series: Sequence[np.ndarray], breaks: Sequence[Sequence[int]], caution: float = 1) -> list[Levels]:
+    """`breaks` are places where a series may change for free, as its environment did. `caution` scales the penalty."""
     losses = [_first_loss(values) for values in series]
     found: list[Levels] = []
     for _ in range(2):
+        wary = [replace(loss, penalty=caution * loss.penalty) for loss in losses]
         found = [
             _levels(values, _pruned(values, edges, loss, free), loss.noise)
-            for values, loss, free, edges in zip(
-                series, losses, breaks, _partitions(series, losses, breaks), strict=True
-            )
+            for values, loss, free, edges in zip(series, losses, breaks, _partitions(series, wary, breaks), strict=True)
         ]
         losses = [levels.loss for levels in found]
     return found

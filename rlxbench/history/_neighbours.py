@@ -11,6 +11,7 @@ from rlxbench.history._noise import SHORT, Past, Tail, cautious, learn_tails, sc
 from rlxbench.history._verdict import COVERAGE, Estimate
 
 _OUTSIDE = (1 - COVERAGE) / 2
+_CAUTION = 2.0  # A dip that was taken for a level would make the return from it a regression.
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Question:
 
 def estimate_changes(questions: Sequence[Question], chance: float) -> list[Estimate]:
     """For the series of one rig. `chance` is that of a false alarm, for each series and each direction."""
-    found = find_levels([q.history for q in questions], [q.breaks for q in questions])
+    found = find_levels([q.history for q in questions], [q.breaks for q in questions], _CAUTION)
     pasts = [Past(levels, question.widths) for levels, question in zip(found, questions, strict=True)]
     tails = learn_tails(pasts)
     spread = spread_of([question.head - question.history[-1] for question in questions])
@@ -45,7 +46,9 @@ def _guessed(question: Question, spread: float, chance: float) -> Estimate:
 def _learnt(question: Question, past: Past, tails: dict[int, Tail], chance: float) -> Estimate:
     def limit(distance: float, width: float) -> float:
         side = 1 if distance > 0 else -1
-        return max(past.reach(tails[side], chance, width), past.strays(side, chance))
+        # A few runs can agree by luck, so the cautious threshold fades, and does not just end.
+        floor = cautious(chance) * (SHORT / len(question.history)) ** 2
+        return max(past.reach(tails[side], chance, width), past.strays(side, chance), floor)
 
     base, head, level = question.history[-1], question.head, past.level
     change, base_width = head - base, question.widths[-1]

@@ -54,7 +54,9 @@ def show_review(console: Console, review: Review, *, everything: bool) -> None:
     rest = f" --all lists {left_out} more." if left_out else ""
     console.print(Text(f"In {len(survey.traces)} series over {runs}: {listed}.{rest}", "bold"), soft_wrap=True)
     if review.fails:
-        console.print("`rlxbench bisect ID` finds the commit, and `rlxbench ack ID --reason TEXT` accepts a slowdown.")
+        console.print(
+            "`rlxbench bisect ID` finds the commit, and `rlxbench ack ID --reason TEXT` accepts it.", soft_wrap=True
+        )
 
 
 def headline(finding: Finding) -> str:

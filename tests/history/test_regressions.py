@@ -56,7 +56,9 @@ def test_a_stray_run_is_nothing_and_a_recovery_is_told(tmp_path):
 def test_heavy_tailed_noise_raises_few_alarms(tmp_path):
     values = np.exp(0.03 * np.random.default_rng(0).standard_t(3, (200, 100)))
     report = found(write(tmp_path, {f"time_{i}": own.tolist() for i, own in enumerate(values)}))
-    assert len(report["regressions"] + report["improvements"]) <= 0.3 * values.size / 1000
+    confirmed = [row["confirmed"] for row in report["regressions"] + report["improvements"]]
+    assert confirmed.count(True) <= 0.3 * values.size / 1000
+    assert confirmed.count(False) <= 2 * 0.015 * len(values)  # the chance of a jump, each way
 
 
 def test_one_cause_is_one_finding_whose_range_the_rigs_narrow(tmp_path):

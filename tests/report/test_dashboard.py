@@ -69,7 +69,8 @@ def address(project):
 def browser():
     require(shutil.which("chromium") and LIBRARIES.is_dir(), "Chromium, and npm when `make` ran")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline])
 
 
 @pytest.fixture
@@ -80,11 +81,11 @@ def page(browser):
         )
 
     page, errors = browser.new_page(), []
-    page.route("https://**", answer)
+    page.route(re.compile("^https:"), answer)
     page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    page.on("console", lambda message: message.type == "error" and errors.append((message.text, message.location)))
     yield page
-    assert not errors
+    assert not errors, str(errors)
     assert page.title() != "ran" and not page.locator("img[src=x]").count()
     page.close()
 
@@ -109,7 +110,7 @@ def test_from_the_overview_to_the_regressions_commit_and_on_to_asvs_graph(page, 
 
 def test_every_page_works_from_a_file_on_a_phone(page, project):
     page.set_viewport_size({"width": 375, "height": 700})
-    page.route("https://**", lambda route: route.abort())
+    page.route(re.compile("^https:"), lambda route: route.abort())
     page.goto((project.path / "html/rlxbench/index.html").as_uri())
     for name, words in (
         ("History", MARKUP),
@@ -127,6 +128,8 @@ def test_every_page_works_from_a_file_on_a_phone(page, project):
 
 
 def test_names_stay_text_on_asvs_pages(page, address):
+    # asv asks for the graph of every rig, and only one has this benchmark.
+    page.route(re.compile("/machine-rig/.*onerror"), lambda route: route.fulfill(json=[]))
     page.goto(address)
     page.locator(".benchmark-text", has_text="onerror").hover()
     expect(page.locator(".tooltip")).to_contain_text(MARKUP)
