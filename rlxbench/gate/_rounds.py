@@ -12,7 +12,7 @@ from rlxbench.measure._pairs import Pair
 
 _ROUNDS_AHEAD, _LEAST_ROUND = 20, 2.0  # A shorter round, in seconds, would be spent on starting its workers.
 _USUAL_NOISE = 0.04  # of one pair
-_REPEATS = 3
+_REPEATS, _PLAIN_TO_SEE = 3, 0.2
 
 
 class Bench(Protocol):
@@ -71,7 +71,8 @@ class Rounds:
         record.pairs.append(replace(pair, changes={key: median(each.changes[key] for each in found) for key in keys}))
 
     def _repeats(self, cell: Cell) -> int:
-        return _REPEATS if len(self.records[cell].pairs) > 1 and self._size(cell) >= math.log1p(self._least) else 1
+        is_close = len(self.records[cell].pairs) > 1 and math.log1p(self._least) <= self._size(cell) < _PLAIN_TO_SEE
+        return _REPEATS if is_close else 1
 
     def _is_open(self, record: Record) -> bool:
         return record.ending is None and not all(map(self.rule.is_decided, record.changes.values()))
