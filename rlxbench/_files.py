@@ -2,12 +2,19 @@
 
 import fcntl
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 WORKING_TREE = Path(__file__).resolve().parents[1]
 """The folder that holds the harness's own package."""
+
+
+def python_calling(module: str) -> list[str]:
+    """A command that runs the module's `main`. asv may have found the harness in its folder, with nothing installed."""
+    boot = f"import sys; sys.path.insert(0, sys.argv.pop(1)); from {module} import main; main()"
+    return [sys.executable, "-P", "-c", boot, str(WORKING_TREE)]
 
 
 def cache_folder() -> Path:

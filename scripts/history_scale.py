@@ -32,7 +32,7 @@ def make_project(folder: Path, count: int, series: int) -> None:
     commits = subprocess.check_output(["git", "rev-list", "--reverse", "main"], cwd=folder, text=True).split()
     cells, params = list(product(*CELL_AXES)), [list(map(repr, axis)) for axis in CELL_AXES]
     patterns, rng = [f"p{n}" for n in range(series // len(SERIES) // len(cells))], np.random.default_rng(0)
-    about = {"type": "track", "params": params, "param_names": AXES, "version": "1", "code": ""}
+    about = {"type": "track", "params": params, "param_names": AXES, "version": "1", "code": "", "rlxbench": {}}
     index = {(name := f"m.M.{s.prefix}_{p}"): about | {"name": name, "unit": s.unit} for p in patterns for s in SERIES}
     (rig := folder / "results" / "rig").joinpath("log").mkdir(parents=True)
     (rig.parent / "benchmarks.json").write_text(json.dumps(index | {"version": 2}))

@@ -14,19 +14,18 @@ from typing import Any
 from asv import feed, util
 from asv.benchmarks import Benchmarks
 from asv.commands.publish import Publish
-from asv.console import log
 from asv.plugins import regressions
 
 from rlxbench._errors import UsageError
 from rlxbench._files import locked_folder
 from rlxbench._series import is_rate
+from rlxbench.asv._alongside import writing_pages
 from rlxbench.asv._command import Project
 from rlxbench.asv._grid import is_ours
 from rlxbench.asv._pages import edit_pages
 from rlxbench.asv._patch import wrap
-from rlxbench.history._review import review
-from rlxbench.patterns._outside import load_benchmarks
-from rlxbench.report.site._writing import About, write_pages
+from rlxbench.history._reader import Reader
+from rlxbench.report.site._writing import FOLDER
 
 _TRACKED = ("README.md", ".gitignore")
 
@@ -56,18 +55,12 @@ def _publish(stock: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         shutil.rmtree(work, ignore_errors=True)
         stack.callback(shutil.rmtree, work, ignore_errors=True)
         draft = work / "new"
-        project = Project.of(conf)
+        conf.html_dir, conf.is_publishing = str(draft), True
         try:
-            load_benchmarks(project.benchmarks)
-        except UsageError as error:  # Publishing needs no framework. Patterns only give their shapes and aliases.
-            log.warning(str(error))
-        try:
-            found = review(project.results, project.git, project.folder, branch=project.branch)
-            conf.html_dir, conf.measured = str(draft), found.survey.measured
-            stock(**given | {"conf": conf})
-            edit_pages(draft, Benchmarks.load(given["conf"]))
-            log.info("Writing rlxbench's pages")
-            write_pages(draft, found, About(str(conf.project), str(conf.show_commit_url), project.results, project.git))
+            with writing_pages(Project.of(conf), work):
+                stock(**given | {"conf": conf})
+                edit_pages(draft, Benchmarks.load(given["conf"]))
+            (work / FOLDER).rename(draft / FOLDER)
         except (UsageError, OSError) as error:
             raise util.UserError(f"{error} The last site is unchanged.") from error
         for name in _TRACKED:
@@ -81,10 +74,10 @@ def _publish(stock: Callable[..., None], *args: Any, **kwargs: Any) -> None:
 def _load_benchmarks(stock: Callable[..., Any], conf: Any, **kwargs: Any) -> Any:
     """For the site, keep only the axis values that have a figure. Most of the grid is empty on any fleet."""
     benchmarks = stock(conf, **kwargs)
-    if not hasattr(conf, "measured"):
+    if not getattr(conf, "is_publishing", False) or not any(map(is_ours, benchmarks.values())):
         return benchmarks
     used: dict[str, set[tuple[int, str]]] = defaultdict(set)
-    for name, cell in conf.measured:
+    for name, cell in Reader(Path(conf.results_dir)).measured:
         used[name].update(enumerate(cell))
     for name, benchmark in list(benchmarks.items()):
         if is_ours(benchmark):

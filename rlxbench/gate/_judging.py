@@ -74,5 +74,6 @@ def _notes(records: Mapping[Cell, Record], judgements: list[Judgement]) -> Itera
     for change in dict.fromkeys(differences(pair.base.environment, pair.head.environment) for pair in firsts):
         if change:
             yield f"The two sides differ in their environment too: {change}."
-    if cut := {j.cell for j in judgements if j.verdict is Verdict.UNSURE and (j.pairs or 0) < LOOKS[-1]}:
+    worse = {j.cell for j in judgements if j.verdict is Verdict.WORSE}
+    if cut := {j.cell for j in judgements if j.verdict is Verdict.UNSURE and (j.pairs or 0) < LOOKS[-1]} - worse:
         yield f"The budget ended with {len(cut)} undecided. Raise --budget, or choose fewer cells."

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from rlxbench._cell import Cell, Status
 from rlxbench.gate._evidence import Rule
+from rlxbench.history._verdict import Verdict
 from rlxbench.measure._pairs import Pair
 
 _ROUNDS_AHEAD, _LEAST_ROUND = 20, 2.0  # A shorter round, in seconds, would be spent on starting its workers.
@@ -75,7 +76,10 @@ class Rounds:
         return _REPEATS if is_close else 1
 
     def _is_open(self, record: Record) -> bool:
-        return record.ending is None and not all(map(self.rule.is_decided, record.changes.values()))
+        """A cell that is worse on one clock is a finding, whatever the other would say."""
+        series = [] if record.ending else list(record.changes.values())
+        is_worse = any(self.rule.estimate(changes).verdict(self._least) is Verdict.WORSE for changes in series)
+        return not is_worse and not all(map(self.rule.is_decided, series))
 
     def _affordable(self, cells: list[Cell], seconds: float) -> list[Cell]:
         """When time is short, it is better to decide the likeliest changes than to leave every cell unsure."""

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-from rlxbench._cell import Cause, Cell, Status
+from rlxbench._cell import Cause, Status
 from rlxbench.history import _log
 from rlxbench.history._track import Note, State, Track
 
@@ -16,7 +17,7 @@ def annotate(track: Track, rig_folder: Path) -> None:
         by_cell, records = defaultdict(list), _log.read(rig_folder, about.commit)
         for record in records:
             if record.get("asv_environment") == track.asv_environment and record["cause"] != Cause.UNFIT:
-                by_cell[_log.cell_of(record)].append(record)
+                by_cell[_log.cell_key(record)].append(record)
         if records:
             annotator.apply(run, by_cell)
 
@@ -24,14 +25,14 @@ def annotate(track: Track, rig_folder: Path) -> None:
 class _Annotator:
     def __init__(self, track: Track) -> None:
         self._track = track
-        self.rows: dict[Cell, list[int]] = defaultdict(list)
+        self.rows: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for row, line in enumerate(track.lines):
             if line.cell:
-                self.rows[line.cell].append(row)
+                self.rows[astuple(line.cell)].append(row)
         self._notes: dict[Note, int] = {}
         self._environments: dict[str, int] = {}
 
-    def apply(self, run: int, by_cell: Mapping[Cell, Sequence[dict[str, Any]]]) -> None:
+    def apply(self, run: int, by_cell: Mapping[tuple[str, ...], Sequence[dict[str, Any]]]) -> None:
         track = self._track
         for cell, rows in self.rows.items():
             records = by_cell.get(cell)
@@ -56,6 +57,8 @@ class _Annotator:
             track.disturbed[rows, run] = True
         if isinstance(last.get("error"), float):
             track.errors.update(dict.fromkeys(rows, last["error"]))
+        if len(records) == 1:
+            return
         # The last undisturbed record from each environment, unless it is the stored figure itself.
         calm = {
             self._environment(record): record

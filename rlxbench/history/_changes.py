@@ -59,7 +59,7 @@ def find_moves(costs: Sequence[np.ndarray], points: Sequence[Points]) -> list[Fi
     """For the series of one rig."""
     breaks, widths = [own.breaks for own in points], [own.widths for own in points]
     raw = find_levels(costs, breaks)
-    alike, steadier = defaultdict(list), {}
+    alike, steadier = defaultdict(list), dict[int, np.ndarray]()
     for number, own in enumerate(points):
         alike[own.runs.tobytes()].append(number)
     for numbers in alike.values():

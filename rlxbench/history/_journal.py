@@ -21,7 +21,7 @@ def parse_lines(data: bytes) -> dict[bytes, dict[str, Any]]:
     found = {}
     for line in data.splitlines():
         try:
-            record = json.loads(line)
+            record = json.loads(line.decode())
         except (ValueError, RecursionError):
             continue
         if isinstance(record, dict):

@@ -8,6 +8,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,9 @@ _NEEDED: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("figures", "environment"), dict),
     "pattern_version": int,
 }
+_needed = itemgetter(*_NEEDED)
+cell_key = itemgetter(*_CELL_KEYS)
+"""Of a record: its cell's fields, which are quicker to make and to hash than the cell."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def fingerprint(environment: Mapping[str, str]) -> str | None:
 
 
 def cell_of(record: Mapping[str, Any]) -> Cell:
-    return Cell(*map(record.__getitem__, _CELL_KEYS))
+    return Cell(*cell_key(record))
 
 
 def outcome_of(record: Mapping[str, Any]) -> Outcome:
@@ -79,7 +83,7 @@ def read(rig_folder: Path, commit: str) -> list[dict[str, Any]]:
 
 
 def _is_whole(record: Mapping[str, Any]) -> bool:
-    return all(isinstance(record.get(key, ...), kind) for key, kind in _NEEDED.items())
+    return record.keys() >= _NEEDED.keys() and all(map(isinstance, _needed(record), _NEEDED.values()))
 
 
 def path_of(rig_folder: Path, commit: str) -> Path:

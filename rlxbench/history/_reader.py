@@ -70,6 +70,7 @@ class Reader:
 
     @property
     def measured(self) -> list[tuple[str, tuple[str, ...]]]:
+        """Every benchmark and cell that has a figure."""
         found = np.zeros(len(self._keys), bool)
         for column in (column for columns in self._columns.values() for column in columns):
             found[column.layout[0, column.positions[column.states == State.MEASURED]]] = True

@@ -1,6 +1,6 @@
 """Every series of a results folder, with the changes that were found in it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -74,7 +74,6 @@ class Survey:
     traces: Sequence[Trace]
     changes: Sequence[Change]
     problems: Sequence[str]
-    measured: Collection[tuple[str, tuple[str, ...]]]  # every benchmark and cell with a figure, on any branch
 
 
 def survey(results: Path, repository: Repository, rig: str | None = None, branch: str = "HEAD") -> Survey:
@@ -83,7 +82,7 @@ def survey(results: Path, repository: Repository, rig: str | None = None, branch
     history = reader.history(timeline.arrange, rig)
     traces = [trace for track in history.tracks for trace in _traces(track)]
     changes = [change for trace in traces if trace.fit.moves for change in _changes(trace, timeline)]
-    return Survey(timeline, history.tracks, traces, changes, history.problems, reader.measured)
+    return Survey(timeline, history.tracks, traces, changes, history.problems)
 
 
 def _traces(track: Track) -> Iterator[Trace]:

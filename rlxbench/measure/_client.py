@@ -5,7 +5,6 @@ import json
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Collection
 from dataclasses import asdict
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rlxbench._cell import Cell, Outcome
-from rlxbench._files import WORKING_TREE
+from rlxbench._files import python_calling
 from rlxbench.measure._channel import Channel
 from rlxbench.measure._reaper import Reaper
 from rlxbench.patterns._outside import SOURCES
@@ -21,8 +20,6 @@ from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import Rig
 
 ADDRESS_VARIABLE = "_RLXBENCH_RUNNER"
-# asv may have found the harness in its working directory, with nothing installed.
-_BOOT = "import sys; sys.path.insert(0, sys.argv.pop(1)); from rlxbench.measure._server import main; main()"
 
 
 class Connection:
@@ -75,9 +72,9 @@ class RunnerProcess:
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(self.address)
             listener.listen()
-            arguments = [str(WORKING_TREE), str(listener.fileno()), json.dumps(self._settings)]
+            arguments = [str(listener.fileno()), json.dumps(self._settings)]
             process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, *arguments],
+                [*python_calling("rlxbench.measure._server"), *arguments],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[listener.fileno()],
                 start_new_session=True,

@@ -3,7 +3,7 @@ import rlxbench
 
 class Bert(rlxbench.Model):
     backend = "torch"
-    sizes = {"small": (1, 2, 128), "large": (2, 8, 512)}
+    sizes = {"small": (1, 2, 128), "large": (2, 32, 512)}
     layers: int
     batch: int
     tokens: int
