@@ -25,6 +25,8 @@ LAUNCHES = Series("launches", "track_launches", "launches", "launches")
 ALL = (TIME, P95, KERNEL_TIME, GFLOPS, GBPS, PEAK_MEMORY, ELEMENT_TIME, OVERHEAD, FIRST_CALL, LAUNCHES)
 RESTATED = (GFLOPS, GBPS, ELEMENT_TIME)
 """These are the time in another unit, and so no further evidence."""
+ROUGH = (P95, FIRST_CALL)
+"""These rest on a few samples, so it takes more runs to trust them."""
 
 
 def is_rate(unit: str | None) -> bool:

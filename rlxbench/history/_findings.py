@@ -70,7 +70,7 @@ class Finding:
 
 
 def find_findings(survey: Survey, accepted: Accepted) -> list[Finding]:
-    """Open ones first, and then the largest."""
+    """Open ones first, and among them the largest in a median time."""
     alike: dict[tuple[object, int, int], Finding] = {}
     for change in survey.changes:
         sort = (change.kind, change.change > 0, change.environment, change.environment and change.rig)
@@ -94,7 +94,7 @@ def find_findings(survey: Survey, accepted: Accepted) -> list[Finding]:
         name = survey.timeline.commits[finding.since + 1 if finding.lead.kind is Kind.DRIFT else finding.until][:8]
         names[name] += 1
         finding.id = name if names[name] == 1 else f"{name}-{names[name]}"
-    return sorted(found, key=lambda finding: _rank(finding.members[0])[::2])
+    return sorted(found, key=lambda finding: _rank(finding.members[0]))
 
 
 def finding_called(name: str, findings: Sequence[Finding]) -> Finding:

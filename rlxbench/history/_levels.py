@@ -125,7 +125,8 @@ def _with_loss(values: np.ndarray, edges: Sequence[int], fitted: np.ndarray, noi
     # Noise that lingers from run to run makes a false step likelier, by the ratio of its long-run variance.
     lingering = min(max(float(near[1:] @ near[:-1]) / squares, 0), 0.6) if squares else 0
     below, above = (int(np.count_nonzero(side * residuals > _STRAY * noise)) for side in (-1, 1))
-    penalty = _PENALTY * (1 + lingering) / (1 - lingering)
+    # So does a noise that was estimated from a few runs.
+    penalty = _PENALTY * (1 + lingering) / (1 - lingering) * math.sqrt(max(1, 20 / n))
     return Levels(values, edges, fitted, Loss(noise, _cap(below, n), _cap(above, n), penalty))
 
 

@@ -21,6 +21,7 @@ class Question:
     breaks: Sequence[int]  # where the environment changed
     head: float
     head_width: float
+    usual_noise: float  # of series of its kind, if that is more than most have
 
 
 def estimate_changes(questions: Sequence[Question], chance: float) -> list[Estimate]:
@@ -38,7 +39,7 @@ def estimate_changes(questions: Sequence[Question], chance: float) -> list[Estim
 def _guessed(question: Question, spread: float, chance: float) -> Estimate:
     history, change = question.history, question.head - question.history[-1]
     wobble = median(np.abs(np.diff(history))) if len(history) > 3 else 0.0
-    noise = max(spread, wobble, float(scatter(np.fmax(question.head_width, question.widths[-1]))))
+    noise = max(spread, wobble, question.usual_noise, float(scatter(np.fmax(question.head_width, question.widths[-1]))))
     half = 0 if np.all(history == question.head) else cautious(_OUTSIDE, noise)
     return Estimate(change, change - half, change + half, abs(change) > cautious(chance, noise))
 
@@ -47,7 +48,7 @@ def _learnt(question: Question, past: Past, tails: dict[int, Tail], chance: floa
     def limit(distance: float, width: float) -> float:
         side = 1 if distance > 0 else -1
         # A few runs can agree by luck, so the cautious threshold fades, and does not just end.
-        floor = cautious(chance) * (SHORT / len(question.history)) ** 2
+        floor = cautious(chance, question.usual_noise) * (SHORT / len(question.history)) ** 2
         return max(past.reach(tails[side], chance, width), past.strays(side, chance), floor)
 
     base, head, level = question.history[-1], question.head, past.level

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rlxbench._series import RESTATED, TIME
+from rlxbench._series import RESTATED, ROUGH, TIME
 from rlxbench.history._changes import Fit, Kind, Move, find_moves
 from rlxbench.history._git import Repository
 from rlxbench.history._lines import Line
+from rlxbench.history._noise import SHORT
 from rlxbench.history._reader import Reader
 from rlxbench.history._timeline import Timeline
 from rlxbench.history._track import Points, State, Track, differences
@@ -141,7 +142,7 @@ def _changes(trace: Trace, timeline: Timeline) -> Iterator[Change]:
             before=before,
             after=after,
             change=relative(move.size),
-            is_confirmed=move.is_confirmed,
+            is_confirmed=move.is_confirmed and (trace.line.series not in ROUGH or len(points.runs) - move.at >= SHORT),
             undone_by=None if move.undone_at is None else commit(move.undone_at),
             environment=environment(move),
         )

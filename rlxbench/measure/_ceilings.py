@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -40,20 +41,22 @@ def by_promise(devices: Iterable[str]) -> list[str]:
 
 
 def wanted_for(outcomes: Iterable[Outcome]) -> Wanted:
-    """Each ceiling is measured on the most promising device that ran, and on a CPU by NumPy as well."""
-    found: dict[tuple[str, str], dict[str, str | None]] = {}
-    for outcome in outcomes:
+    """Each ceiling is measured on the most promising device that ran, on the one that did best, and by NumPy."""
+    rates: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    fingerprints = {}
+    for outcome in (outcome for outcome in outcomes if outcome.figures):
         cell = outcome.cell
+        if not PATTERNS[cell.pattern].at(cell.size, cell.variant).is_serial:
+            fingerprints[cell.device] = fingerprint(outcome.environment)
         for series, what in ((GFLOPS, cell.policy), (GBPS, COPY)):
-            if series.key in outcome.figures:
-                is_serial = PATTERNS[cell.pattern].at(cell.size, cell.variant).is_serial
-                own = found.setdefault((DEVICES[cell.device].lock, what), {})
-                own[cell.device] = own.get(cell.device) if is_serial else fingerprint(outcome.environment)
+            if rate := outcome.figures.get(series.key):
+                own = rates[DEVICES[cell.device].lock, what]
+                own[cell.device] = max(rate, own.get(cell.device, 0))
     wanted: dict[tuple[str, str], str | None] = {}
-    for (processor, what), own in found.items():
-        devices = [] if (processor, what) == ("cpu", COPY) else by_promise(own)[:1]
+    for (processor, what), own in rates.items():
+        devices = [] if (processor, what) == ("cpu", COPY) else [by_promise(own)[0], max(own, key=own.__getitem__)]
         devices += [_ALWAYS_THERE] if processor == "cpu" and what in (COPY, Policy.F32) else []
-        wanted |= {(device, what): own.get(device) for device in devices}
+        wanted |= {(device, what): fingerprints.get(device) for device in devices}
     return wanted
 
 

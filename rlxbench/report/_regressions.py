@@ -75,7 +75,7 @@ def whereabouts(finding: Finding, review: Review) -> str:
     if finding.standing is Standing.RECOVERED:
         return f"{text}; recovered at {(lead.undone_by or '')[:8]}"
     reason = finding.members[0].reason
-    return f"{text}; accepted: {reason}" if reason else text + "; seen in one run so far" * (not lead.is_confirmed)
+    return f"{text}; accepted: {reason}" if reason else text + "; more runs will tell" * (not lead.is_confirmed)
 
 
 def absences(review: Review) -> Iterator[str]:

@@ -65,7 +65,7 @@ pages.scaling = async (state) => {
     el("h1", {}, "Scaling"), controls.node,
     await chart(curves, {
       showlegend: true, xaxis: { type: "log", title: { text: plain(along) }, tickvals: distinct(cells.map(x)) },
-      yaxis: { type: "log", title: { text: plain(unit) }, dtick: "D2" },
+      yaxis: { type: "log", title: { text: plain(unit) }, dtick: "D2", tickformat: ",~r" },
     }),
     table(["size", ...places], sizes.map((name) => [name, ...places.map((place) => entry(cells.find((cell) => cell.size === name && placeOf(cell) === place)))])),
   ];
