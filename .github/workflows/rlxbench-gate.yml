@@ -38,7 +38,7 @@ jobs:
           persist-credentials: false
       - run: python -m rlxbench gate --machine "$RIG" --markdown > "$RUNNER_TEMP/$RIG.md"
         working-directory: pull-request
-      - if: ${{ !cancelled() }}
+      - if: always() # An empty report says that this rig did not finish.
         uses: actions/upload-artifact@v4
         with:
           name: rlxbench-${{ matrix.rig }}

@@ -37,7 +37,9 @@ class Builds:
                 self._environment.create()
                 self._environment.install_project(self._project.conf, self._repo, commit)
             except util.ProcessError as error:
-                raise Unbuilt(f"{name} does not build: {_last_words(error)} Mend it, or name another commit.") from None
+                raise Unbuilt(
+                    f"{name} does not build: {_last_words(error)} Mend it, install the build tools that it needs, or name another commit."
+                ) from None
             except (util.UserError, OSError) as error:
                 raise UsageError(f"Cannot build {name}: {error}") from None
         return self._environment.code_of(commit)

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from rlxbench.asv._conf import CONF, load_conf
+from rlxbench._errors import UsageError
+from rlxbench.asv._conf import CONF, PLUGIN, load_conf
 from rlxbench.asv._tracking import Tracking
 from rlxbench.history._git import Repository
 from rlxbench.measure._reaper import Reaper
@@ -28,6 +29,14 @@ class Project:
     def of(cls, conf: Any) -> Self:
         """Inside asv, which has gone to the project's folder."""
         return cls(Path.cwd(), conf)
+
+    @property
+    def is_joined(self) -> bool:
+        return PLUGIN in self.conf.plugins and self.conf.environment_type == "rlxbench"
+
+    def require_joined(self) -> None:
+        if not self.is_joined:
+            raise UsageError(f'{CONF} needs "plugins": ["{PLUGIN}"] and "environment_type": "rlxbench".')
 
     def run_missing(self, commits: Sequence[str], rig: str, profile: Path, tracking: Tracking) -> int:
         arguments = ["run", "HASHFILE:-", f"--machine={rig}", "--skip-existing-successful"]
@@ -60,9 +69,14 @@ class Project:
 
 
 def project_folder() -> Path:
-    """The nearest folder at or above this one with an asv.conf.json; else this one."""
+    """The nearest folder at or above this one with an asv.conf.json, within the repository; else this one."""
     here = Path.cwd()
-    return next((folder for folder in (here, *here.parents) if (folder / CONF).is_file()), here)
+    for folder in (here, *here.parents):
+        if (folder / CONF).is_file():
+            return folder
+        if (folder / ".git").exists():
+            break
+    return here
 
 
 def this_project() -> Project:

@@ -9,7 +9,7 @@ from asv.config import Config
 
 from rlxbench._errors import UsageError
 
-CONF = "asv.conf.json"
+CONF, PLUGIN = "asv.conf.json", ".rlxbench.asv.plugin"
 _TEXTS = ("repo", "benchmark_dir", "results_dir", "html_dir", "env_dir", "environment_type")
 _LISTS = ("branches", "plugins")
 

@@ -61,7 +61,10 @@ class SkipExisting:
         def is_left(cell: Cell) -> bool:
             record = last.get(cell, {"status": None})
             if cell in done:
-                return is_anchor and record["status"] == Status.OK and session.has_moved(record)
+                is_doubtful = self.tracking is not None and fills_gaps and bool(record.get("disturbed"))
+                return is_doubtful or (is_anchor and record["status"] == Status.OK and session.has_moved(record))
+            if self.tracking and record["status"] in (Status.FAILED, Status.WRONG) and record["cause"] is None:
+                return fills_gaps and self.tracking.retries_failures
             return fills_gaps and not (record["status"] == Status.SKIPPED and session.would_skip_again(record))
 
         if not fills_gaps:

@@ -12,6 +12,7 @@ _VARIABLE = "_RLXBENCH_TRACKING"
 class Tracking:
     anchor: str | None  # the rig's last commit, which is measured again where the environment has changed
     is_anchor_asked_for: bool  # and so has its missing cells measured too
+    retries_failures: bool  # that were the commit's, and not the rig's
     deadline: float | None  # after which no commit is begun, on the wall clock
 
     @property

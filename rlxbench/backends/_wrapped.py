@@ -52,11 +52,11 @@ class WrappedProgram(ArrayProgram):
 
         try:
             result, flops = self._backend.in_float64(code, wide, call)
-            return self._downloaded(result), flops
         except Refusal:
             raise
         except Exception as error:
             raise RuntimeError(f"the model does not run in float64, so give it a `reference`: {error}") from error
+        return self._downloaded(result), flops
 
     def _build(self, inputs: Mapping[str, np.ndarray]) -> tuple[Code, bool]:
         """The code, and whether it takes the inputs by their names. Otherwise they go in their order."""
@@ -67,7 +67,8 @@ class WrappedProgram(ArrayProgram):
         if not callable(code):
             raise TypeError(f"build() must return a module or a function, not {type(code).__name__}")
         try:
-            inspect.signature(getattr(code, "forward", code)).bind(**inputs)
+            inner = getattr(code, "_orig_mod", code)  # of torch.compile, whose own signature takes anything
+            inspect.signature(getattr(inner, "forward", inner)).bind(**inputs)
         except (TypeError, ValueError):
             return code, False
         return code, True

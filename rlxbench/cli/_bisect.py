@@ -43,7 +43,10 @@ def bisect(
     change = max(changes, key=lambda change: (change.rig == rig.name, change.change))
     assert change.line.cell
     least = min(LEAST_CHANGE, change.change / 2)
-    builds, gate = Builds(project), Gate(profile, [change.line.cell], line_of, budget, least, lambda _: None)
+    builds, gate = (
+        Builds(project),
+        Gate(profile, [change.line.cell], line_of, budget, least, notify, shows_rounds=False),
+    )
     commits = timeline.commits[found.since : found.until + 1]
 
     def measure(base: str, head: str) -> Estimate | None:
@@ -63,13 +66,13 @@ def bisect(
 
     notify(f"Measuring {change.line} over {commits[0][:8]}..{commits[-1][:8]}")
     result = search(commits, measure, least)
-    assert result.estimate or result.suspects
+    is_open = not result.suspects and result.estimate and result.estimate.verdict(least) is Verdict.UNSURE
     if json:
         print_json(
             {
                 "commit": result.suspects[0] if result.is_confirmed and len(result.suspects) == 1 else None,
                 "suspects": result.suspects,
-                "reproduced": bool(result.suspects),
+                "reproduced": None if is_open else bool(result.suspects),
                 "confirmed": result.is_confirmed,
                 "change": result.estimate and relative(result.estimate.change),
                 "skipped": result.skipped,
@@ -87,11 +90,12 @@ def _conclusion(result: Bisection, subjects: dict[str, str], least: float) -> st
         change, low, high = (percent(relative(value)) for value in (estimate.change, estimate.low, estimate.high))
         size = f"{change} ({low} to {high})" if estimate.high < 100 else change
     if not result.suspects:
-        advice = " Raise --budget to be sure." if estimate and estimate.verdict(least) is Verdict.UNSURE else ""
-        return f"The slowdown does not reproduce here: the whole range measures {size}.{advice}"
+        if estimate and estimate.verdict(least) is Verdict.UNSURE:
+            return f"The budget ended before a verdict on the whole range, which measures {size}. Raise --budget."
+        return f"The slowdown does not reproduce here: the whole range measures {size}."
     listed = "".join(f"\n  {commit} {subjects.get(commit, '')}" for commit in result.suspects)
     if not result.is_confirmed:
         return f"The range is slower, but no one commit is clearly the cause. The likeliest, at {size}:{listed}"
     if len(result.suspects) > 1:
-        return f"One of these made it {size} slower. All but the last could not be measured:{listed}"
-    return f"This commit made it {size} slower:{listed}"
+        return f"One of these changed it by {size}. All but the last could not be measured:{listed}"
+    return f"This commit made it slower, by {size}:{listed}"

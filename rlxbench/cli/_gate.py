@@ -71,6 +71,9 @@ def gate(
         for name, commit, own in zip(names, commits, rigs, strict=True)
     )
     comparison = Gate(chosen, cells, line_of, budget, least / 100, notify).compare(base, head)
+    if _TREE in names and commits[names.index(_TREE)] != project.git.resolve("HEAD"):
+        note = f"{commits[names.index(_TREE)][:8]} is a snapshot of the working tree."
+        comparison = replace(comparison, notes=[*comparison.notes, note])
     report(comparison, json=json, markdown=markdown, everything=everything)
 
 

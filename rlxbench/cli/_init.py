@@ -7,18 +7,18 @@ from typing import Annotated
 import typer
 
 from rlxbench._errors import UsageError
-from rlxbench.asv._conf import CONF, load_conf
+from rlxbench.asv._command import Project
+from rlxbench.asv._conf import CONF, PLUGIN, load_conf
 from rlxbench.cli._common import out
 from rlxbench.history._git import Repository
 from rlxbench.profiles._rigs import PROJECT_PROFILE
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_PLUGIN = ".rlxbench.asv.plugin"
 _COMPILED = ("setup.py", "CMakeLists.txt", "Cargo.toml", "meson.build")
 _IGNORE_ALL = "*\n!.gitignore\n"
 _JOINING = f"""
 {CONF} was there already. To join it, give it these, and take any requirements out of its "matrix":
-  "plugins": ["{_PLUGIN}"],
+  "plugins": ["{PLUGIN}"],
   "environment_type": "rlxbench",
 Its plain benchmarks go on running, with the rig's own packages. asv shows the new environment as a new line."""
 
@@ -44,11 +44,12 @@ def init(
         files[suite / name] = _template("models.py.txt")
     # Publishing replaces the site's folder, so it must not be one that the project already uses.
     files |= {Path(folder, ".gitignore"): _IGNORE_ALL for folder in ([] if conf else _folders(here).values())}
+    site = conf.html_dir if conf else _folders(here)["html_dir"]
     for path in sorted(_TEMPLATES.glob("*.yml")) if workflows else ():
-        files[Path(".github", "workflows", path.name)] = _template(path.name)
+        files[Path(".github", "workflows", path.name)] = _template(path.name).replace("path: html", f"path: {site}")
     for path, text in files.items():
         out.print(f"{'wrote' if _create(path, text) else 'kept '} {path}", soft_wrap=True)
-    if conf and (_PLUGIN not in conf.plugins or conf.environment_type != "rlxbench"):
+    if conf and not Project(here, conf).is_joined:
         out.print(_JOINING, soft_wrap=True)
     out.print(
         f"\nPut your model in {suite}/ and commit. `rlxbench run` tries it, and `rlxbench track` tracks it.",
@@ -63,7 +64,7 @@ def _folders(here: Path) -> dict[str, str]:
 
 def _conf(here: Path) -> str:
     conf: dict[str, object] = {"version": 1, "project": here.name, "repo": ".", "branches": ["HEAD"]}
-    conf |= {"plugins": [_PLUGIN], "environment_type": "rlxbench", "launch_method": "forkserver"}
+    conf |= {"plugins": [PLUGIN], "environment_type": "rlxbench", "launch_method": "forkserver"}
     if not any((here / name).exists() for name in _COMPILED):
         conf["build_command"] = []
     return json.dumps(conf | _folders(here) | {"env_dir": ".asv/env"}, indent=4) + "\n"

@@ -15,6 +15,8 @@ from rlxbench.report.site._writing import FOLDER
 def publish() -> None:
     """Write the dashboard: asv's site, and our pages beside it."""
     project = Project(project_folder())
+    if not any(project.results.glob("*/*.json")):
+        raise UsageError(f"There are no results in {project.results}. Run `rlxbench track` or `rlxbench sync`.")
     if project.publish():
         raise typer.Exit(2)
     announce(project)

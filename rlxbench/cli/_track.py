@@ -13,6 +13,7 @@ from rlxbench.cli._publish import announce
 from rlxbench.history import _log
 from rlxbench.history._backfill import coarse_to_fine
 from rlxbench.measure._ceilings import ceilings, keep, wanted_for
+from rlxbench.patterns._registry import PATTERNS, SOURCES, SUITES
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import Rig, settings_for
 
@@ -36,15 +37,24 @@ def track(
     """Measure what is missing from the history, coarse to fine, then publish the dashboard."""
     deadline = None if budget is None else time.time() + budget
     project = this_project()
+    project.require_joined()
+    if SOURCES and not SUITES:
+        name = PATTERNS[next(iter(SOURCES))].__name__
+        raise UsageError(
+            f"asv needs a class to track. Add `class {name}Suite(rlxbench.PatternSuite, pattern={name}): ...`"
+        )
     rig, chosen = settings_for(rig_name(machine), project.folder, profile)
     history = project.git.first_parents(project.git.resolve("HEAD"))[::-1]
     asked = history[:_RECENT] if commits is None else history if commits == "ALL" else project.git.range(commits)
     register(rig.name, project.results)
     stored = {path.name[:8] for path in (project.results / rig.name).glob("*-*.json")}
-    anchor = next((commit for commit in history if commit[:8] in stored), None)
+    logs = ((commit, _log.read(project.results / rig.name, commit)) for commit in history if commit[:8] in stored)
+    anchor = next((commit for commit, records in logs if any(record["figures"] for record in records)), None)
     order = coarse_to_fine(asked, {commit for commit in asked if commit[:8] in stored})
     order = list(dict.fromkeys(filter(None, [anchor, *order])))
-    status = project.run_missing(order, rig.name, chosen.path, Tracking(anchor, anchor in asked, deadline))
+    status = project.run_missing(
+        order, rig.name, chosen.path, Tracking(anchor, anchor in asked, commits != "ALL", deadline)
+    )
     # asv exits with 2 when a cell failed, and with 1 when it could not run at all.
     if status not in (0, 2):
         raise typer.Exit(2)

@@ -111,7 +111,7 @@ class Folder:
             if "rlxbench" in ours and "rlxbench" in other:
                 return max(other, ours, key=lambda entry: int(entry["version"]))
             return max(other, ours, key=lambda entry: self._last_used.get((name, entry.get("version")), (0, 0)))
-        if "rlxbench" not in other:
+        if ours.get("param_names") != other.get("param_names") or not other.get("params"):
             return other
         axes = zip(other["params"], ours["params"], strict=True)
         return other | {"params": [list(dict.fromkeys(first + second)) for first, second in axes]}

@@ -65,7 +65,10 @@ class Remote:
         """The rig's repository is ours alone, so its refs simply follow those here."""
         refs = [f"+refs/{kind}/*:refs/{kind}/*" for kind in ("heads", "tags", "remotes/origin")]
         refs += [f"^refs/remotes/origin/{BRANCH}", f"+{parcel.tree}:refs/rlxbench/tree"]
-        options, env = ("--quiet", "--no-verify", "--recurse-submodules=no"), {"GIT_SSH_COMMAND": shlex.join(self._ssh)}
+        options, env = (
+            ("--quiet", "--prune", "--no-verify", "--recurse-submodules=no"),
+            {"GIT_SSH_COMMAND": shlex.join(self._ssh)},
+        )
         parcel.repository.ask("push", *options, f"{self.host}:{folder}", *refs, env=env)
 
     def _bring_back(self, parcel: Parcel) -> None:

@@ -1,6 +1,5 @@
 """One run of the gate."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from rlxbench.gate._judging import Namer, judge
 from rlxbench.gate._rounds import Rounds
 from rlxbench.history._comparison import Comparison
 from rlxbench.measure._pairs import PairBench, Side
+from rlxbench.measure.conditions._watch import Unfit
 from rlxbench.profiles._profile import Profile
 
 
@@ -20,11 +20,20 @@ class Gate:
     seconds: float
     least: float
     notify: Callable[[str], None]
+    shows_rounds: bool = True
 
     def compare(self, base: Side, head: Side) -> Comparison:
         # A device's cells go together, as its workers are ended when the next device's start.
         rounds = Rounds(sorted(self.cells, key=lambda cell: cell.device), self.least)
+        stopped = []
         with PairBench(base, head, self.profile, self.notify) as bench:
-            for number, undecided in enumerate(rounds.run(bench, self.seconds, time.monotonic), 1):
-                self.notify(f"Round {number}: {undecided} of {len(self.cells)} cells undecided")
-        return Comparison(base.commit, head.commit, *judge(rounds, head.rig.name, self.line_of, self.least))
+            try:
+                for number, undecided in enumerate(rounds.run(bench, self.seconds, bench.clock), 1):
+                    if self.shows_rounds:
+                        self.notify(f"Round {number}: {undecided} of {len(self.cells)} cells undecided")
+            except Unfit as unfit:
+                if not all(record.pairs or record.ending for record in rounds.records.values()):
+                    raise
+                stopped = [f"Measuring stopped early, as {unfit}."]
+        judgements, notes = judge(rounds, head.rig.name, self.line_of, self.least)
+        return Comparison(base.commit, head.commit, judgements, [*stopped, *notes])

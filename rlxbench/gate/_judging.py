@@ -27,9 +27,8 @@ def judge(rounds: Rounds, rig: str, line_of: Namer, least: float) -> tuple[list[
         plain = Judgement(line_of(cell, TIME), rig, Verdict.UNSURE, pairs=len(record.pairs))
         if record.ending:
             judgements += _ended(plain, record.ending)
-        elif not record.pairs:
-            judgements.append(replace(plain, reason="the budget ended before it was measured or checked"))
-        for series in (TIME, KERNEL_TIME) if record.pairs and not record.ending else ():
+            continue
+        for series in (TIME, KERNEL_TIME):
             if series.key in record.changes:
                 estimate = rounds.rule.estimate(record.changes[series.key])
                 base, head = _medians(record, series)

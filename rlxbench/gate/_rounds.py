@@ -43,12 +43,12 @@ class Rounds:
         self._least = least
 
     def run(self, bench: Bench, seconds: float, clock: Callable[[], float]) -> Iterator[int]:
-        """Yields the number of undecided cells after each round."""
+        """Yields the number of undecided cells after each round. The first checks every output, so it is never cut."""
         deadline, cells = clock() + seconds, list(self.records)
         while cells:
             bench.renew()
             for cell in cells:
-                if clock() < deadline:
+                if clock() < deadline or not self.records[cell].pairs:
                     self._add_pair(cell, bench, clock)
             compared = [record.pairs[0] for record in self.records.values() if record.pairs]
             self.rule = Rule(max(1, sum(len(pair.changes) for pair in compared)), self._least)

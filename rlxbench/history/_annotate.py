@@ -66,10 +66,12 @@ class _Annotator:
             if record["pattern_version"] == last["pattern_version"] and not record.get("disturbed")
         }
         for environment, record in calm.items():
-            for row in rows if record is not last and environment is not None else ():
+            if record is last or environment is None:
+                continue
+            for row in rows:
                 series = track.lines[row].series
                 if series and isinstance(value := record["figures"].get(series.key), int | float):
-                    track.replaced.setdefault(row, []).append((run, float(value), environment or 0))
+                    track.replaced.setdefault(row, []).append((run, float(value), environment))
 
     def _note(self, record: dict[str, Any]) -> int:
         note = Note(record["status"], record["cause"], record.get("reason") or record.get("disturbed"))

@@ -36,7 +36,7 @@ class Move:
 
     kind: Kind
     at: int  # the first value at the new level, or of the drift
-    earliest: int  # that it may have begun
+    last_before: int  # that is surely from before it
     latest: int  # that it may have ended
     before: float
     after: float
@@ -66,12 +66,12 @@ def find_moves(costs: Sequence[np.ndarray], points: Sequence[Points]) -> list[Fi
         steadier |= {numbers[at]: own for at, own in without_shared_noise([raw[n] for n in numbers]).items()}
     refits = dict(zip(steadier, find_levels(list(steadier.values()), [breaks[n] for n in steadier]), strict=True))
     tails = learn_tails(map(Past, raw, widths))
-    return [_fit(refits.get(n, own), own, widths[n], breaks[n], tails) for n, own in enumerate(raw)]
+    return [_fit(refits.get(n, own), own, points[n], tails) for n, own in enumerate(raw)]
 
 
-def _fit(levels: Levels, raw: Levels, widths: np.ndarray, breaks: Sequence[int], tails: dict[int, Tail]) -> Fit:
+def _fit(levels: Levels, raw: Levels, points: Points, tails: dict[int, Tail]) -> Fit:
     """A jump is sought in the `raw` values: on the newest run, a broad regression looks like shared noise."""
-    fitted, moves = levels.fitted.copy(), list[Move]()
+    fitted, moves, breaks = levels.fitted.copy(), list[Move](), points.breaks
 
     def direction(number: int) -> float:
         at = levels.edges[number]
@@ -84,28 +84,28 @@ def _fit(levels: Levels, raw: Levels, widths: np.ndarray, breaks: Sequence[int],
         if sign and (drift := _drift(levels, numbers[0] - 1, numbers[-1] + 1, fitted)):
             moves.append(drift)
             explained.update(range(numbers[0] - 1, numbers[-1] + 1))
-        else:
-            moves += [_step(levels, number, is_environments=not sign) for number in numbers]
+        elif sign:
+            moves += [_step(levels, number) for number in numbers]
     for number in set(range(len(levels.edges) - 1)) - explained:
         moves += filter(None, [_drift(levels, number, number + 1, fitted)])
-    jump = _jump(replace(raw, edges=levels.edges), fitted, widths, max(breaks, default=0), tails)
-    moves = sorted((move for move in moves if abs(move.size) >= math.log1p(_LEAST_STEP)), key=lambda move: move.at)
+    for old, new in points.meetings():
+        moves.append(Move(Kind.ENVIRONMENT, new, old, new, float(fitted[old]), float(fitted[new])))
+    jump = _jump(replace(raw, edges=levels.edges), fitted, points.widths, max(breaks, default=0), tails)
+    moves = [move for move in moves if abs(move.size) >= math.log1p(_LEAST_STEP)]
     if jump:
         fitted[jump.at :] = jump.after
-    return Fit(list(_with_recoveries([*moves, *filter(None, [jump])])), fitted, raw.loss.noise)
+    return Fit(list(_with_recoveries([*moves, *filter(None, [jump])], points.runs)), fitted, raw.loss.noise)
 
 
-def _step(levels: Levels, number: int, *, is_environments: bool) -> Move:
+def _step(levels: Levels, number: int) -> Move:
     start, at, end = levels.edges[number - 1 : number + 2]
     before, after = float(levels.fitted[at - 1]), float(levels.fitted[at])
-    if is_environments:
-        return Move(Kind.ENVIRONMENT, at, at, at, before, after)
     values = levels.values[start:end]
     costs = np.cumsum(levels.loss(values - before) - levels.loss(values - after))[:-1]
     weights = np.cumsum(np.exp(costs.min() - costs))
     at = start + 1 + int(np.searchsorted(weights, weights[-1] / 2))  # as likely to be too early as too late
     plausible = start + 1 + np.flatnonzero(costs <= costs.min() + _PLAUSIBLE)
-    return Move(Kind.STEP, at, min(at, int(plausible[0])), max(at, int(plausible[-1])), before, after)
+    return Move(Kind.STEP, at, min(at, int(plausible[0])) - 1, max(at, int(plausible[-1])), before, after)
 
 
 def _drift(levels: Levels, first: int, last: int, fitted: np.ndarray) -> Move | None:
@@ -131,7 +131,7 @@ def _drift(levels: Levels, first: int, last: int, fitted: np.ndarray) -> Move | 
         return None
     fitted[start:end] = line
     begun, done = start + int(ends[best, 0]) + 1, start + int(ends[best, 1])
-    return Move(Kind.DRIFT, begun, begun, done, float(line[0]), float(line[-1]))
+    return Move(Kind.DRIFT, begun, begun - 1, done, float(line[0]), float(line[-1]))
 
 
 def _jump(levels: Levels, fitted: np.ndarray, widths: np.ndarray, floor: int, tails: dict[int, Tail]) -> Move | None:
@@ -154,16 +154,20 @@ def _jump(levels: Levels, fitted: np.ndarray, widths: np.ndarray, floor: int, ta
             limits = [max(limit, past.strays(side, _JUMP_CHANCE)) for limit in limits]
         if (side * (newest - level) > limits).all():
             after = centre(newest, levels.loss.noise)
-            found = Move(Kind.STEP, at, at, at, level, after, is_confirmed=len(newest) > 1)
+            found = Move(Kind.STEP, at, at - 1, at, level, after, is_confirmed=len(newest) > 1)
     return found
 
 
-def _with_recoveries(moves: Sequence[Move]) -> Iterator[Move]:
+def _with_recoveries(moves: Sequence[Move], runs: np.ndarray) -> Iterator[Move]:
     """A change has recovered once later commits have undone it. A change of environment undoes nothing."""
+    moves = sorted(moves, key=lambda move: runs[move.latest])
     for number, move in enumerate(moves):
-        left, undone_at = move.size, None
+        left, counted, undone_at = move.size, move, None
         for later in moves[number + 1 :]:
-            left += later.size if later.is_confirmed and later.kind is not Kind.ENVIRONMENT else 0
+            # Two environments that measured the same commits may both have seen one change.
+            is_seen_twice = runs[later.last_before] < runs[counted.at] and later.size * counted.size > 0
+            if later.is_confirmed and later.kind is not Kind.ENVIRONMENT and not is_seen_twice:
+                left, counted = left + later.size, later
             if left / move.size < _UNDONE:
                 undone_at = later.latest if later.kind is Kind.DRIFT else later.at
                 break

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlxbench._cell import Cause
-from rlxbench._series import RESTATED, ROUGH, TIME
+from rlxbench._series import ROUGH
 from rlxbench.history._comparison import Judgement, shifts
 from rlxbench.history._neighbours import Question, estimate_changes
 from rlxbench.history._noise import SHORT
@@ -47,13 +47,10 @@ class _Pair:
         self._unselected: set[tuple[str, tuple[str, ...]]] = set()
         for row in range(len(track.lines)):
             self._sort(row)
-        times = {self._cell(row): row for row in self._open if track.lines[row].series is TIME}
         self._twins = {
-            row: times[self._cell(row)]
-            for row, own in self._open.items()
-            if track.lines[row].series in RESTATED
-            and self._cell(row) in times
-            and abs(_change(own) - _change(self._open[times[self._cell(row)]])) < 1e-3
+            row: time
+            for row, time in track.twins(self._open).items()
+            if abs(_change(self._open[row]) - _change(self._open[time])) < 1e-3
         }
         self.asked = [own for row, own in self._open.items() if row not in self._twins]
 
@@ -84,7 +81,7 @@ class _Pair:
                 "called. `rlxbench gate` needs no history."
             )
         if self._unselected:
-            yield f"On {rig}, {len(self._unselected)} cells have a figure at BASE and were not run at HEAD."
+            yield f"On {rig}, {len(self._unselected)} of BASE's cells were not chosen at HEAD, or the rig was unfit."
 
     def _cell(self, row: int) -> tuple[str, tuple[str, ...]]:
         return self._track.lines[row].workload, self._track.lines[row].stored

@@ -66,6 +66,8 @@ class Repository:
                 raise UsageError(f"{name} is ambiguous: several commits start so. Give more of the hash.") from None
             if "Needed a single revision" not in str(error):
                 raise
+        if name == "HEAD":
+            raise UsageError("This repository has no commits yet. Commit first.")
         if self.is_shallow:
             raise UsageError(f"{name} is not in this shallow clone. {DEEPEN}")
         raise UsageError(f"There is no commit {name!r} in this clone. Check the name, or run `git fetch`.")
@@ -96,7 +98,7 @@ class Repository:
             return base
         if self.is_shallow:
             raise UsageError(f"This shallow clone does not reach back to the main branch. {DEEPEN}")
-        raise UsageError(f"HEAD shares no commit with any of {', '.join(_TRUNKS)}. Name BASE.")
+        raise UsageError(f"There is no merge base with a branch called {' or '.join(_TRUNKS[-2:])}. Name BASE.")
 
     def snapshot(self) -> str:
         """A commit of the working tree, untracked files too, on no branch; HEAD if nothing differs.

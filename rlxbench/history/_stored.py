@@ -44,6 +44,8 @@ def compare_stored(
     if all(_did_not_build(track, -2) for track in tracks):
         raise UsageError(f"{names[0]} did not build, so it has no figures. Compare with its parent, {base[:8]}~1.")
     judgements, notes = judge(tracks, least)
+    if not judgements:
+        raise UsageError(f"No cell has a figure at {names[1]}. {' '.join(notes)} Run `rlxbench track {head[:8]}`.")
     if any(_did_not_build(track, -1) for track in tracks):
         notes.append(f"{names[1]} did not build. `asv run --show-stderr {head[:8]}^!` shows why.")
     for name in sorted({track.rig for track in history.tracks} - {track.rig for track in tracks}):

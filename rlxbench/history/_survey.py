@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlxbench._series import RESTATED, ROUGH, TIME
+from rlxbench._series import RESTATED, ROUGH
 from rlxbench.history._changes import Fit, Kind, Move, find_moves
 from rlxbench.history._git import Repository
 from rlxbench.history._lines import Line
@@ -74,7 +74,8 @@ class Survey:
     tracks: Sequence[Track]
     traces: Sequence[Trace]
     changes: Sequence[Change]
-    problems: Sequence[str]
+    problems: Sequence[str]  # with files
+    notes: Sequence[str]
 
 
 def survey(results: Path, repository: Repository, rig: str | None = None, branch: str = "HEAD") -> Survey:
@@ -83,18 +84,16 @@ def survey(results: Path, repository: Repository, rig: str | None = None, branch
     history = reader.history(timeline.arrange, rig)
     traces = [trace for track in history.tracks for trace in _traces(track)]
     changes = [change for trace in traces if trace.fit.moves for change in _changes(trace, timeline)]
-    return Survey(timeline, history.tracks, traces, changes, history.problems)
+    aside = len(reader.dates.keys() - timeline.places.keys())
+    notes = [f"Results of {aside} commits are left out, as they are not first parents of {branch}."] * bool(aside)
+    return Survey(timeline, history.tracks, traces, changes, history.problems, notes)
 
 
 def _traces(track: Track) -> Iterator[Trace]:
     measured: list[int] = np.flatnonzero((track.states == State.MEASURED).any(axis=1)).tolist()
-    versions, lines = {row: track.last_version(row) for row in measured}, track.lines
-    times = {(lines[row].workload, lines[row].stored): row for row in measured if lines[row].series is TIME}
-    twins = {}  # A rate that only restates its time is not searched again.
-    for row in (row for row in measured if lines[row].series in RESTATED):
-        time = times.get((lines[row].workload, lines[row].stored))
-        if time is not None and _restates(track, row, time, versions):
-            twins[row] = time
+    versions = {row: track.last_version(row) for row in measured}
+    # A rate that only restates its time is not searched again.
+    twins = {row: time for row, time in track.twins(measured).items() if _restates(track, row, time, versions)}
     rows, size, fits = (
         [row for row in measured if row not in twins],
         max(1, _BATCH // len(track.runs)),
@@ -125,11 +124,11 @@ def _changes(trace: Trace, timeline: Timeline) -> Iterator[Change]:
         return track.runs[points.runs[position]].commit
 
     def environment(move: Move) -> str | None:
-        ids = points.environments[move.at - 1 : move.at + 1]
+        ids = points.environments[[move.last_before, move.at]]
         return differences(*(track.environments[each] for each in ids)) if move.kind is Kind.ENVIRONMENT else None
 
     for move in trace.fit.moves:
-        since, until = (timeline.places[commit(position)] for position in (move.earliest - 1, move.latest))
+        since, until = (timeline.places[commit(position)] for position in (move.last_before, move.latest))
         before, after = trace.values_at(np.array([move.before, move.after])).tolist()
         yield Change(
             line=trace.line,

@@ -1,12 +1,13 @@
 """A rig's stored figures as a table: a row for each line, and a column for each run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
+from rlxbench._series import RESTATED, TIME
 from rlxbench.history._lines import Line
 from rlxbench.history._result_file import Run
 
@@ -51,6 +52,17 @@ class Points(NamedTuple):
         """Where the environment changes."""
         return (np.flatnonzero(np.diff(self.environments)) + 1).tolist()
 
+    def meetings(self) -> Iterator[tuple[int, int]]:
+        """For each break, the two figures across it that are nearest in time, the earlier first.
+
+        An environment may have returned, or have gone back to fill in old commits.
+        """
+        edges = [0, *self.breaks, len(self.runs)]
+        for start, at, end in zip(edges, edges[1:], edges[2:], strict=False):
+            gaps = np.abs(self.runs[start:at, None] - self.runs[None, at:end])
+            old, new = (np.argwhere(gaps == gaps.min())[-1] + (start, at)).tolist()
+            yield (old, new) if self.runs[old] <= self.runs[new] else (new, old)
+
 
 @dataclass
 class Track:
@@ -73,6 +85,13 @@ class Track:
     errors: dict[int, float] = field(default_factory=dict)  # by row: against float64, when last measured
     # By row: (run, value, environment) of figures that one from another environment has since replaced.
     replaced: dict[int, list[tuple[int, float, int]]] = field(default_factory=dict)
+
+    def twins(self, rows: Iterable[int]) -> dict[int, int]:
+        """Among those rows, each that may be only its cell's time in another unit, with that time's row."""
+        lines = {row: self.lines[row] for row in rows}
+        times = {(line.workload, line.stored): row for row, line in lines.items() if line.series is TIME}
+        restated = {row: (line.workload, line.stored) for row, line in lines.items() if line.series in RESTATED}
+        return {row: times[cell] for row, cell in restated.items() if cell in times}
 
     def last_version(self, row: int) -> str | None:
         """Of a row that has a figure."""

@@ -86,10 +86,16 @@ def keep(folder: Path, found: Iterable[Ceiling]) -> None:
         _ceilings.store(folder, found)
 
 
+def _calm_figures(runner: Runner, cell: Cell) -> Mapping[str, float]:
+    """A ceiling from a busy rig would be too low for as long as it is kept."""
+    outcome = runner.measure(cell)
+    return {} if outcome.disturbed else outcome.figures
+
+
 def _matmul_rate(runner: Runner, device: str, policy: str) -> float:
     best = 0.0
     for side in _SIDES:
-        figures = runner.measure(Cell("matmul", "default", f"{side}x{side}x{side}", policy, device)).figures
+        figures = _calm_figures(runner, Cell("matmul", "default", f"{side}x{side}x{side}", policy, device))
         best = max(best, figures.get(GFLOPS.key, 0))
         if 4**3 * figures.get(TIME.key, 1) > _LONGEST_CALL:
             break
@@ -98,14 +104,16 @@ def _matmul_rate(runner: Runner, device: str, policy: str) -> float:
 
 def _bandwidth(runner: Runner, device: str, rig: Rig) -> float:
     if DEVICES[device].lock != "cpu":
-        return runner.measure(Cell("unary", "neg", "large", Policy.F32, device)).figures.get(GBPS.key, 0)
+        return _calm_figures(runner, Cell("unary", "neg", "large", Policy.F32, device)).get(GBPS.key, 0)
     # On a CPU, a framework's copy mostly measures the page faults of its new output.
     threads, seconds = rig.threads or os.cpu_count() or 1, []
     source, target = (np.array_split(np.ones(_COPIED_BYTES, np.uint8), threads) for _ in range(2))
     runner.probe(device)
     with runner.hold(device, "a copy"), ThreadPoolExecutor(threads) as pool:
+        end = runner.watch.begin(device)
         for _ in range(7):
             start = time.perf_counter()
             list(pool.map(np.copyto, target, source))
             seconds.append(time.perf_counter() - start)
-    return 2 * _COPIED_BYTES / 1e9 / float(np.median(seconds))
+        _, disturbed = end()
+    return 0 if disturbed else 2 * _COPIED_BYTES / 1e9 / float(np.median(seconds))

@@ -15,7 +15,7 @@ from rlxbench._cell import Cell, Outcome
 from rlxbench._files import python_calling
 from rlxbench.measure._channel import Channel
 from rlxbench.measure._reaper import Reaper
-from rlxbench.patterns._outside import SOURCES
+from rlxbench.patterns._registry import SOURCES
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import Rig
 

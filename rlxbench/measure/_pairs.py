@@ -3,7 +3,9 @@
 import contextlib
 import math
 import random
+import re
 import statistics
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,6 +24,9 @@ from rlxbench.profiles._rigs import Rig
 _BLOCK_SECONDS = 0.001  # A shared CPU changes speed within milliseconds: longer blocks gave noisier pairs.
 _SECONDS, _FEWEST_TURNS = 0.12, 2  # for both sides of a pair
 _DEVICE_CALLS = 11
+_NO_ROOM = re.compile(
+    r"out ?of ?memory|memory runs out|MemoryError|RESOURCE_EXHAUSTED|not enough memory", re.IGNORECASE
+)
 
 Take = Callable[[int], Sequence[float] | None]
 """Gives one block of times from side 0 or 1."""
@@ -49,6 +54,7 @@ class PairBench:
         self._device: str | None = None
         self._ended: dict[int, Outcome] = {}
         self._fit: set[str] = set()
+        self._waited = 0.0
         for side in self._sides:
             runner = Runner(
                 side.rig,
@@ -73,6 +79,16 @@ class PairBench:
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
 
+    def clock(self) -> float:
+        """Seconds, without those spent waiting for the lock or the rig."""
+        return time.monotonic() - self._waited
+
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._waited += time.monotonic() - start
+
     def renew(self) -> None:
         self._fit.clear()
         self._restart()
@@ -91,7 +107,7 @@ class PairBench:
             with contextlib.suppress(Ended, LockError):
                 return self._together(cell)
         # One side, then the other: the device takes one process, or its memory does, or one side has no figure.
-        outcomes = {side: own for side, own in self._ended.items() if "memory" not in str(own.reason).lower()}
+        outcomes = {side: own for side, own in self._ended.items() if not _NO_ROOM.search(str(own.reason))}
         for side in random.sample((0, 1), 2):
             outcomes[side] = outcomes.get(side) or self._runners[side].measure(cell)
             if DEVICES[cell.device].is_exclusive:
@@ -112,13 +128,15 @@ class PairBench:
     def _together(self, cell: Cell) -> Pair:
         order = random.sample((0, 1), 2)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._runners[0].hold(cell.device, f"a gate on {cell}"))
+            with self._waiting():
+                stack.enter_context(self._runners[0].hold(cell.device, f"a gate on {cell}"))
             for side in order:
                 self._runners[side].anticipate(cell)
             for side in order:
                 self._runners[side].probe(cell.device, cell.policy)
             if DEVICES[cell.device].lock not in self._fit and not self._runners[1].ruled_out(cell):
-                self._watch.await_fit(cell.device, afresh=True)
+                with self._waiting():
+                    self._watch.await_fit(cell.device, afresh=True)
                 self._fit.add(DEVICES[cell.device].lock)
             trials: dict[int, Trial] = {}
             for side in order:

@@ -14,7 +14,7 @@ from rlxbench.measure import _sampling
 from rlxbench.measure._cases import Case, Cases
 from rlxbench.measure._process import WorkerProcess
 from rlxbench.patterns._base import Pattern
-from rlxbench.patterns._outside import SOURCES
+from rlxbench.patterns._registry import SOURCES
 from rlxbench.profiles._profile import Budget
 
 _FIRST_CALLS = 3

@@ -18,10 +18,7 @@ from rlxbench._policy import Policy
 from rlxbench._series import GBPS
 from rlxbench.patterns._base import Pattern
 from rlxbench.patterns._model import Model
-from rlxbench.patterns._registry import PATTERNS
-
-SOURCES: dict[str, str] = {}
-"""By name, the file of each pattern that is not built in. The runner and the workers load it too."""
+from rlxbench.patterns._registry import PATTERNS, SOURCES
 
 _loading: list[Path] = []
 

@@ -23,3 +23,11 @@ PATTERNS = {pattern.name: pattern for pattern in _MODELS + _KERNELS}
 
 SUITES: dict[str, str] = {}
 """The patterns that the project tracks, each with its asv class, such as "models.Matmul"."""
+
+SOURCES: dict[str, str] = {}
+"""By name, the file of each pattern that is not built in. The runner and the workers load it too."""
+
+
+def usual_patterns() -> list[str]:
+    """The project's own, and outside a project the built-in ones."""
+    return list(SUITES or SOURCES or PATTERNS)

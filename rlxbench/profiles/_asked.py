@@ -6,7 +6,7 @@ from rlxbench._cell import Cell
 from rlxbench._errors import UsageError
 from rlxbench.backends._devices import DEVICES
 from rlxbench.patterns._base import Pattern
-from rlxbench.patterns._registry import PATTERNS, SUITES
+from rlxbench.patterns._registry import PATTERNS, usual_patterns
 from rlxbench.profiles._choice import ALL, PARSERS, Choice, parse_size_or_shape
 from rlxbench.profiles._profile import Profile
 
@@ -31,7 +31,7 @@ def _parsed(names: Names, parse: Callable[[str], str]) -> tuple[str, ...]:
 def cells_asked_for(profile: Profile, asked: Choice) -> list[Cell]:
     """A name that was typed and chooses nothing is an error, where a profile's is passed over."""
     cells = list(profile.candidates())
-    kinds = [PATTERNS[name] for name in profile.choice.patterns or SUITES or PATTERNS]
+    kinds = [PATTERNS[name] for name in profile.choice.patterns or usual_patterns()]
     for kind in kinds if asked.patterns else ():
         if not any(cell.pattern == kind.name for cell in cells):
             _explain(kind, profile.choice)
@@ -41,7 +41,7 @@ def cells_asked_for(profile: Profile, asked: Choice) -> list[Cell]:
             if not any(alone.cells()):
                 _explain(kinds[0], alone)
     if not cells:
-        raise UsageError(f"No cell fits these options with the {profile.name} profile.")
+        _explain(kinds[0], profile.choice)
     return cells
 
 
@@ -54,4 +54,4 @@ def _explain(kind: type[Pattern], choice: Choice) -> None:
             raise UsageError(f"{kind.name} has no {noun} {' or '.join(names)}. The choices are: {', '.join(own)}.")
     for size in set(choice.sizes) - {ALL}:
         kind.at(size, next((variant for variant in choice.variants if variant in kind.variants), None))
-    raise UsageError(f"No cell of {kind.name} fits these options.")
+    raise UsageError(f"No cell of {kind.name} fits the profile and these options.")

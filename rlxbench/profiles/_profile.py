@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rlxbench._cell import Cell
 from rlxbench._errors import UsageError, unknown
-from rlxbench.patterns._registry import PATTERNS, SUITES
+from rlxbench.patterns._registry import PATTERNS, usual_patterns
 from rlxbench.profiles._choice import PARSERS, Choice, parse_device
 from rlxbench.profiles._toml import Table
 
@@ -70,7 +70,7 @@ class Profile:
 
     def candidates(self) -> Iterator[Cell]:
         """The cells that it chooses, before its exclusions."""
-        for name in dict.fromkeys(self.choice.patterns or SUITES or PATTERNS):
+        for name in dict.fromkeys(self.choice.patterns or usual_patterns()):
             own = self.choice.overridden_by(self.by_pattern.get(name, Choice()))
             yield from replace(own, patterns=(name,)).cells()
 

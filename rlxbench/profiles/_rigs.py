@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rlxbench._errors import UsageError, unknown
 from rlxbench.backends._devices import DEVICES
-from rlxbench.patterns._outside import SOURCES
+from rlxbench.patterns._registry import PATTERNS, SOURCES
 from rlxbench.profiles._choice import ALL, Choice
 from rlxbench.profiles._flags import with_flags
 from rlxbench.profiles._profile import Profile, load_profile
@@ -67,6 +68,9 @@ def settings_for(
     own = rig.profile or (PROJECT_PROFILE if (project / PROJECT_PROFILE).is_file() else "quick")
     profile = load_profile(chosen, Path.cwd()) if chosen else load_profile(own, project)
     choice = choice or Choice()
+    for kind in (PATTERNS[name] for name in SOURCES):
+        if kind.backend not in (None, *(backends := [device.backend for device in DEVICES.values()])):
+            raise UsageError(f"{SOURCES[kind.name]}: {unknown('backend', kind.backend or '', backends)}")
     for pattern in SOURCES.keys() - profile.by_pattern.keys():  # A user's sizes need not have a profile's names.
         if not any(Choice((pattern,), sizes=profile.choice.sizes).cells()):
             profile = profile.for_pattern(pattern, Choice(sizes=(ALL,)))

@@ -31,6 +31,7 @@ def as_json(review: Review) -> dict[str, Any]:
         "quiet": [{"machine": q.rig, "commit": q.commit, "behind": q.behind} for q in review.quiet],
         "hidden": [_named(h.line, h.rig) | {"commit": h.commit, "runs": h.runs} for h in review.hidden],
         "problems": list(review.survey.problems),
+        "notes": list(review.survey.notes),
     }
 
 
@@ -50,6 +51,7 @@ def show_review(console: Console, review: Review, *, everything: bool) -> None:
     left_out += 0 if everything else len(notes[_MOST_NOTES:])
     survey = review.survey
     listed = ", ".join(f"{counts[standing]} {standing}" for standing in Standing if counts[standing]) or "no changes"
+    listed += f"; {len(review.vanished)} series vanished" if review.vanished else ""
     runs = counted(sum(len(track.runs) for track in survey.tracks), "run")
     rest = f" --all lists {left_out} more." if left_out else ""
     console.print(Text(f"In {len(survey.traces)} series over {runs}: {listed}.{rest}", "bold"), soft_wrap=True)
@@ -79,7 +81,7 @@ def whereabouts(finding: Finding, review: Review) -> str:
 
 
 def absences(review: Review) -> Iterator[str]:
-    yield from review.survey.problems
+    yield from (*review.survey.problems, *review.survey.notes)
     for rig in review.quiet:
         yield f"{rig.rig} has gone quiet: it stopped at {rig.commit[:8]}, {counted(rig.behind, 'commit')} ago."
     for (name, commit, reason), cells in _grouped(((v.rig, v.commit, v.reason), v.line) for v in review.vanished):

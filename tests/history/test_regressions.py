@@ -163,3 +163,20 @@ def test_taking_out_shared_noise_hides_no_broad_regression(tmp_path, runs):
     weather = np.array(noisy([1] * (40 - runs) + [1.3] * runs, 0.03))
     report = found(write(tmp_path, {f"time_{i}": noisy(weather, 0.005, seed=i + 1) for i in range(40)}))
     assert sum(row["commit"] == commit(40 - runs) for row in report["regressions"]) == 40
+
+
+def test_a_fix_is_seen_after_an_upgrade_and_a_backfill(tmp_path):
+    def torch(run):
+        return 12 if run >= 70 or run % 2 else 11
+
+    levels = [(1.3 if 40 <= run < 85 else 1) * (1.1 if torch(run) == 12 else 1) for run in range(100)]
+    steps, _ = changes(tmp_path, levels, facts=lambda run: {"torch": torch(run)})
+    assert [(step["state"], step["group"]) for step in steps] == [("recovered", commit(40)[:8])] * 2
+
+
+def test_a_rollback_blames_no_other_commit(tmp_path):
+    levels = [(1.3 if run >= 45 else 1) * (1.1 if 30 <= run < 60 else 1) for run in range(90)]
+    steps, none = changes(tmp_path, levels, facts=lambda run: {"torch": 11 + (30 <= run < 60)})
+    assert ({(step["state"], step["group"]) for step in steps}, none) == ({("open", commit(45)[:8])}, [])
+    (rollback,) = found(tmp_path)["environment_changes"]
+    assert (rollback["commit"], rollback["reason"]) == (commit(60), "torch 12 → 11")

@@ -111,8 +111,10 @@ class RigPages:
         points, line, timeline = trace.points, trace.line, self._review.survey.timeline
         places, bends = self._places[points.runs], corners(trace.fit.fitted)
         scale = float(np.median(np.abs(points.values[points.values != 0]))) / 10_000 if points.values.any() else 1
-        environments = [
-            [self._track.environments[each] for each in points.environments[at - 1 : at + 1]] for at in points.breaks
+        known = self._track.environments
+        upgrades = [
+            [int(places[new]), differences(known[points.environments[old]], known[points.environments[new]])]
+            for old, new in points.meetings()
         ]
         return {
             "key": _key(line)[2:],
@@ -130,9 +132,7 @@ class RigPages:
                 | {"kind": change.kind}
                 for change, standing in self._changes.get(line, ())
             ],
-            "environments": [
-                [int(places[at]), differences(*pair)] for at, pair in zip(points.breaks, environments, strict=True)
-            ],
+            "environments": upgrades,
         }
 
 
