@@ -38,7 +38,7 @@ class Builds:
                 self._environment.install_project(self._project.conf, self._repo, commit)
             except util.ProcessError as error:
                 raise Unbuilt(
-                    f"{name} does not build: {_last_words(error)} Mend it, install the build tools that it needs, or name another commit."
+                    f"{name} does not build: {_last_words(error)} Mend it, or install its build tools."
                 ) from None
             except (util.UserError, OSError) as error:
                 raise UsageError(f"Cannot build {name}: {error}") from None

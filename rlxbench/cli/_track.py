@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from rlxbench._errors import UsageError
 from rlxbench.asv._command import Project, this_project
 from rlxbench.asv._machine import register, rig_name
 from rlxbench.asv._tracking import Tracking
