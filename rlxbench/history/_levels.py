@@ -124,6 +124,7 @@ def _with_loss(values: np.ndarray, edges: Sequence[int], fitted: np.ndarray, noi
     noise = max(math.sqrt(squares / spare) if spare > 2 else noise, QUIETEST)
     # Noise that lingers from run to run makes a false step likelier, by the ratio of its long-run variance.
     lingering = min(max(float(near[1:] @ near[:-1]) / squares, 0), 0.6) if squares else 0
+    lingering *= min(n / 30, 1) ** 2  # In a few runs, a second change looks the same, and would hide the first.
     below, above = (int(np.count_nonzero(side * residuals > _STRAY * noise)) for side in (-1, 1))
     # So does a noise that was estimated from a few runs.
     penalty = _PENALTY * (1 + lingering) / (1 - lingering) * math.sqrt(max(1, 20 / n))

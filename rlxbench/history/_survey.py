@@ -128,7 +128,10 @@ def _changes(trace: Trace, timeline: Timeline) -> Iterator[Change]:
         return differences(*(track.environments[each] for each in ids)) if move.kind is Kind.ENVIRONMENT else None
 
     for move in trace.fit.moves:
-        since, until = (timeline.places[commit(position)] for position in (move.last_before, move.latest))
+        # A rough series may be a run out, and must not narrow a finding to the wrong commit.
+        slack = int(trace.line.series in ROUGH and move.kind is Kind.STEP)
+        ends = max(move.last_before - slack, 0), min(move.latest + slack, len(points.runs) - 1)
+        since, until = (timeline.places[commit(position)] for position in ends)
         before, after = trace.values_at(np.array([move.before, move.after])).tolist()
         yield Change(
             line=trace.line,

@@ -47,6 +47,11 @@ def test_a_short_history_shows_a_large_step(tmp_path):
     assert [step["commit"] for step in changes(tmp_path, [1, 1, 3, 3])[0]] == [commit(2)]
 
 
+def test_a_smaller_shift_does_not_hide_a_large_step_in_a_short_history(tmp_path):
+    steps, _ = changes(tmp_path, [163, 157, 147, 144, 221, 264, 422, 392, 406, 467], noise=0)
+    assert (commit(6), "open") in [(step["commit"], step["state"]) for step in steps]
+
+
 def test_a_stray_run_is_nothing_and_a_recovery_is_told(tmp_path):
     assert changes(tmp_path, [1] * 20 + [2] + [1] * 20) == ([], [])
     (step,), _ = changes(tmp_path, [1] * 15 + [1.2] * 11 + [1] * 15)
