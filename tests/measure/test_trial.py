@@ -6,13 +6,14 @@ from support import cell, hasty_runner
 
 from rlxbench._cell import Status
 from rlxbench.measure import _cases
+from rlxbench.profiles._rigs import Rig
 
 NUMPY = "rlxbench/backends/_numpy.py"
 
 
 def test_the_overhead_is_forward_and_backward_over_forward(project):
-    project.plant("end = time.perf_counter() + 0.004\nwhile time.perf_counter() < end: pass")
-    with hasty_runner(project.path) as runner:
+    project.plant("end = time.perf_counter() + 0.02\nwhile time.perf_counter() < end: pass")
+    with hasty_runner(project.path, Rig("test", threads=1)) as runner:
         outcome = runner.measure(cell(pattern="autodiff", size="small", variant="matmul"))
     assert outcome.figures["overhead"] == pytest.approx(3, rel=0.2)  # one product forward, and two back
 
