@@ -1,6 +1,6 @@
 """The kernel patterns."""
 
-from rlxbench.asv.suite import PatternSuite
+from rlxbench import PatternSuite
 
 
 class Unary(PatternSuite, pattern="unary"):

@@ -1,6 +1,6 @@
 """The model patterns."""
 
-from rlxbench.asv.suite import PatternSuite
+from rlxbench import PatternSuite
 
 
 class Matmul(PatternSuite, pattern="matmul"):

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from rlxbench._errors import UsageError
     from rlxbench._ops import Ops, Tensor
     from rlxbench._policy import Policy
-    from rlxbench.asv.suite import PatternSuite
+    from rlxbench.asv._suite import PatternSuite
     from rlxbench.patterns._base import Draw, Pattern
     from rlxbench.patterns._model import Model
 
@@ -26,7 +26,7 @@ _HOMES = {
     "_errors": ["UsageError"],
     "_ops": ["Ops", "Tensor"],
     "_policy": ["Policy"],
-    "asv.suite": ["PatternSuite"],
+    "asv._suite": ["PatternSuite"],
     "patterns._base": ["Draw", "Pattern"],
     "patterns._model": ["Model"],
 }

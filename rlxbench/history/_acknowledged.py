@@ -8,10 +8,10 @@ from pathlib import Path
 
 from rlxbench._errors import UsageError
 from rlxbench._files import locked_folder, write_atomically
+from rlxbench._toml import Table
 from rlxbench.history._findings import Finding
 from rlxbench.history._survey import Change
 from rlxbench.history._timeline import Timeline
-from rlxbench.profiles._toml import Table
 
 _FILE = "acknowledged.toml"
 _SLACK, _SLACK_SHARE = 0.02, 0.1  # The estimate of a change moves a little as runs come in.

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rlxbench._cell import Cell
 from rlxbench._errors import UsageError, unknown
+from rlxbench._toml import Table
 from rlxbench.patterns._registry import PATTERNS, usual_patterns
 from rlxbench.profiles._choice import PARSERS, Choice, parse_device
-from rlxbench.profiles._toml import Table
 
 _BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 

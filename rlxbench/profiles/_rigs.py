@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rlxbench._errors import UsageError, unknown
+from rlxbench._toml import Table
 from rlxbench.backends._devices import DEVICES
 from rlxbench.patterns._registry import PATTERNS, SOURCES
 from rlxbench.profiles._choice import ALL, Choice
 from rlxbench.profiles._flags import with_flags
 from rlxbench.profiles._profile import Profile, load_profile
-from rlxbench.profiles._toml import Table
 
 PROJECT_PROFILE = "rlxbench.toml"
 

@@ -14,8 +14,6 @@ from rlxbench.patterns._base import Pattern
 from rlxbench.patterns._outside import register
 from rlxbench.patterns._registry import PATTERNS, SUITES
 
-__all__ = ["PatternSuite"]
-
 
 class PatternSuite:
     """Gives a subclass one benchmark for each series of a pattern, all fed by one measurement.
