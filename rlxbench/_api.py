@@ -1,8 +1,6 @@
 """Measuring from Python."""
 
 import os
-from collections.abc import Iterable
-from pathlib import Path
 
 from rlxbench._cell import Outcome
 from rlxbench._errors import UsageError
@@ -10,10 +8,7 @@ from rlxbench.measure._runner import to_stderr
 from rlxbench.measure._sweep import sweep
 from rlxbench.patterns import _outside
 from rlxbench.patterns._base import Pattern
-from rlxbench.profiles._asked import cells_asked_for, parse_choice
-from rlxbench.profiles._rigs import settings_for
-
-Names = str | Iterable[str] | None
+from rlxbench.profiles._asked import Names, cells_asked_for, parse_choice
 
 
 def run(
@@ -34,10 +29,9 @@ def run(
         raise UsageError(
             'Workers import the file of a pattern, so put rlxbench.run under `if __name__ == "__main__":`.'
         )
-    from rlxbench.asv._command import maybe_project
-    from rlxbench.asv._machine import rig_name
+    from rlxbench.asv._command import maybe_project, settings_here
 
-    project = maybe_project()
+    maybe_project()
     asked = parse_choice(_outside.names_of(patterns), device, policy, size, variant)
-    rig, chosen = settings_for(rig_name(machine), project.folder if project else Path.cwd(), str(profile or ""), asked)
+    rig, chosen = settings_here(machine, str(profile or ""), asked)
     return sweep(rig, chosen, cells_asked_for(chosen, asked), to_stderr)

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,6 +35,11 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def set_aside(damaged: Path) -> Path:
+    """Keep a file under a name that nothing reads."""
+    return damaged.rename(damaged.with_name(f"{damaged.name}.{time.time_ns()}.damaged"))
 
 
 @contextmanager

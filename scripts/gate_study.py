@@ -24,10 +24,10 @@ from typing import Any
 from rlxbench._entry import open_device
 from rlxbench.measure._process import _MALLOC
 from rlxbench.patterns._base import Draw
-from rlxbench.patterns._registry import PATTERNS
+from rlxbench.patterns._registry import MODELS, PATTERNS
 
 ROOT = Path(__file__).resolve().parents[1]
-MODELS = ["matmul", "matmul_gelu", "ffn", "attention", "bert_layer"]
+NAMES = [kind.name for kind in MODELS]
 GIT = ["git", "-c", "user.name=study", "-c", "user.email=study@localhost"]
 
 # Which cell it is, is settled at loading, so that no other cell pays even for a test.
@@ -114,7 +114,7 @@ def prepare(repo: Path, plants: dict[tuple[str, str, str], float]) -> dict[str, 
 
 def gate(repo: Path, head: str, args: argparse.Namespace) -> dict[str, Any]:
     options = [f"--device={','.join(args.devices)}", f"--size={','.join(args.sizes)}", "--policy=f32", "--json"]
-    command = [sys.executable, "-P", "-m", "rlxbench", "gate", "base", head, *MODELS, f"--budget={args.budget}"]
+    command = [sys.executable, "-P", "-m", "rlxbench", "gate", "base", head, *NAMES, f"--budget={args.budget}"]
     start = time.monotonic()
     done = subprocess.run([*command, *options], cwd=repo, capture_output=True, text=True)
     if done.returncode > 1 or not done.stdout:
@@ -123,7 +123,7 @@ def gate(repo: Path, head: str, args: argparse.Namespace) -> dict[str, Any]:
     changes: dict[str, float] = {}
     rows = json.loads(done.stdout)["cells"]
     for row in rows:
-        pattern = next(name for name in MODELS if row["benchmark"].split(".")[1].lower() == name.replace("_", ""))
+        pattern = next(name for name in NAMES if row["benchmark"].split(".")[1].lower() == name.replace("_", ""))
         cell = f"{pattern} {row['params']['size']} {row['params']['device']}"
         verdicts.setdefault(cell, []).append(row["verdict"])
         changes.setdefault(cell, row["change"])
@@ -138,7 +138,7 @@ def gate(repo: Path, head: str, args: argparse.Namespace) -> dict[str, Any]:
 
 def peer(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
     (folder / "benchmarks").mkdir(parents=True, exist_ok=True)
-    (folder / "benchmarks" / "__init__.py").write_text(PLAIN.format(params=[MODELS, args.sizes, args.devices]))
+    (folder / "benchmarks" / "__init__.py").write_text(PLAIN.format(params=[NAMES, args.sizes, args.devices]))
     (folder / "link.py").write_text(LINK.format(paths=[path for path in sys.path if "site-packages" in path]))
     commands = {"build": [], "uninstall": [], "install": ["python {conf_dir}/link.py {build_dir}"]}
     conf = {"version": 1, "project": "plain", "repo": "../repo", "branches": ["HEAD"], "environment_type": "virtualenv"}

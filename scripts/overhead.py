@@ -16,8 +16,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from rlxbench.patterns._registry import MODELS
+
 ROOT = Path(__file__).resolve().parents[1]
-MODELS = ["matmul", "matmul_gelu", "ffn", "attention", "bert_layer"]
+NAMES = [kind.name for kind in MODELS]
 
 PLAIN = """
 import statistics, time
@@ -67,7 +69,7 @@ def timed_asv_run(project: Path, home: Path, *options: str) -> float:
 
 
 def ours(home: Path, device: str, profile: str) -> tuple[float, int]:
-    keys = {"extends": profile, "patterns": MODELS, "devices": device, "require": device}
+    keys = {"extends": profile, "patterns": NAMES, "devices": device, "require": device}
     (home / "profile.toml").write_text("".join(f"{key} = {value!r}\n" for key, value in keys.items()))
     subprocess.run(["git", "clone", "--quiet", ROOT, home / "ours"], check=True)
     seconds = timed_asv_run(home / "ours", home)

@@ -14,12 +14,13 @@ import psutil
 
 from rlxbench._cell import Cell, Status
 from rlxbench.measure._runner import Runner
+from rlxbench.patterns._registry import MODELS
 from rlxbench.profiles._choice import Choice
 from rlxbench.profiles._profile import Budget
 from rlxbench.profiles._rigs import Rig
 from rlxbench.report._numbers import duration
 
-MODELS = ("matmul", "matmul_gelu", "ffn", "attention", "bert_layer")
+NAMES = tuple(kind.name for kind in MODELS)
 PROBES = (("matmul", "small"), ("matmul", "medium"), ("bert_layer", "small"))
 
 
@@ -28,7 +29,7 @@ def main() -> None:
     parser.add_argument("device")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    sweep = list(Choice(MODELS, (args.device,), ("f32",), ("tiny", "small")).cells())
+    sweep = list(Choice(NAMES, (args.device,), ("f32",), ("tiny", "small")).cells())
     probes = [Cell(pattern, "default", size, "f32", args.device) for pattern, size in PROBES]
     times: dict[tuple[Cell, bool], list[float]] = defaultdict(list)
     memory = []

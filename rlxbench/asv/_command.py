@@ -10,10 +10,14 @@ from typing import Any, Self
 
 from rlxbench._errors import UsageError
 from rlxbench.asv._conf import CONF, PLUGIN, load_conf
+from rlxbench.asv._machine import rig_name
 from rlxbench.asv._tracking import Tracking
 from rlxbench.history._git import Repository
 from rlxbench.measure._reaper import Reaper
 from rlxbench.patterns._outside import load_benchmarks
+from rlxbench.profiles._choice import Choice
+from rlxbench.profiles._profile import Profile
+from rlxbench.profiles._rigs import Rig, settings_for
 
 
 class Project:
@@ -88,3 +92,8 @@ def this_project() -> Project:
 
 def maybe_project() -> Project | None:
     return this_project() if (project_folder() / CONF).is_file() else None
+
+
+def settings_here(machine: str | None, profile: str | None = None, asked: Choice | None = None) -> tuple[Rig, Profile]:
+    """The project's patterns must have been loaded, as its profile may name them."""
+    return settings_for(rig_name(machine), project_folder(), profile, asked)

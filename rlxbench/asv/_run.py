@@ -7,9 +7,8 @@ import math
 import shutil
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +36,7 @@ from rlxbench.measure._reaper import Reaper
 from rlxbench.patterns._outside import load_benchmarks
 from rlxbench.profiles._profile import Profile
 from rlxbench.profiles._rigs import settings_for
-from rlxbench.report._sheets import notes, sheets
+from rlxbench.report._sheets import notes, sheets, tally
 from rlxbench.report._terminal import as_text
 
 
@@ -112,7 +111,7 @@ def _with_runner(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if "cpu_affinity" in (given.get("attribute") or {}):
         raise util.UserError("--cpu-affinity would not reach the workers. Run asv under `taskset` instead.")
     if given.get("quick"):
-        profile = replace(profile, budget=replace(profile.budget, min_seconds=0, max_seconds=0))
+        profile = profile.with_fewest_samples()
     named = [name for name in DEVICES if name in profile.choice.devices or name in str(given.get("bench"))]
     rig_folder = Path(given["conf"].results_dir, rig.name).absolute()
     stores = not (given.get("dry_run") or given.get("skip_save"))
@@ -191,12 +190,10 @@ def _fail_commit(stock: Callable[..., Any], benchmarks: Any, env: Any, results: 
 def _finish(benchmarks: Any, results: Any) -> None:
     outcomes = _running[-1].session.outcomes
     _store.note_run(results, benchmarks, outcomes)
-    counts = Counter(outcome.status for outcome in outcomes.values())
-    total = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
-    if total or not benchmarks:
-        log.info(
-            f"Cells: {total}\n{as_text(notes=notes(outcomes.values()))}".strip() if total else "Nothing is missing"
-        )
+    if outcomes:
+        log.info(f"Cells: {tally(outcomes.values())}\n{as_text(notes=notes(outcomes.values()))}".strip())
+    elif not benchmarks:
+        log.info("Nothing is missing")
 
 
 def _get_spawner(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,7 @@ from rlxbench._cell import Cell, Status
 from rlxbench._series import TIME
 from rlxbench.asv._grid import cells_of, is_ours, params_of, selected_cells, series_key
 from rlxbench.asv._session import Session
-from rlxbench.asv._tracking import Tracking
+from rlxbench.asv._tracking import Tracking, Wanted
 from rlxbench.history import _log
 from rlxbench.history._merge import is_number
 from rlxbench.patterns._registry import PATTERNS
@@ -55,19 +55,18 @@ class SkipExisting:
                 cells = [cell for cell in selected_cells(benchmarks, name) if params_of(cell) in stored]
                 done.update(cell for cell in cells if self._is_done(stored[params_of(cell)]))
         last = self._last_records(results.commit_hash) if self.successful else {}
-        is_anchor = self.tracking is not None and self.tracking.anchor == results.commit_hash
-        fills_gaps = not (is_anchor and self.tracking and not self.tracking.is_anchor_asked_for)
+        wanted = self.tracking.wanted_at(results.commit_hash) if self.tracking else Wanted()
 
         def is_left(cell: Cell) -> bool:
             record = last.get(cell, {"status": None})
             if cell in done:
-                is_doubtful = self.tracking is not None and fills_gaps and bool(record.get("disturbed"))
-                return is_doubtful or (is_anchor and record["status"] == Status.OK and session.has_moved(record))
-            if self.tracking and record["status"] in (Status.FAILED, Status.WRONG) and record["cause"] is None:
-                return fills_gaps and self.tracking.retries_failures
-            return fills_gaps and not (record["status"] == Status.SKIPPED and session.would_skip_again(record))
+                is_doubtful = wanted.disturbed and bool(record.get("disturbed"))
+                return is_doubtful or (wanted.moved and record["status"] == Status.OK and session.has_moved(record))
+            if record["status"] in (Status.FAILED, Status.WRONG) and record["cause"] is None:
+                return wanted.own_failures
+            return wanted.gaps and not (record["status"] == Status.SKIPPED and session.would_skip_again(record))
 
-        if not fills_gaps:
+        if not wanted.gaps:
             others = {name for name, benchmark in benchmarks.items() if not is_ours(benchmark)}
         return _narrowed(benchmarks.filter_out(others), is_left)
 

@@ -3,7 +3,6 @@
 import json
 import math
 import tempfile
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from asv.results import Results
 from asv.runner import BenchmarkResult
 
 from rlxbench._cell import Cell, Outcome, Status
-from rlxbench._files import locked_folder, write_atomically
+from rlxbench._files import locked_folder, set_aside, write_atomically
 from rlxbench.asv._grid import cells_of, is_ours, params_of, series_key
 from rlxbench.asv._patch import wrap
 from rlxbench.history._merge import Params, merge_results
@@ -60,7 +59,7 @@ def _load_data(stock: Callable[..., None], results: Any, result_dir: str) -> Non
     try:
         json.loads(path.read_bytes() if path.exists() else "0")
     except ValueError:
-        kept = path.rename(path.with_name(f"{path.name}.{time.time_ns()}.damaged"))
+        kept = set_aside(path)
         log.warning(f"{path} is not valid JSON. It is kept as {kept.name}, and the commit is measured afresh.")
     stock(results, result_dir)
 

@@ -11,7 +11,7 @@ import numpy as np
 from rlxbench._ops import Execution, Tensor
 from rlxbench._policy import Policy
 from rlxbench._series import Series
-from rlxbench.backends._base import ArrayBackend, ArrayProgram, Backend, Code, Refusal, Unsupported
+from rlxbench.backends._base import ArrayBackend, ArrayProgram, Backend, Caller, Code, Refusal, Unsupported
 
 
 class Wrapped(Protocol):
@@ -21,7 +21,7 @@ class Wrapped(Protocol):
 @dataclasses.dataclass(frozen=True)
 class _Workload:
     forward: Callable[..., Any]
-    execution: Execution = Execution.OP_BY_OP
+    execution: Execution = Execution.OP_BY_OP  # as it is given: compiling is the user's choice
     reads_back: bool = False
     series: tuple[Series, ...] = ()
 
@@ -32,24 +32,17 @@ class WrappedProgram(ArrayProgram):
             raise Unsupported("this backend has no arrays of its own to call a model with")
         self._backend, self._model = backend, model
         backend.ops(policy)
-        code, by_name = self._build(inputs)
+        code, call = self._build(inputs)
         adopted = backend.adopt(code, policy)
-        forward = (
-            (lambda ops, /, **given: adopted(**given)) if by_name else lambda ops, /, **given: adopted(*given.values())
-        )
-        super().__init__(backend, _Workload(forward), inputs, policy)
+        super().__init__(backend, _Workload(lambda ops, /, **given: call(adopted, given)), inputs, policy)
 
     def outputs(self) -> list[np.ndarray]:
         return self._downloaded(self._result)
 
     def reference(self, inputs: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], int | None]:
         """What the same code, built afresh, gives in float64; and its FLOPs, if the framework counts them."""
-        code, by_name = self._build(inputs)
+        code, call = self._build(inputs)
         wide = {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in inputs.items()}
-
-        def call(function: Code, tensors: Mapping[str, Tensor]) -> Any:
-            return function(**tensors) if by_name else function(*tensors.values())
-
         try:
             result, flops = self._backend.in_float64(code, wide, call)
         except Refusal:
@@ -58,8 +51,8 @@ class WrappedProgram(ArrayProgram):
             raise RuntimeError(f"the model does not run in float64, so give it a `reference`: {error}") from error
         return self._downloaded(result), flops
 
-    def _build(self, inputs: Mapping[str, np.ndarray]) -> tuple[Code, bool]:
-        """The code, and whether it takes the inputs by their names. Otherwise they go in their order."""
+    def _build(self, inputs: Mapping[str, np.ndarray]) -> tuple[Code, Caller]:
+        """The code, and how to call it: with the inputs by name if it takes their names, and otherwise in order."""
         random.seed(0)
         np.random.seed(0)
         self._backend.seed()
@@ -70,8 +63,8 @@ class WrappedProgram(ArrayProgram):
             inner = getattr(code, "_orig_mod", code)  # of torch.compile, whose own signature takes anything
             inspect.signature(getattr(inner, "forward", inner)).bind(**inputs)
         except (TypeError, ValueError):
-            return code, False
-        return code, True
+            return code, lambda function, tensors: function(*tensors.values())
+        return code, lambda function, tensors: function(**tensors)
 
     def _downloaded(self, result: Any) -> list[np.ndarray]:
         if not (arrays := [self._backend.download(tensor) for tensor in _tensors(result)]):

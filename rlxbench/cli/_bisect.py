@@ -7,10 +7,9 @@ import typer
 from rlxbench._errors import UsageError
 from rlxbench._series import KERNEL_TIME, TIME
 from rlxbench.asv._builds import Builds, Unbuilt
-from rlxbench.asv._command import this_project
-from rlxbench.asv._machine import rig_name
+from rlxbench.asv._command import settings_here, this_project
 from rlxbench.asv._names import line_of
-from rlxbench.cli._common import Finding, Json, Machine, notify, out, print_json, reviewed
+from rlxbench.cli._common import FindingId, Json, Machine, notify, out, print_json, reviewed
 from rlxbench.gate._bisect import Bisection
 from rlxbench.gate._bisect import bisect as search
 from rlxbench.gate._gate import Gate
@@ -18,19 +17,18 @@ from rlxbench.history._findings import finding_called
 from rlxbench.history._verdict import LEAST_CHANGE, Estimate, Verdict, relative
 from rlxbench.measure._pairs import Side
 from rlxbench.patterns._registry import PATTERNS
-from rlxbench.profiles._rigs import settings_for
 from rlxbench.report._numbers import percent
 
 
 def bisect(
-    finding: Finding,
+    finding: FindingId,
     machine: Machine = None,
     budget: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="For each commit that is tried.")] = 60,
     json: Json = False,
 ) -> None:
     """Find the commit behind a finding, by the gate's paired measurement."""
     project, review = this_project(), reviewed(None)
-    rig, profile = settings_for(rig_name(machine), project.folder)
+    rig, profile = settings_here(machine)
     found, timeline = finding_called(finding, review.findings), review.survey.timeline
     changes = [m.change for m in found.members if m.change.line.series in (TIME, KERNEL_TIME)]
     changes = [change for change in changes if change.line.cell and change.line.cell.pattern in PATTERNS]
@@ -43,10 +41,8 @@ def bisect(
     change = max(changes, key=lambda change: (change.rig == rig.name, change.change))
     assert change.line.cell
     least = min(LEAST_CHANGE, change.change / 2)
-    builds, gate = (
-        Builds(project),
-        Gate(profile, [change.line.cell], line_of, budget, least, notify, shows_rounds=False),
-    )
+    builds = Builds(project)
+    gate = Gate(profile, [change.line.cell], line_of, budget, least, notify, shows_rounds=False)
     commits = timeline.commits[found.since : found.until + 1]
 
     def measure(base: str, head: str) -> Estimate | None:
@@ -85,10 +81,9 @@ def bisect(
 
 def _conclusion(result: Bisection, subjects: dict[str, str], least: float) -> str:
     estimate = result.estimate
-    size = "no figure"
-    if estimate:
-        change, low, high = (percent(relative(value)) for value in (estimate.change, estimate.low, estimate.high))
-        size = f"{change} ({low} to {high})" if estimate.high < 100 else change
+    size = percent(relative(estimate.change)) if estimate else "no figure"
+    if estimate and estimate.interval:
+        size += f" ({' to '.join(map(percent, estimate.interval))})"
     if not result.suspects:
         if estimate and estimate.verdict(least) is Verdict.UNSURE:
             return f"The budget ended before a verdict on the whole range, which measures {size}. Raise --budget."

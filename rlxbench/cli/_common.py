@@ -42,11 +42,11 @@ Variants = Annotated[Names, typer.Option("--variant", metavar="NAME", help="A va
 Results = Annotated[
     Path | None, typer.Option("--results", metavar="DIR", help="Any project's asv results. By default, this one's.")
 ]
-Finding = Annotated[str, typer.Argument(metavar="ID", help="A finding, as `rlxbench regressions` names it.")]
+FindingId = Annotated[str, typer.Argument(metavar="ID", help="A finding, as `rlxbench regressions` names it.")]
 OnlyRig = Annotated[str | None, typer.Option("--machine", metavar="NAME", help="One rig. By default, all of them.")]
 
 out = Console(highlight=False, markup=False, emoji=False)
-err = Console(highlight=False, markup=False, emoji=False, stderr=True)
+_err = Console(highlight=False, markup=False, emoji=False, stderr=True)
 
 
 def stored_history(results: Path | None) -> tuple[Path, Repository]:
@@ -69,7 +69,8 @@ def one_form(**forms: bool) -> None:
 
 
 def notify(message: str) -> None:
-    err.print(message, soft_wrap=True)
+    """Through the console, which keeps a progress bar below it."""
+    _err.print(message, soft_wrap=True)
 
 
 def print_json(data: Any) -> None:
@@ -85,12 +86,12 @@ def each_with_progress(items: Sequence[T]) -> Iterator[T]:
         TextColumn("{task.description}", markup=False),
     )
     # It redraws only between items. A thread that redrew it would disturb the measurement.
-    bar = Progress(*columns, console=err, auto_refresh=False, transient=True, disable=not err.is_terminal)
+    bar = Progress(*columns, console=_err, auto_refresh=False, transient=True, disable=not _err.is_terminal)
     task, last_line = bar.add_task("", total=len(items)), time.monotonic()
-    with bar if err.is_terminal else contextlib.nullcontext():
+    with bar if _err.is_terminal else contextlib.nullcontext():
         for done, item in enumerate(items):
             bar.update(task, completed=done, description=str(item), refresh=True)
-            if not err.is_terminal and time.monotonic() > last_line + 10:
-                err.print(f"{done}/{len(items)} {item}")
+            if not _err.is_terminal and time.monotonic() > last_line + 10:
+                notify(f"{done}/{len(items)} {item}")
                 last_line = time.monotonic()
             yield item

@@ -1,34 +1,31 @@
 """`rlxbench devices` and `rlxbench conform`."""
 
-from collections import Counter
 from typing import Annotated, Any
 
 import typer
 from rich.table import Table
 from rich.text import Text
 
-from rlxbench.asv._command import maybe_project, project_folder
-from rlxbench.asv._machine import rig_name
+from rlxbench.asv._command import maybe_project, settings_here
 from rlxbench.backends._devices import DEVICES
-from rlxbench.cli._common import Json, Machine, each_with_progress, err, out, print_json
+from rlxbench.cli._common import Json, Machine, each_with_progress, notify, out, print_json
 from rlxbench.extend import conformance
 from rlxbench.measure._lock import LockError
 from rlxbench.measure._runner import Runner
-from rlxbench.profiles._rigs import settings_for
 from rlxbench.report._rows import as_row
-from rlxbench.report._sheets import notes
+from rlxbench.report._sheets import notes, tally
 from rlxbench.report._terminal import show
 
 
 def devices(machine: Machine = None, json: Json = False) -> None:
     """Show the devices that this rig has, and why it lacks the rest."""
-    maybe_project()  # Its profile may name its own patterns.
-    rig, profile = settings_for(rig_name(machine), project_folder())
+    maybe_project()
+    rig, profile = settings_here(machine)
     try:
-        with Runner(rig, profile.budget, notify=err.print) as runner:
+        with Runner(rig, profile.budget, notify=notify) as runner:
             rows = [_probe(runner, name) for name in each_with_progress(list(DEVICES))]
     except LockError as error:
-        err.print(f"rlxbench: {error}")
+        notify(f"rlxbench: {error}")
         raise typer.Exit(1) from None
     if json:
         print_json(rows)
@@ -64,6 +61,5 @@ def conform(device: Annotated[str, typer.Argument(metavar="DEVICE")], json: Json
         print_json([as_row(outcome) for outcome in outcomes])
     else:
         show(out, (), notes(outcomes))
-        counts = Counter(outcome.status for outcome in outcomes)
-        out.print(", ".join(f"{count} {status}" for status, count in counts.items()))
+        out.print(tally(outcomes))
     raise typer.Exit(int(any(outcome.status.is_finding for outcome in outcomes)))

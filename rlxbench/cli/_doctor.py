@@ -10,18 +10,15 @@ from rich.text import Text
 
 from rlxbench._cell import Cell
 from rlxbench._files import WORKING_TREE
-from rlxbench._policy import Policy
 from rlxbench._series import TIME
-from rlxbench.asv._command import maybe_project, project_folder
-from rlxbench.asv._machine import rig_name
+from rlxbench.asv._command import maybe_project, settings_here
 from rlxbench.backends._devices import DEVICES
 from rlxbench.cli._common import Json, Machine, ProfileName, notify, out, print_json
 from rlxbench.history._ceilings import COPY, Ceiling
-from rlxbench.measure._ceilings import by_promise, ceilings, keep
+from rlxbench.measure._ceilings import all_wanted_on, by_promise, ceilings, keep
 from rlxbench.measure._runner import Runner
 from rlxbench.measure.conditions._check import Check, Fitness
-from rlxbench.profiles._profile import Budget, Profile, WhenUnfit
-from rlxbench.profiles._rigs import Rig, settings_for
+from rlxbench.profiles._profile import Profile, WhenUnfit
 from rlxbench.report._numbers import significant
 from rlxbench.report._terminal import plain_table
 
@@ -37,7 +34,7 @@ def doctor(
 ) -> None:
     """Say whether this rig is fit to measure, and measure its noise and ceilings. No setting is changed."""
     project = maybe_project()
-    rig, chosen = settings_for(rig_name(machine), project_folder(), profile)
+    rig, chosen = settings_here(machine, profile)
     budget = replace(chosen.budget, when_unfit=WhenUnfit.IGNORE)
     with Runner(rig, budget, notify=notify) as runner:
         on_gpu, on_cpu = (runner.watch.look(on_cpu=on_cpu, seconds=0.5) for on_cpu in (False, True))
@@ -47,7 +44,7 @@ def doctor(
         checks += [_noise(runner, device) for device in devices]
     if not devices:
         checks.append(Check("noise", Fitness.UNKNOWN, "not measured" + ("" if is_fit else ", as the rig is unfit")))
-    roofs = _ceilings(rig, budget, devices)
+    roofs = ceilings(rig, budget, all_wanted_on(devices), notify, afresh=True)
     if project and devices:
         keep(project.results / rig.name, roofs)
     if json:
@@ -80,13 +77,6 @@ def _noise(runner: Runner, device: str) -> Check:
             "noise", Fitness.WARNING, detail, "Judge small changes with `rlxbench gate`, which cancels much of it."
         )
     return Check("noise", Fitness.OK, detail)
-
-
-def _ceilings(rig: Rig, budget: Budget, devices: list[str]) -> list[Ceiling]:
-    wanted = [(device, what) for device in devices for what in map(str, Policy)]
-    wanted += [("numpy-cpu" if DEVICES[device].lock == "cpu" else device, COPY) for device in devices]
-    wanted += [("numpy-cpu", "f32") for device in devices if DEVICES[device].lock == "cpu"]
-    return ceilings(rig, budget, dict.fromkeys(wanted), notify, afresh=True)
 
 
 def _show(rig: str, checks: list[Check], roofs: list[Ceiling], *, is_fit: bool) -> None:

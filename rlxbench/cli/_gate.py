@@ -9,8 +9,7 @@ import typer
 
 from rlxbench._errors import UsageError, choose
 from rlxbench.asv._builds import Builds
-from rlxbench.asv._command import this_project
-from rlxbench.asv._machine import rig_name
+from rlxbench.asv._command import settings_here, this_project
 from rlxbench.asv._names import line_of
 from rlxbench.backends._devices import DEVICES
 from rlxbench.cli._common import Devices, Json, Machine, Names, Policies, ProfileName, Sizes, Variants, notify, one_form
@@ -21,7 +20,7 @@ from rlxbench.history._verdict import LEAST_CHANGE
 from rlxbench.measure._pairs import Side
 from rlxbench.patterns._registry import PATTERNS
 from rlxbench.profiles._asked import cells_asked_for, parse_choice
-from rlxbench.profiles._rigs import Rig, settings_for
+from rlxbench.profiles._rigs import Rig
 
 _TREE = "."
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="Another interpreter for this side.")]
@@ -54,7 +53,7 @@ def gate(
     project = this_project()
     names, patterns = _split(arguments or [], project.git)
     asked = parse_choice(patterns, device, policy, size, variant)
-    rig, chosen = settings_for(rig_name(machine), project.folder, profile, asked)
+    rig, chosen = settings_here(machine, profile, asked)
     cells = [cell for cell in cells_asked_for(chosen, asked) if not chosen.why_excluded(cell)]
     if not cells:
         raise UsageError(f"The {chosen.name} profile leaves out all of these cells. `rlxbench run` says why.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rlxbench._errors import UsageError
-from rlxbench.cli._common import Finding, Json, OnlyRig, Results, out, print_json, reviewed
+from rlxbench.cli._common import FindingId, Json, OnlyRig, Results, out, print_json, reviewed
 from rlxbench.history._findings import Standing, finding_called
 from rlxbench.report._regressions import as_json, headline, show_review
 
@@ -26,7 +26,7 @@ def regressions(
 
 
 def ack(
-    finding: Finding,
+    finding: FindingId,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why the slowdown is accepted.")],
     results: Results = None,
 ) -> None:

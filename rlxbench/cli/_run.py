@@ -7,8 +7,7 @@ import typer
 
 from rlxbench._errors import UsageError
 from rlxbench._series import LAUNCHES
-from rlxbench.asv._command import maybe_project, project_folder
-from rlxbench.asv._machine import rig_name
+from rlxbench.asv._command import maybe_project, settings_here
 from rlxbench.cli._common import (
     Devices,
     Json,
@@ -29,7 +28,6 @@ from rlxbench.patterns._outside import names_of
 from rlxbench.patterns._registry import PATTERNS
 from rlxbench.profiles._asked import cells_asked_for, parse_choice
 from rlxbench.profiles._flags import flag
-from rlxbench.profiles._rigs import settings_for
 from rlxbench.report._markdown import as_markdown
 from rlxbench.report._rows import as_csv, as_row
 from rlxbench.report._sheets import launch_sheets, notes, sheets
@@ -61,10 +59,10 @@ def run(
     counts_only = flag("FK_BENCH_OPS")
     if counts_only:
         asked = replace(asked, patterns=_counted(asked.patterns))
-    rig, chosen = settings_for(rig_name(machine), project_folder(), profile, asked)
+    rig, chosen = settings_here(machine, profile, asked)
     cells = cells_asked_for(chosen, asked)
     if counts_only:
-        chosen = replace(chosen, budget=replace(chosen.budget, min_seconds=0, max_seconds=0))
+        chosen = chosen.with_fewest_samples()
     outcomes = sweep(rig, chosen, each_with_progress(cells), notify)
     if counts_only:
         outcomes = [replace(o, figures={k: v for k, v in o.figures.items() if k == LAUNCHES.key}) for o in outcomes]

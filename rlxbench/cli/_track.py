@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from rlxbench._errors import UsageError
-from rlxbench.asv._command import Project, this_project
-from rlxbench.asv._machine import register, rig_name
+from rlxbench.asv._command import Project, settings_here, this_project
+from rlxbench.asv._machine import register
 from rlxbench.asv._tracking import Tracking
 from rlxbench.cli._common import Machine, ProfileName, notify
 from rlxbench.cli._publish import announce
@@ -16,7 +16,7 @@ from rlxbench.history._backfill import coarse_to_fine
 from rlxbench.measure._ceilings import ceilings, keep, wanted_for
 from rlxbench.patterns._registry import PATTERNS, SOURCES, SUITES
 from rlxbench.profiles._profile import Profile
-from rlxbench.profiles._rigs import Rig, settings_for
+from rlxbench.profiles._rigs import Rig
 
 _RECENT = 3
 
@@ -44,7 +44,7 @@ def track(
         raise UsageError(
             f"asv needs a class to track. Add `class {name}Suite(rlxbench.PatternSuite, pattern={name}): ...`"
         )
-    rig, chosen = settings_for(rig_name(machine), project.folder, profile)
+    rig, chosen = settings_here(machine, profile)
     history = project.git.first_parents(project.git.resolve("HEAD"))[::-1]
     asked = history[:_RECENT] if commits is None else history if commits == "ALL" else project.git.range(commits)
     register(rig.name, project.results)

@@ -3,14 +3,13 @@
 import contextlib
 import json
 import re
-import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from rlxbench._cell import AXES, Status
-from rlxbench._files import locked_folder, write_atomically
+from rlxbench._files import locked_folder, set_aside, write_atomically
 from rlxbench.history import _log
 from rlxbench.history._journal import append_lines, parse_lines
 from rlxbench.history._json import Damaged, parse_object
@@ -57,7 +56,7 @@ class Folder:
             if other is None:
                 return theirs if ours is None else mine
             if ours is None and mine is not None:
-                path.rename(path.with_name(f"{path.name}.{time.time_ns()}.damaged"))
+                set_aside(path)
             if ours is not None and path.name == "machine.json":
                 return theirs
             try:

@@ -1,14 +1,13 @@
 """From the gate's pairs to verdicts."""
 
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from rlxbench._cell import Cause, Cell, Outcome, Status
 from rlxbench._errors import UsageError
 from rlxbench._policy import Policy
 from rlxbench._series import KERNEL_TIME, TIME, Series
-from rlxbench.gate._evidence import LOOKS
 from rlxbench.gate._rounds import Record, Rounds
 from rlxbench.history._comparison import Judgement, shifts
 from rlxbench.history._lines import Line
@@ -41,7 +40,7 @@ def judge(rounds: Rounds, rig: str, line_of: Namer, least: float) -> tuple[list[
     if not judgements:
         reasons = dict.fromkeys(str(record.ending.head.reason) for record in rounds.records.values() if record.ending)
         raise UsageError(f"No cell ran on either side: {'; '.join(list(reasons)[:3])}.")
-    return judgements, [*_notes(rounds.records, judgements), *shifts(judgements)]
+    return judgements, [*_environments(rounds.records.values()), *shifts(judgements)]
 
 
 def _ended(plain: Judgement, pair: Pair) -> Iterator[Judgement]:
@@ -68,11 +67,8 @@ def _medians(record: Record, series: Series) -> tuple[float, float]:
     )
 
 
-def _notes(records: Mapping[Cell, Record], judgements: list[Judgement]) -> Iterator[str]:
-    firsts = [record.pairs[0] for record in records.values() if record.pairs]
+def _environments(records: Iterable[Record]) -> Iterator[str]:
+    firsts = [record.pairs[0] for record in records if record.pairs]
     for change in dict.fromkeys(differences(pair.base.environment, pair.head.environment) for pair in firsts):
         if change:
             yield f"The two sides differ in their environment too: {change}."
-    worse = {j.cell for j in judgements if j.verdict is Verdict.WORSE}
-    if cut := {j.cell for j in judgements if j.verdict is Verdict.UNSURE and (j.pairs or 0) < LOOKS[-1]} - worse:
-        yield f"The budget ended with {len(cut)} undecided. Raise --budget, or choose fewer cells."

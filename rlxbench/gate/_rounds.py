@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import median
 from typing import Protocol
 
@@ -26,14 +26,19 @@ class Record:
     """Of one cell."""
 
     pairs: list[Pair] = field(default_factory=list)
+    changes: dict[str, list[float]] = field(default_factory=dict)  # of the series that every pair has
     ending: Pair | None = None  # one in which a side had no figure
     cost: float = math.inf  # in seconds, of the quickest measurement
 
-    @property
-    def changes(self) -> dict[str, list[float]]:
-        """By series."""
-        keys = [key for key in self.pairs[0].changes if all(key in pair.changes for pair in self.pairs)]
-        return {key: [pair.changes[key] for pair in self.pairs] for key in keys}
+    def add(self, repeats: Sequence[Pair]) -> None:
+        """Measuring again in the same workers is cheap and steadies the figure, but it is still one pair."""
+        so_far = self.changes if self.pairs else {key: [] for key in repeats[0].changes}
+        self.changes = {
+            key: [*changes, median(pair.changes[key] for pair in repeats)]
+            for key, changes in so_far.items()
+            if all(key in pair.changes for pair in repeats)
+        }
+        self.pairs.append(repeats[-1])
 
 
 class Rounds:
@@ -54,12 +59,14 @@ class Rounds:
             self.rule = Rule(max(1, sum(len(pair.changes) for pair in compared)), self._least)
             if clock() >= deadline:
                 return
-            undecided = [cell for cell, record in self.records.items() if self._is_open(record)]
+            undecided = self.undecided()
             yield len(undecided)
             cells = self._affordable(undecided, max((deadline - clock()) / _ROUNDS_AHEAD, _LEAST_ROUND))
 
+    def undecided(self) -> list[Cell]:
+        return [cell for cell, record in self.records.items() if self._is_open(record)]
+
     def _add_pair(self, cell: Cell, bench: Bench, clock: Callable[[], float]) -> None:
-        """Measuring again in the same workers is cheap and steadies the figure, but it is still one pair."""
         record, found = self.records[cell], []
         for _ in range(self._repeats(cell)):
             start = clock()
@@ -68,8 +75,7 @@ class Rounds:
             if not pair.base.status is pair.head.status is Status.OK:
                 record.ending = pair
                 return
-        keys = [key for key in pair.changes if all(key in each.changes for each in found)]
-        record.pairs.append(replace(pair, changes={key: median(each.changes[key] for each in found) for key in keys}))
+        record.add(found)
 
     def _repeats(self, cell: Cell) -> int:
         is_close = len(self.records[cell].pairs) > 1 and math.log1p(self._least) <= self._size(cell) < _PLAIN_TO_SEE

@@ -33,7 +33,7 @@ class Judgement:
     def cell(self) -> str:
         """The same for all the series of one measurement."""
         where = "/".join(filter(None, (self.rig, self.asv_environment)))
-        return f"{where}: {self.line.workload}({', '.join(self.line.params.values())})"
+        return f"{where}: {self.line.workload}{self.line.arguments}"
 
     @property
     def group(self) -> str:
@@ -44,8 +44,8 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class Finding:
-    """A group, as people are shown it: by the row that says most."""
+class Group:
+    """Judgements with one cause, as people are shown them: by the row that says most."""
 
     lead: Judgement
     cells: int
@@ -62,13 +62,13 @@ class Comparison:
     def fails(self) -> bool:
         return any(judgement.verdict.is_finding for judgement in self.judgements)
 
-    def findings(self) -> list[Finding]:
+    def groups(self) -> list[Group]:
         """Worst first."""
         groups = defaultdict(list)
         for judgement in self.judgements:
             groups[judgement.group].append(judgement)
-        found = [Finding(min(rows, key=_rank), len({row.cell for row in rows})) for rows in groups.values()]
-        return sorted(found, key=lambda f: (_ORDER.index(f.lead.verdict), -_size(f.lead)))
+        found = [Group(min(rows, key=_rank), len({row.cell for row in rows})) for rows in groups.values()]
+        return sorted(found, key=lambda group: (_ORDER.index(group.lead.verdict), -_size(group.lead)))
 
 
 def _rank(judgement: Judgement) -> tuple[int, bool, float]:

@@ -74,10 +74,11 @@ class Repository:
 
     def first_parents(self, commit: str) -> list[str]:
         """The commit and its line of ancestors, oldest first."""
-        return self.ask("rev-list", "--first-parent", "--reverse", "--end-of-options", commit, "--").split()
+        return list(self.dated_first_parents(commit))
 
     def dated_first_parents(self, commit: str) -> dict[str, float]:
-        words = self.ask("rev-list", "--first-parent", "--reverse", "--timestamp", commit, "--").split()
+        options = ("--first-parent", "--reverse", "--timestamp", "--end-of-options")
+        words = self.ask("rev-list", *options, commit, "--").split()
         return dict(zip(words[1::2], map(float, words[::2]), strict=True))
 
     def range(self, spec: str) -> list[str]:

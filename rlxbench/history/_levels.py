@@ -15,7 +15,6 @@ import numpy as np
 QUIETEST = 0.002
 """No series is taken to be steadier than this, which also covers counts that never vary."""
 
-_MAD = 1.4826
 _STRAY = 3.0  # in units of the noise
 _MOST_LEVELS = 192
 _BATCH_CELLS = 1 << 23
@@ -85,9 +84,14 @@ def median(values: np.ndarray) -> float:
     return float(ordered[n // 2] + ordered[(n - 1) // 2]) / 2 if n else 0.0
 
 
+def deviation(residuals: np.ndarray) -> float:
+    """The standard deviation that their median size implies, which strays do not move."""
+    return 1.4826 * median(np.abs(residuals))
+
+
 def _first_loss(values: np.ndarray) -> Loss:
     """Differences between neighbours give the noise without knowing the levels."""
-    noise = max(_MAD * median(np.abs(np.diff(values))) / math.sqrt(2), QUIETEST)
+    noise = max(deviation(np.diff(values)) / math.sqrt(2), QUIETEST)
     return Loss(noise, _cap(0, 1), _cap(0, 1), _PENALTY)
 
 
@@ -119,7 +123,7 @@ def _levels(values: np.ndarray, edges: Sequence[int], noise: float) -> Levels:
 
 def _with_loss(values: np.ndarray, edges: Sequence[int], fitted: np.ndarray, noise: float) -> Levels:
     residuals, n = values - fitted, len(values)
-    near = np.where(np.abs(residuals) < _STRAY * max(noise, _MAD * median(np.abs(residuals))), residuals, 0)
+    near = np.where(np.abs(residuals) < _STRAY * max(noise, deviation(residuals)), residuals, 0)
     squares, spare = float(near @ near), np.count_nonzero(near) - (len(edges) - 1)
     noise = max(math.sqrt(squares / spare) if spare > 2 else noise, QUIETEST)
     # Noise that lingers from run to run makes a false step likelier, by the ratio of its long-run variance.

@@ -77,11 +77,15 @@ class Line:
         return -costs if self.is_rate else costs
 
     @property
+    def arguments(self) -> str:
+        return f"({', '.join(self.params.values())})"
+
+    @property
     def subject(self) -> str:
         """What was run, for people."""
         if self.cell:
             return str(self.cell)
-        return f"{self.benchmark}({', '.join(self.params.values())})" if self.stored else self.benchmark
+        return self.benchmark + self.arguments if self.stored else self.benchmark
 
     def __str__(self) -> str:
         if self.cell and self.series and self.series is not _series.TIME:

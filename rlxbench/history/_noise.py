@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaln, stdtrit
 
-from rlxbench.history._levels import Levels, centre, median
+from rlxbench.history._levels import Levels, centre, deviation, median
 
 SHORT = 5
 """With fewer runs than this, a series' noise is not known."""
@@ -110,4 +110,4 @@ def learn_tails(pasts: Iterable[Past]) -> dict[int, Tail]:
 def spread_of(changes: Sequence[float]) -> float:
     """The noise between two runs, judged by many series, most of which did not change."""
     values = np.array(changes)
-    return 1.4826 * median(np.abs(values - median(values))) if len(values) >= 10 else 0.0
+    return deviation(values - median(values)) if len(values) >= 10 else 0.0

@@ -65,7 +65,7 @@ class Change:
 
     @cached_property
     def key(self) -> str:
-        return f"{self.rig}: {self.line.benchmark}({', '.join(self.line.params.values())})"
+        return f"{self.rig}: {self.line.benchmark}{self.line.arguments}"
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,8 @@ def _traces(track: Track) -> Iterator[Trace]:
     versions = {row: track.last_version(row) for row in measured}
     # A rate that only restates its time is not searched again.
     twins = {row: time for row, time in track.twins(measured).items() if _restates(track, row, time, versions)}
-    rows, size, fits = (
-        [row for row in measured if row not in twins],
-        max(1, _BATCH // len(track.runs)),
-        dict[int, Fit](),
-    )
+    rows, size = [row for row in measured if row not in twins], max(1, _BATCH // len(track.runs))
+    fits: dict[int, Fit] = {}
     for start in range(0, len(rows), size):
         batch = {row: track.points(row, versions[row]).by_environment() for row in rows[start : start + size]}
         batch = {row: points for row, points in batch.items() if len(points.runs)}

@@ -38,6 +38,11 @@ class Estimate:
     high: float
     is_significant: bool  # allowing for all that was compared with it
 
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """As relative changes, unless there is too little evidence to bound them."""
+        return (relative(self.low), relative(self.high)) if self.high < 100 else None
+
     def verdict(self, least: float) -> Verdict:
         if self.is_significant and abs(self.change) >= math.log1p(least):
             return Verdict.WORSE if self.change > 0 else Verdict.BETTER

@@ -60,6 +60,15 @@ def wanted_for(outcomes: Iterable[Outcome]) -> Wanted:
     return wanted
 
 
+def all_wanted_on(devices: Iterable[str]) -> Wanted:
+    wanted: list[tuple[str, str]] = []
+    for device in devices:
+        wanted += [(device, policy.value) for policy in Policy]
+        on_cpu = DEVICES[device].lock == "cpu"
+        wanted += [(_ALWAYS_THERE, COPY), (_ALWAYS_THERE, Policy.F32.value)] if on_cpu else [(device, COPY)]
+    return dict.fromkeys(wanted)
+
+
 def ceilings(
     rig: Rig, budget: Budget, wanted: Wanted, notify: Callable[[str], None], *, afresh: bool = False
 ) -> list[Ceiling]:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from rlxbench._ops import Execution
 from rlxbench.patterns._base import Pattern
 
 
@@ -21,7 +20,3 @@ class Model(Pattern):
     @abstractmethod
     def build(self) -> Callable[..., Any]:
         """The code to time, which is called with the arrays of `inputs`. This runs in a worker, seeded."""
-
-    @property
-    def execution(self) -> Execution:
-        return Execution.OP_BY_OP  # as it is given: compiling is the user's choice

@@ -16,9 +16,9 @@ from rlxbench.patterns._resize_fusion import ResizeFusion
 from rlxbench.patterns._unary import Unary
 from rlxbench.patterns._welch_peaks import WelchPeaks
 
-_MODELS: tuple[type[Pattern], ...] = (Matmul, MatmulGelu, Ffn, Attention, BertLayer)
+MODELS: tuple[type[Pattern], ...] = (Matmul, MatmulGelu, Ffn, Attention, BertLayer)
 _KERNELS = (Unary, LayerNorm, Fft, WelchPeaks, Optimizer, Autodiff, NthOrder, ResizeFusion, BatchRegion)
-PATTERNS = {pattern.name: pattern for pattern in _MODELS + _KERNELS}
+PATTERNS = {pattern.name: pattern for pattern in MODELS + _KERNELS}
 """A user's own are added as their files are loaded."""
 
 SUITES: dict[str, str] = {}

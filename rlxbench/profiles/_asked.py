@@ -10,7 +10,7 @@ from rlxbench.patterns._registry import PATTERNS, usual_patterns
 from rlxbench.profiles._choice import ALL, PARSERS, Choice, parse_size_or_shape
 from rlxbench.profiles._profile import Profile
 
-Names = Iterable[str] | None
+Names = str | Iterable[str] | None
 
 
 def parse_choice(patterns: Names, devices: Names, policies: Names, sizes: Names, variants: Names) -> Choice:

@@ -64,6 +64,9 @@ class Profile:
         own = self.by_pattern.get(name, Choice()).overridden_by(choice)
         return replace(self, by_pattern={**self.by_pattern, name: own})
 
+    def with_fewest_samples(self) -> "Profile":
+        return replace(self, budget=replace(self.budget, min_seconds=0, max_seconds=0))
+
     def _with(self, choice: Choice) -> "Profile":
         by_pattern = {name: own.without(choice.axes) for name, own in self.by_pattern.items()}
         return replace(self, choice=self.choice.overridden_by(choice), by_pattern=by_pattern)

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rlxbench.history._comparison import Comparison, Finding, Judgement
+from rlxbench.history._comparison import Comparison, Group, Judgement
 from rlxbench.history._verdict import Verdict, relative
 from rlxbench.report._markdown import escape, table
 from rlxbench.report._numbers import figure, percent
@@ -40,28 +40,28 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def show_comparison(console: Console, comparison: Comparison, *, everything: bool) -> None:
-    findings = comparison.findings()
-    unsure = [finding for finding in findings if finding.lead.verdict is Verdict.UNSURE]
-    shown = findings if everything else [f for f in findings if f.lead.verdict in _CALLED] + unsure[:_UNSURE_SHOWN]
+    groups = comparison.groups()
+    unsure = [group for group in groups if group.lead.verdict is Verdict.UNSURE]
+    shown = groups if everything else [g for g in groups if g.lead.verdict in _CALLED] + unsure[:_UNSURE_SHOWN]
     if shown:
         headings, rows = _rows(comparison, shown)
-        styles = [_STYLES.get(finding.lead.verdict, "") for finding in shown]
+        styles = [_STYLES.get(group.lead.verdict, "") for group in shown]
         cells = [[Text(row[0], style), *map(Text, row[1:])] for row, style in zip(rows, styles, strict=True)]
         plain_table(console, headings, cells, right=("before", "after", "change", "pairs"))
     for note in comparison.notes:
         console.print(Text(note, "yellow"), soft_wrap=True)
-    rest = "" if len(shown) == len(findings) else " --all lists every cell."
-    verdict = Text(_headline(findings), "bold red" if comparison.fails else "bold")
-    console.print(Text.assemble(verdict, f" {_summary(comparison, findings)}{rest}"), soft_wrap=True)
+    rest = "" if len(shown) == len(groups) else " --all lists every cell."
+    verdict = Text(_headline(groups), "bold red" if comparison.fails else "bold")
+    console.print(Text.assemble(verdict, f" {_summary(comparison, groups)}{rest}"), soft_wrap=True)
 
 
 def as_comment(comparison: Comparison) -> str:
     """The verdict, the worst changes, and the rest folded and cut to fit."""
-    findings = comparison.findings()
-    headings, rows = _rows(comparison, findings)
+    groups = comparison.groups()
+    headings, rows = _rows(comparison, groups)
     lines = table(headings, [[escape(_cut(text)) for text in row] for row in rows])
-    count = min(sum(finding.lead.verdict in _CALLED for finding in findings), _UNFOLDED)
-    blocks = [f"### rlxbench: {_headline(findings)}", escape(_summary(comparison, findings))]
+    count = min(sum(group.lead.verdict in _CALLED for group in groups), _UNFOLDED)
+    blocks = [f"### rlxbench: {_headline(groups)}", escape(_summary(comparison, groups))]
     if count:
         blocks.append("\n".join(lines[: 2 + count]))
     blocks += [f"> {escape(_cut(note))}" for note in comparison.notes[:_MOST_NOTES]]
@@ -93,37 +93,37 @@ def joined_comments(reports: Mapping[str, str]) -> str:
     return "\n\n".join([*(text for _, text in sorted(blocks)), MARKER])
 
 
-def _headline(findings: Sequence[Finding]) -> str:
-    verdicts = {finding.lead.verdict for finding in findings}
+def _headline(groups: Sequence[Group]) -> str:
+    verdicts = {group.lead.verdict for group in groups}
     return next((words for verdict, words in _HEADLINES.items() if verdict in verdicts), "Nothing could be compared.")
 
 
-def _summary(comparison: Comparison, findings: Sequence[Finding]) -> str:
+def _summary(comparison: Comparison, groups: Sequence[Group]) -> str:
     counts: Counter[Verdict] = Counter()
-    for finding in findings:
-        counts[finding.lead.verdict] += finding.cells
+    for group in groups:
+        counts[group.lead.verdict] += group.cells
     listed = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
     rigs = ", ".join(dict.fromkeys(_cut(judgement.rig) for judgement in comparison.judgements))
     return f"From {comparison.base[:8]} to {comparison.head[:8]}" + (f", on {_cut(rigs)}: {listed}." if listed else ".")
 
 
-def _rows(comparison: Comparison, findings: Sequence[Finding]) -> tuple[list[str], list[list[str]]]:
+def _rows(comparison: Comparison, groups: Sequence[Group]) -> tuple[list[str], list[list[str]]]:
     """Without the columns that would say nothing."""
     places = {(judgement.rig, judgement.asv_environment) for judgement in comparison.judgements}
     has_twins = len(places) > len({rig for rig, _ in places})
     rows = []
-    for finding in findings:
-        lead, estimate = finding.lead, finding.lead.estimate
+    for group in groups:
+        lead, estimate = group.lead, group.lead.estimate
         rig = f"{lead.rig} {lead.asv_environment}" if has_twins else lead.rig
         rows.append(
             {
                 "verdict": str(lead.verdict),
-                "cell": f"{lead.line.subject} and {finding.cells - 1} more" if finding.cells > 1 else str(lead.line),
+                "cell": f"{lead.line.subject} and {group.cells - 1} more" if group.cells > 1 else str(lead.line),
                 "rig": rig if len(places) > 1 else "",
                 "before": _figure(lead.base, lead.line.unit),
                 "after": _figure(lead.head, lead.line.unit),
                 "change": percent(relative(estimate.change)) if estimate else "",
-                "95 % interval": " to ".join(map(percent, _interval(lead) or ())),
+                "95 % interval": " to ".join(map(percent, (estimate and estimate.interval) or ())),
                 "pairs": str(lead.pairs or ""),
                 "why": lead.reason or "",
             }
@@ -139,7 +139,7 @@ def _as_row(judgement: Judgement) -> dict[str, Any]:
         "machine": judgement.rig,
         "verdict": judgement.verdict,
         "change": judgement.estimate and relative(judgement.estimate.change),
-        "interval": _interval(judgement),
+        "interval": judgement.estimate and judgement.estimate.interval,
         "base": judgement.base,
         "head": judgement.head,
         "unit": judgement.line.unit,
@@ -147,11 +147,6 @@ def _as_row(judgement: Judgement) -> dict[str, Any]:
         "reason": judgement.reason,
         "pairs": judgement.pairs,
     }
-
-
-def _interval(judgement: Judgement) -> list[float] | None:
-    estimate = judgement.estimate
-    return [relative(estimate.low), relative(estimate.high)] if estimate and estimate.high < 100 else None
 
 
 def _figure(value: float | None, unit: str) -> str:

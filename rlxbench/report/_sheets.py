@@ -1,6 +1,6 @@
 """How a sweep is laid out, whatever it is then printed as."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -62,6 +62,11 @@ def notes(outcomes: Iterable[Outcome]) -> Iterator[Note]:
     groups = _grouped(noted, lambda outcome: (outcome.status, outcome.reason))
     for (status, reason), group in sorted(groups.items(), key=lambda item: item[0][0].is_finding):
         yield Note(status, _describe(group), reason or f"marked as disturbed: {group[0].disturbed}")
+
+
+def tally(outcomes: Iterable[Outcome]) -> str:
+    counts = Counter(outcome.status for outcome in outcomes)
+    return ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
 
 
 def _by_pattern(outcomes: Iterable[Outcome]) -> Iterator[tuple[type[Pattern], list[Outcome]]]:

@@ -9,6 +9,22 @@ import venv
 import pytest
 from support import PACE, TIME, Project
 
+ROOM_FOR_ONE = """
+import fcntl
+def _load(self, *arguments, real=NumpyBackend.load):
+    self.memory = open({!r}, "w")
+    try:
+        fcntl.flock(self.memory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise MemoryError from None
+    return real(self, *arguments)
+NumpyBackend.load, NumpyBackend.release = _load, lambda self: self.memory.close()
+"""
+UNFIT_AFTER_TWO_LOOKS = """
+_looks = [[], []]
+Watch.look = lambda self, **options: _looks.pop() if _looks else [Check("cpu", Fitness.UNFIT, "hot", "Cool it.")]
+"""
+
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
@@ -72,7 +88,25 @@ def test_a_pattern_that_comes_goes_or_changes_version(project):
 def test_a_spent_budget_is_unsure(project):
     rows, notes = gate(project, "--budget=1")
     assert rows[TIME]["verdict"] == "unsure"
-    assert "Raise --budget" in notes[0]
+    assert "Raise --budget" in notes[-1]
+
+
+def test_a_cell_that_fits_only_once_is_measured_one_side_after_the_other(project, tmp_path):
+    project.append("rlxbench/backends/_numpy.py", ROOM_FOR_ONE.format(str(tmp_path / "memory")))
+    base = project.commit()
+    project.plant(PACE.format(0.002))
+    rows, _ = gate(project, base, status=1)
+    assert (rows[TIME]["verdict"], rows[TIME]["change"]) == ("worse", pytest.approx(1, abs=0.2))
+
+
+def test_a_rig_that_turns_unfit_keeps_the_pairs_so_far(project):
+    project.append("rlxbench/measure/conditions/_watch.py", UNFIT_AFTER_TWO_LOOKS)
+    project.profile("rig_wait = 0", when_unfit="wait")
+    rows, notes = gate(project, "HEAD", "HEAD")
+    assert (rows[TIME]["verdict"] in ("same", "unsure"), rows[TIME]["pairs"]) == (True, 2)
+    assert notes == [
+        "Measuring stopped early, as the rig is unfit: hot. Cool it. RLX_ALLOW_THROTTLE=1 measures anyway."
+    ]
 
 
 def test_bad_commits_get_a_remedy(project):

@@ -67,7 +67,7 @@ def test_a_time_and_its_rate_are_one_finding_on_each_rig(tmp_path):
         write(tmp_path, {"m.M.time_m": times, "m.M.track_gflops_m": [1 / time for time in times]}, rig)
     found = compare(tmp_path, 20)
     assert [judgement.verdict for judgement in found.judgements] == ["worse"] * 4
-    assert [finding.lead.rig for finding in found.findings()] == ["box", "mac"]
+    assert [group.lead.rig for group in found.groups()] == ["box", "mac"]
 
 
 def test_a_change_of_environment_is_named_and_not_blamed_on_the_commit(tmp_path):

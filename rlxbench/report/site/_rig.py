@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rlxbench._cell import Status
+from rlxbench._cell import Cause, Status
 from rlxbench._errors import UsageError
 from rlxbench._series import TIME
 from rlxbench.history import _ceilings, _log
@@ -61,7 +61,7 @@ class RigPages:
             if status != Status.OK or record.get("disturbed"):
                 why = record["reason"] or record.get("disturbed")
                 gaps["disturbed" if status == Status.OK else status, str(why)].append(str(cell))
-            if status != Status.OK and (key in cells or record["cause"] != "absent"):
+            if status != Status.OK and (key in cells or record["cause"] != Cause.ABSENT):
                 cells.setdefault(key, {}).update(state=status, reason=(record["reason"] or "")[:120])
         for row in np.flatnonzero(track.states[:, -1] == State.FAILED).tolist():
             if not track.lines[row].cell:
