@@ -6,12 +6,14 @@ only ops that have rules too, so a tape over a tape gives a higher derivative.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NoReturn, Protocol
 
-from rlxbench._ops import Tensor
+from rlxbench._ops import Ops, Tensor
+from rlxbench.backends._base import Unsupported
 
 Shape = tuple[int, ...]
 Pullback = Callable[[Tensor], Tensor]
+_GELU_GAIN = math.sqrt(2 / math.pi)
 
 
 class Primitives(Protocol):
@@ -26,6 +28,8 @@ class Primitives(Protocol):
     def matmul(self, x: Tensor, w: Tensor) -> Tensor: ...
     def softmax(self, x: Tensor) -> Tensor: ...
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor: ...
+    def split_heads(self, x: Tensor, batch: int, heads: int) -> Tensor: ...
+    def merge_heads(self, x: Tensor) -> Tensor: ...
     def affine(self, x: Tensor, scale: float, shift: float) -> Tensor: ...
     def transpose(self, x: Tensor) -> Tensor: ...
     def broadcast(self, x: Tensor, shape: Shape) -> Tensor: ...
@@ -53,15 +57,34 @@ def _density(ops: Primitives, x: Tensor) -> Tensor:
     return ops.affine(ops.unary("exp", ops.affine(ops.mul(x, x), -0.5, 0)), 1 / math.sqrt(math.tau), 0)
 
 
+def _square(ops: Primitives, x: Tensor) -> Tensor:
+    return ops.mul(x, x)
+
+
+def _gated_slope(ops: Primitives, y: Tensor, gate: Tensor) -> Tensor:
+    return ops.add(gate, ops.mul(y, ops.affine(gate, -1, 1)))
+
+
 # The slope of y = f(x), or None where it is zero.
 _SLOPES: dict[str, Callable[[Primitives, Tensor, Tensor], Tensor] | None] = {
+    "abs": lambda ops, x, y: ops.add(ops.unary("step", x), ops.unary("neg", ops.unary("step", ops.unary("neg", x)))),
+    "atan": lambda ops, x, y: _square(ops, ops.unary("rsqrt", ops.affine(_square(ops, x), 1, 1))),
+    "cos": lambda ops, x, y: ops.unary("neg", ops.unary("sin", x)),
     "exp": lambda ops, x, y: y,
     "gelu": lambda ops, x, y: ops.add(ops.unary("ndtr", x), ops.mul(x, _density(ops, x))),
+    "log": lambda ops, x, y: _square(ops, ops.unary("rsqrt", x)),
     "ndtr": lambda ops, x, y: _density(ops, x),
+    "neg": lambda ops, x, y: ops.full(x.shape, -1),
     "relu": lambda ops, x, y: ops.unary("step", x),
-    "rsqrt": lambda ops, x, y: ops.affine(ops.mul(ops.mul(y, y), y), -0.5, 0),
+    "round": None,
+    "rsqrt": lambda ops, x, y: ops.affine(ops.mul(_square(ops, y), y), -0.5, 0),
+    "sigmoid": lambda ops, x, y: ops.mul(y, ops.affine(y, -1, 1)),
+    "silu": lambda ops, x, y: _gated_slope(ops, y, ops.unary("sigmoid", x)),
+    "sin": lambda ops, x, y: ops.unary("cos", x),
+    "sqrt": lambda ops, x, y: ops.affine(ops.unary("rsqrt", x), 0.5, 0),
     "step": None,
-    "tanh": lambda ops, x, y: ops.affine(ops.mul(y, y), -1, 1),
+    "tan": lambda ops, x, y: ops.affine(_square(ops, y), 1, 1),
+    "tanh": lambda ops, x, y: ops.affine(_square(ops, y), -1, 1),
 }
 
 
@@ -97,10 +120,10 @@ class Tape(Reverse):
         return self._note(ops.mul(a, b), (a, lambda g: ops.mul(g, b)), (b, lambda g: ops.mul(g, a)))
 
     def unary(self, name: str, x: Tensor) -> Tensor:
-        if name not in _SLOPES:
-            raise ValueError(f"there is no derivative for {name!r}, only for {', '.join(_SLOPES)}")
-        ops, slope = self._ops, _SLOPES[name]
-        y = ops.unary(name, x)
+        if name == "gelu_approx":
+            inner = self.mul(x, self.affine(self.mul(x, x), 0.044715 * _GELU_GAIN, _GELU_GAIN))
+            return self.mul(x, self.affine(self.unary("tanh", inner), 0.5, 0.5))
+        ops, y, slope = self._ops, self._ops.unary(name, x), _SLOPES[name]
         return y if slope is None else self._note(y, (x, lambda g: ops.mul(g, slope(ops, x, y))))
 
     def matmul(self, x: Tensor, w: Tensor) -> Tensor:
@@ -129,6 +152,12 @@ class Tape(Reverse):
 
         return self._note(ops.cross_entropy(logits, labels), (logits, pullback))
 
+    def split_heads(self, x: Tensor, batch: int, heads: int) -> Tensor:
+        return self._note(self._ops.split_heads(x, batch, heads), (x, self._ops.merge_heads))
+
+    def merge_heads(self, x: Tensor) -> Tensor:
+        return self._note(self._ops.merge_heads(x), (x, lambda g: self._ops.split_heads(g, *x.shape[:2])))
+
     def affine(self, x: Tensor, scale: float, shift: float) -> Tensor:
         return self._note(self._ops.affine(x, scale, shift), (x, lambda g: self._ops.affine(g, scale, 0)))
 
@@ -147,7 +176,15 @@ class Tape(Reverse):
     def one_hot(self, labels: Tensor, n: int) -> Tensor:
         return self._ops.one_hot(labels, n)
 
-    # These two are spelled out in the ops above, and so need no rules.
+    def __getattr__(self, name: str) -> NoReturn:
+        if not hasattr(Ops, name):
+            raise AttributeError(name)
+        raise Unsupported(f"this backend has no gradient for {name}")
+
+    # These are spelled out in the ops above, and so need no rules.
+
+    def linear(self, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+        return self.add(self.matmul(x, w), b)
 
     def layer_norm(self, x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Tensor:
         column, n = (*x.shape[:-1], 1), x.shape[-1]

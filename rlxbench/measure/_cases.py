@@ -75,6 +75,8 @@ class Cases:
         if key not in self._inputs:
             with _patterns_own(pattern, "inputs"):
                 arrays = {name: np.asarray(array) for name, array in pattern.inputs(Draw(seed)).items()}
+            if not arrays:
+                raise ValueError(f"{type(pattern).__name__}.inputs must return at least one array")
             self._inputs[key] = {name: self._save(_rounded(array, storage)) for name, array in arrays.items()}
         if not hasattr(pattern, "reference"):
             return Case(pattern, policy, self._inputs[key], _Reference([], None))

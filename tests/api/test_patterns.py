@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 from histories import rlxbench
-from support import REQUIRED
+from support import REQUIRED, hasty_runner, need
 
 HEAD = "import numpy as np\nimport rlxbench\n"
 BASE = """
@@ -70,6 +70,16 @@ def test_each_frameworks_code_runs_under_its_policy_and_is_checked(tmp_path):
         assert found[name, "f32"]["gflops"] * found[name, "f32"]["p50"] * 1e9 == pytest.approx(2 * 8 * 32 * 32)
 
 
+@pytest.mark.parametrize("backend", ["torch", "jax", "cupy"])
+def test_wrapped_code_on_an_nvidia_gpu(tmp_path, backend):
+    with hasty_runner() as runner:
+        need(runner, f"{backend}-cuda")
+    source = f"class Own(_Base):\n    backend = {backend!r}\n    build = lambda self: lambda x, w: x @ w"
+    exact, coarse = run(tmp_path, source, "--device=cuda", "--policy=f32,f16")
+    assert 0 < exact["error"] < 1e-6 < 1e-4 < coarse["error"]
+    assert exact["kernel_p50"] > 0 < exact["peak_memory"]
+
+
 def test_a_pattern_against_ops_runs_on_every_backend(tmp_path):
     source = """
     class Square(rlxbench.Pattern):
@@ -96,10 +106,14 @@ def test_wrong_and_broken_models_cost_only_their_cells(tmp_path):
 
     class Broken(Coarse):
         inputs = lambda self, draw: {"x": draw.nothing()}
+
+    class Empty(Coarse):
+        inputs = lambda self, draw: {}
     """
     rows = run(tmp_path, source, "--policy=f32", status=1)
-    assert [row["status"] for row in rows] == ["wrong", "wrong", "failed"]
+    assert [row["status"] for row in rows] == ["wrong", "wrong", "failed", "failed"]
     assert "Broken.inputs raised AttributeError" in rows[2]["reason"]
+    assert "at least one array" in rows[3]["reason"]
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,15 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
-from edges import run
+from edges import LAYER, run
 from support import hasty_runner, need
 
+from rlxbench._ops import UNARY
+from rlxbench.backends._base import Unsupported
 from rlxbench.backends._devices import DEVICES
 from rlxbench.backends._gaps import why_lacking
+from rlxbench.patterns._base import Draw
+from rlxbench.patterns._unary import Unary
 
 X = np.linspace(-2, 2, 37, dtype="f4")
 
@@ -50,6 +54,29 @@ def test_welch_takes_exact_ties_to_the_lower_bin_and_does_not_double_the_edges(o
 )
 def test_higher_derivatives(on_device, function, order, expected):
     np.testing.assert_allclose(on_device("derivative", function, order, x=X)[0], expected, atol=1e-5)
+
+
+def test_every_unary_op_has_its_slope(on_device):
+    for name in UNARY:
+        x = np.array([0.3, 0.8, 1.2] if name in ("log", "sqrt", "rsqrt") else [-1.1, 0.3, 1.2])
+        exact = Unary(3, variant=name).reference
+        slope = (exact(x + 1e-6) - exact(x - 1e-6)) / 2e-6
+        np.testing.assert_allclose(on_device("derivative", name, 1, x=x.astype("f4"))[0], slope, 1e-4, err_msg=name)
+
+
+def test_a_whole_layer_has_gradients(on_device):
+    draw = Draw("layer")
+    inputs, g = LAYER.inputs(draw), draw.activation(LAYER.tokens, LAYER.hidden)
+    exact = {name: x.astype("f8") for name, x in inputs.items()}
+    for name, gradient in zip(sorted(inputs), on_device("layer_gradients", g=g, **inputs), strict=True):
+        step = 1e-6 * draw.activation(*gradient.shape).astype("f8")
+        up, down = (LAYER.reference(**exact | {name: exact[name] + side * step}) for side in (1, -1))
+        assert (gradient * step).sum() == pytest.approx((g * (up - down)).sum() / 2, rel=1e-3, abs=1e-11), name
+
+
+def test_an_op_with_no_gradient_is_declined():
+    with pytest.raises(Unsupported, match="no gradient for upsample"):
+        run("numpy-cpu", "derivative", "upsample", 1, x=np.ones((1, 1, 2, 2), "f4"))
 
 
 def test_the_f64_optimizers_really_work_in_float64(on_device, request):
