@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
@@ -6,6 +7,14 @@ from support import Project
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=25)
 settings.load_profile("seeded")
+
+# A rig that tests its own device need not have every framework.
+NEEDS = {"fusion": ["jax", "mlx"], "operands": ["jax", "mlx", "torch"], "wgpu": ["wgpu"]}
+collect_ignore = [f"backends/test_{name}.py" for name, needs in NEEDS.items() if not all(map(find_spec, needs))]
+
+
+def pytest_report_header():
+    return [f"{path} is left out, as it needs a framework that is not installed" for path in collect_ignore]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -170,6 +170,8 @@ def _has_plugin(hardware: str) -> bool:
 
 
 class JaxBackend(ArrayBackend):
+    _adopted_is_jitted = False
+
     def start(self) -> None:
         if self.hardware != "cpu" and not _has_plugin(self.hardware):
             raise Absent(f"jax has no {self.hardware} plugin installed")
@@ -220,6 +222,10 @@ class JaxBackend(ArrayBackend):
         function = super().compile(workload, ops)
         return function if workload.execution is Execution.OP_BY_OP else jax.jit(function)
 
+    def adopt(self, code: Code, policy: Policy) -> Code:
+        self._adopted_is_jitted = hasattr(code, "lower")
+        return super().adopt(code, policy)
+
     def in_float64(self, code: Code, inputs: Mapping[str, np.ndarray], call: Caller) -> tuple[Any, int | None]:
         if self.hardware == "tpu":
             raise Unsupported("a TPU has no float64 to check the model in: give it a `reference`")
@@ -236,6 +242,7 @@ class JaxBackend(ArrayBackend):
 
     def working_memory(self, function: Any, tensors: dict[str, Tensor]) -> int | None:
         """As XLA planned it. Its allocator's own peak cannot be reset."""
+        function = jax.jit(function) if self._adopted_is_jitted else function
         plan = function.lower(tensors).compile().memory_analysis() if hasattr(function, "lower") else None
         return plan and plan.output_size_in_bytes + plan.temp_size_in_bytes
 
@@ -258,6 +265,7 @@ class JaxBackend(ArrayBackend):
         jax.block_until_ready(jax.live_arrays())
 
     def release(self) -> None:
+        self._adopted_is_jitted = False
         jax.clear_caches()
 
 

@@ -68,6 +68,7 @@ def test_each_frameworks_code_runs_under_its_policy_and_is_checked(tmp_path):
         assert found[name, "mixed"]["status"] == ("ok" if name == "torch" else "skipped")
     for name in ("torch", "jax"):
         assert found[name, "f32"]["gflops"] * found[name, "f32"]["p50"] * 1e9 == pytest.approx(2 * 8 * 32 * 32)
+    assert found["jax", "f32"]["peak_memory"] == 4 * (2 * 8 + 32) * 32
 
 
 @pytest.mark.parametrize("backend", ["torch", "jax", "cupy"])
@@ -77,7 +78,8 @@ def test_wrapped_code_on_an_nvidia_gpu(tmp_path, backend):
     source = f"class Own(_Base):\n    backend = {backend!r}\n    build = lambda self: lambda x, w: x @ w"
     exact, coarse = run(tmp_path, source, "--device=cuda", "--policy=f32,f16")
     assert 0 < exact["error"] < 1e-6 < 1e-4 < coarse["error"]
-    assert exact["kernel_p50"] > 0 < exact["peak_memory"]
+    assert exact["kernel_p50"] > 0
+    assert (exact["peak_memory"] is None) == (backend == "jax")  # XLA plans only what is jitted.
 
 
 def test_a_pattern_against_ops_runs_on_every_backend(tmp_path):
