@@ -109,6 +109,14 @@ def test_the_figures_come_from_one_measurement(runner, device):
         assert outcome.environment["driver"] != "unknown"
 
 
+def test_a_call_lasts_until_the_device_has_finished(runner, device):
+    if DEVICES[device].lock == "cpu":
+        pytest.skip("a CPU has no steady clock of its own")
+    figures = measure(runner, device, "f32", "matmul", "large").figures
+    assert figures["p50"] > figures.get("kernel_p50", 0) / 2
+    assert figures["gflops"] < 1e6  # No device has a petaflop in float32.
+
+
 def test_a_device_that_must_be_tested_cannot_be_skipped():
     assert set(REQUIRED) <= DEVICES.keys()
     with hasty_runner() as runner:

@@ -1,5 +1,6 @@
 """Our own kernels. They are compiled without bounds checks, so these tests also watch the memory around them."""
 
+import timeit
 from types import SimpleNamespace
 
 import numpy as np
@@ -281,3 +282,15 @@ def test_a_software_adapter_is_never_a_gpu_nor_the_reverse():
         choose_adapter(ADAPTERS, "gpu", "llvmpipe", None)
     with pytest.raises(Absent):
         choose_adapter(ADAPTERS[4:], "cpu", None, None)
+
+
+@pytest.mark.parametrize("spins", [False, True])
+def test_a_call_leaves_nothing_to_wait_for(backend, monkeypatch, spins):
+    program = load(backend, "matmul", "small" if backend.hardware == "cpu" else "large")
+
+    def seconds(work, spins):
+        monkeypatch.setattr(backend.gpu, "_spins", spins)
+        return timeit.timeit(work, number=1)
+
+    calls, rests = zip(*[(seconds(program.run, spins), seconds(backend.drain, False)) for _ in range(3)], strict=True)
+    assert min(rests) < min(calls)

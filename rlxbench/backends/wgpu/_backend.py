@@ -25,7 +25,7 @@ class WgpuBackend(Backend):
         adapter = found[choose_adapter([adapter.info for adapter in found], self.hardware, wanted, index)]
         self._info = adapter.info
         try:
-            self.gpu = Gpu(adapter)
+            self.gpu = Gpu(adapter, spins=self.hardware == "gpu")
             buffer = self.gpu.buffer(256)
             self.gpu.write(buffer, 0, np.ones(64, np.float32))
             self.gpu.submit([self.gpu.step(_PROBE, [(buffer, 0, 256)], (1, 1))])

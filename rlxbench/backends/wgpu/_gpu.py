@@ -27,12 +27,16 @@ def adapters() -> list[Any]:
 
 
 class Gpu:
-    def __init__(self, adapter: Any) -> None:
+    def __init__(self, adapter: Any, *, spins: bool) -> None:
         self.features = {"shader-f16", "shader-f64", "timestamp-query"} & adapter.features
         self._device = adapter.request_device_sync(required_features=list(self.features))
         self._queue = self._device.queue
         self.limits = dict(self._device.limits)
         self._pipelines: dict[str, Any] = {}
+        self._spins, self._is_done = spins, False
+        self._callback = _api.ffi.callback("WGPUQueueWorkDoneCallback", self._note_done)
+        about = {"mode": _api.lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callback}
+        self._when_done = _api.ffi.new("WGPUQueueWorkDoneCallbackInfo *", about)
 
     def buffer(self, size: int) -> Any:
         return self._device.create_buffer(size=size, usage=_USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST)
@@ -105,8 +109,22 @@ class Gpu:
         lib.wgpuCommandEncoderRelease(encoder)
 
     def wait(self) -> None:
-        """wgpu's own wait hands this to a polling thread, and pays for waking two threads."""
-        _api.lib.wgpuDevicePoll(self._device._internal, True, _api.ffi.NULL)
+        """wgpu's own wait hands this to a polling thread, and pays for waking two threads.
+
+        For a GPU this spins, as CUDA does: a driver's sleep would add its own waking to every call.
+        """
+        lib, device, null = _api.lib, self._device._internal, _api.ffi.NULL
+        if not self._spins:
+            lib.wgpuDevicePoll(device, True, null)
+            return
+        # A poll that does not wait reports an empty queue even while work runs, so only the callback can tell.
+        self._is_done = False
+        lib.wgpuQueueOnSubmittedWorkDone(self._queue._internal, self._when_done[0])
+        while not self._is_done:
+            lib.wgpuDevicePoll(device, False, null)
+
+    def _note_done(self, *status: Any) -> None:
+        self._is_done = True
 
     def time(self, steps: Sequence[Step], count: int) -> list[float] | None:
         """Seconds from the start of the pass to its end, on the device's clock."""
