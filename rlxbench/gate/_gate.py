@@ -31,7 +31,8 @@ class Gate:
             try:
                 for number, undecided in enumerate(rounds.run(bench, self.seconds, bench.clock), 1):
                     if self.shows_rounds:
-                        self.notify(f"Round {number}: {undecided} of {len(self.cells)} cells undecided")
+                        compared = sum(bool(record.pairs) for record in rounds.records.values())
+                        self.notify(f"Round {number}: {undecided} of {compared} cells undecided")
             except Unfit as unfit:
                 if not all(record.pairs or record.ending for record in rounds.records.values()):
                     raise

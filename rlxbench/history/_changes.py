@@ -10,9 +10,10 @@ from itertools import combinations, groupby
 import numpy as np
 
 from rlxbench.history._levels import Levels, centre, find_levels, fit_at, median
-from rlxbench.history._noise import SHORT, Past, Tail, cautious, learn_tails, scatter
+from rlxbench.history._noise import SHORT, Past, Tail, cautious, learn_tails, scatter, spread_of
 from rlxbench.history._shared_noise import without_shared_noise
 from rlxbench.history._track import Points
+from rlxbench.history._verdict import FALSE_ALARMS
 
 _LEAST_STEP, _LEAST_DRIFT, _LEAST_JUMP = 0.01, 0.03, 0.03
 _JUMP_CHANCE = 0.015  # before the series' own past strays are allowed for. One such run fails nothing.
@@ -55,7 +56,13 @@ class Fit:
     noise: float
 
 
-def find_moves(costs: Sequence[np.ndarray], points: Sequence[Points]) -> list[Fit]:
+@dataclass(frozen=True)
+class _RigNoise:
+    tails: dict[int, Tail]
+    early_doubt: Sequence[float]  # after one run, two, and so on, while a series' own noise is not known
+
+
+def find_moves(costs: Sequence[np.ndarray], points: Sequence[Points], workloads: Sequence[str | None]) -> list[Fit]:
     """For the series of one rig."""
     breaks, widths = [own.breaks for own in points], [own.widths for own in points]
     raw = find_levels(costs, breaks)
@@ -65,11 +72,20 @@ def find_moves(costs: Sequence[np.ndarray], points: Sequence[Points]) -> list[Fi
     for numbers in alike.values():
         steadier |= {numbers[at]: own for at, own in without_shared_noise([raw[n] for n in numbers]).items()}
     refits = dict(zip(steadier, find_levels(list(steadier.values()), [breaks[n] for n in steadier]), strict=True))
-    tails = learn_tails(map(Past, raw, widths))
-    return [_fit(refits.get(n, own), own, points[n], tails) for n, own in enumerate(raw)]
+    noise = _RigNoise(
+        learn_tails(map(Past, raw, widths)), [_beyond_doubt(costs, workloads, at) for at in range(1, SHORT)]
+    )
+    return [_fit(refits.get(n, own), own, points[n], noise) for n, own in enumerate(raw)]
 
 
-def _fit(levels: Levels, raw: Levels, points: Points, tails: dict[int, Tail]) -> Fit:
+def _beyond_doubt(costs: Sequence[np.ndarray], workloads: Sequence[str | None], at: int) -> float:
+    """The change at that early run that noise would give to none of these series."""
+    long_enough = [number for number, own in enumerate(costs) if len(own) > at]
+    spread = spread_of([costs[n][at] - costs[n][at - 1] for n in long_enough], [workloads[n] for n in long_enough])
+    return cautious(FALSE_ALARMS / 2 / max(len(long_enough), 1), spread)
+
+
+def _fit(levels: Levels, raw: Levels, points: Points, noise: _RigNoise) -> Fit:
     """A jump is sought in the `raw` values: on the newest run, a broad regression looks like shared noise."""
     fitted, moves, breaks = levels.fitted.copy(), list[Move](), points.breaks
 
@@ -90,7 +106,7 @@ def _fit(levels: Levels, raw: Levels, points: Points, tails: dict[int, Tail]) ->
         moves += filter(None, [_drift(levels, number, number + 1, fitted)])
     for old, new in points.meetings():
         moves.append(Move(Kind.ENVIRONMENT, new, old, new, float(fitted[old]), float(fitted[new])))
-    jump = _jump(replace(raw, edges=levels.edges), fitted, points.widths, max(breaks, default=0), tails)
+    jump = _jump(replace(raw, edges=levels.edges), fitted, points.widths, max(breaks, default=0), noise)
     moves = [move for move in moves if abs(move.size) >= math.log1p(_LEAST_STEP)]
     if jump:
         fitted[jump.at :] = jump.after
@@ -134,7 +150,7 @@ def _drift(levels: Levels, first: int, last: int, fitted: np.ndarray) -> Move | 
     return Move(Kind.DRIFT, begun, begun - 1, done, float(line[0]), float(line[-1]))
 
 
-def _jump(levels: Levels, fitted: np.ndarray, widths: np.ndarray, floor: int, tails: dict[int, Tail]) -> Move | None:
+def _jump(levels: Levels, fitted: np.ndarray, widths: np.ndarray, floor: int, noise: _RigNoise) -> Move | None:
     """The newest values, if they have left the level but are too few to make one. Two that agree confirm it."""
     values, least = levels.values, math.log1p(_LEAST_JUMP)
     off = values - fitted
@@ -150,11 +166,12 @@ def _jump(levels: Levels, fitted: np.ndarray, widths: np.ndarray, floor: int, ta
         else:
             level, newest = float(fitted[at - 1]), values[at:]
             past = Past(fit_at(values[:at], levels, fitted[:at]), widths[:at])
-            limits = [max(past.reach(tails[side].at_face, _JUMP_CHANCE, width), least) for width in widths[at:]]
+            limits = [max(past.reach(noise.tails[side].at_face, _JUMP_CHANCE, width), least) for width in widths[at:]]
             limits = [max(limit, past.strays(side, _JUMP_CHANCE)) for limit in limits]
         if (side * (newest - level) > limits).all():
             after = centre(newest, levels.loss.noise)
-            found = Move(Kind.STEP, at, at - 1, at, level, after, is_confirmed=len(newest) > 1)
+            is_clear = at >= SHORT or abs(after - level) > noise.early_doubt[at - 1]
+            found = Move(Kind.STEP, at, at - 1, at, level, after, is_confirmed=is_clear and len(newest) > 1)
     return found
 
 

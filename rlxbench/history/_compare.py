@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlxbench._cell import Cause
-from rlxbench._series import ROUGH
 from rlxbench.history._comparison import Judgement, shifts
 from rlxbench.history._neighbours import Question, estimate_changes
 from rlxbench.history._noise import SHORT
@@ -16,7 +15,6 @@ from rlxbench.history._verdict import FALSE_ALARMS, Verdict
 
 REMEMBERED = 60
 """The runs before BASE that noise is learnt from."""
-_ROUGH_NOISE = 0.2
 
 
 @dataclass(frozen=True)
@@ -133,8 +131,8 @@ class _Pair:
         columns = zip(before, (last - 1, base, base_width, base_env), strict=True)
         past = Points(*(np.append(*column)[-REMEMBERED:] for column in columns)).by_environment()
         costs = track.lines[row].costs(np.append(past.values, head))
-        usual = _ROUGH_NOISE if track.lines[row].series in ROUGH else 0
-        question = Question(costs[:-1], past.widths, past.breaks, float(costs[-1]), float(head_width), usual)
+        workload = track.lines[row].steady_workload
+        question = Question(costs[:-1], past.widths, past.breaks, float(costs[-1]), float(head_width), workload)
         return _Open(row, float(base), float(head), question, doubt)
 
     def _settle(self, row: int, verdict: Verdict, reason: str | None) -> None:

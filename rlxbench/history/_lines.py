@@ -56,6 +56,11 @@ class Line:
         return Cell(pattern=self.workload.rpartition(".")[2], **self.params)
 
     @property
+    def steady_workload(self) -> str | None:
+        """Unless the series rests on a few samples, and so says little of the rig's noise."""
+        return None if self.series in _series.ROUGH else self.workload
+
+    @property
     def is_rate(self) -> bool:
         return _series.is_rate(self.unit)
 

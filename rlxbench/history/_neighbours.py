@@ -11,6 +11,7 @@ from rlxbench.history._noise import SHORT, Past, Tail, cautious, learn_tails, sc
 from rlxbench.history._verdict import COVERAGE, Estimate
 
 _OUTSIDE = (1 - COVERAGE) / 2
+_ROUGH_NOISE = 0.2
 _CAUTION = 2.0  # A dip that was taken for a level would make the return from it a regression.
 
 
@@ -21,7 +22,12 @@ class Question:
     breaks: Sequence[int]  # where the environment changed
     head: float
     head_width: float
-    usual_noise: float  # of series of its kind, if that is more than most have
+    workload: str | None  # unless the series is a rough one
+
+    @property
+    def usual_noise(self) -> float:
+        """Of series of its kind, if that is more than most have."""
+        return 0 if self.workload else _ROUGH_NOISE
 
 
 def estimate_changes(questions: Sequence[Question], chance: float) -> list[Estimate]:
@@ -29,7 +35,9 @@ def estimate_changes(questions: Sequence[Question], chance: float) -> list[Estim
     found = find_levels([q.history for q in questions], [q.breaks for q in questions], _CAUTION)
     pasts = [Past(levels, question.widths) for levels, question in zip(found, questions, strict=True)]
     tails = learn_tails(pasts)
-    spread = spread_of([question.head - question.history[-1] for question in questions])
+    spread = spread_of(
+        [question.head - question.history[-1] for question in questions], [q.workload for q in questions]
+    )
     return [
         _learnt(question, past, tails, chance) if len(question.history) >= SHORT else _guessed(question, spread, chance)
         for question, past in zip(questions, pasts, strict=True)

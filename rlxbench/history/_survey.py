@@ -100,7 +100,7 @@ def _traces(track: Track) -> Iterator[Trace]:
         batch = {row: track.points(row, versions[row]).by_environment() for row in rows[start : start + size]}
         batch = {row: points for row, points in batch.items() if len(points.runs)}
         costs = [track.lines[row].costs(points.values) for row, points in batch.items()]
-        found = find_moves(costs, list(batch.values()))
+        found = find_moves(costs, list(batch.values()), [track.lines[row].steady_workload for row in batch])
         fits.update(zip(batch, found, strict=True))
     for row, version in versions.items():
         if fit := fits.get(twins.get(row, row)):

@@ -106,3 +106,18 @@ def test_the_command_needs_no_project(tmp_path):
     assert (row["verdict"], row["machine"], row["params"]) == ("worse", "rig", {})
     assert row["interval"][0] < row["change"] == pytest.approx(1, abs=0.1)
     assert "Worse." in rlxbench(tmp_path, *arguments, status=1)[0]
+
+
+def test_a_short_history_on_a_rig_with_two_speeds(tmp_path):
+    rng = np.random.default_rng(0)
+    speeds = np.where(rng.random((3, 12, 20)) < 0.15, 1.6, 1) * np.exp(rng.normal(0, 0.01, (3, 12, 20)))
+    speeds[1:, 0, 0] *= 40
+    for run, values in enumerate(speeds):
+        write(tmp_path, {"time_a": [1]}, runs=[run])
+        (path,) = tmp_path.glob(f"rig/{commit(run)[:8]}-*")
+        rows = {f"time_{n}": [own.tolist(), [list(map(str, range(20)))], "1", 0] for n, own in enumerate(values)}
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"results": rows}))
+    called = [j.line.subject for j in compare(tmp_path, 1).judgements if j.verdict in ("worse", "better")]
+    assert called == ["time_0(0)"]
+    rows = json.loads(rlxbench(tmp_path, "regressions", "--results=.", "--json", status=1)[0])["regressions"]
+    assert [(row["benchmark"], row["params"]) for row in rows if row["confirmed"]] == [("time_0", {"param1": "0"})]
