@@ -38,7 +38,7 @@ def remote(
         list[str], typer.Argument(metavar="HOST... -- COMMAND", help="Such as: box mac -- track HEAD~5..HEAD")
     ],
     folder: Annotated[
-        str | None, typer.Option(metavar="PATH", help="On the rigs. By default, ~/rlxbench-rigs/PROJECT.")
+        str | None, typer.Option(metavar="PATH", help="On the rigs. By default, ~/rlxbench-rigs/HOST/PROJECT.")
     ] = None,
     python: Annotated[
         str | None, typer.Option(metavar="PATH", help="An interpreter on the rigs, whose packages are then used.")
@@ -66,7 +66,7 @@ def remote(
                 print(label + line, file=sys.stderr if is_error else sys.stdout, flush=True)
 
         try:
-            place = folder or f"~/rlxbench-rigs/{project.folder.name}"
+            place = folder or f"~/rlxbench-rigs/{host}/{project.folder.name}"  # Rigs may share a home.
             return Remote(host, place, python, ssh_config, show).run(parcel, command)
         except (UsageError, OSError) as error:
             show(str(error), True)

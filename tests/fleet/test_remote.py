@@ -39,7 +39,7 @@ def rig(tmp_path_factory):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # Ours, and never listening.
         (folder / "ssh").write_text(
-            f"Host box\nPort {port}\nHost down\nPort {closed.getsockname()[1]}\nHost *\nHostName 127.0.0.1\n"
+            f"Host box twin\nPort {port}\nHost down\nPort {closed.getsockname()[1]}\nHost *\nHostName 127.0.0.1\n"
             f"IdentityFile {folder}/user\nIdentitiesOnly yes\nUserKnownHostsFile {folder}/known\n"
         )
         if os.getuid() == 0:
@@ -83,6 +83,12 @@ def test_a_dropped_connection_loses_no_finished_commit(rig, tmp_path):
     assert "The connection dropped" in run.communicate(timeout=60)[0]
     assert rig.stored(finished) > 0
     wait_for(lambda: not rig.processes(), 30)
+
+
+def test_rigs_that_share_a_home_get_a_folder_each(rig):
+    options = [option for option in rig.options if not option.startswith("--folder")]
+    assert rig.rlxbench("remote", "box", "twin", *options, "--", "--version").count("] rlxbench ") == 2
+    assert sorted(path.name for path in (rig.home / "rlxbench-rigs").iterdir()) == ["box", "twin"]
 
 
 def test_a_folder_in_use_is_left_alone(rig):
