@@ -1,17 +1,15 @@
 """x · w."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from rlxbench._ops import Ops, Tensor
-from rlxbench.patterns._base import Draw, Pattern
+from rlxbench.patterns._product import ProductPattern
 
 
-@dataclass(frozen=True)
-class Matmul(Pattern):
+class Matmul(ProductPattern):
     name = "matmul"
     version = 1
     sizes: ClassVar[Mapping[str, tuple[int, ...]]] = {
@@ -20,17 +18,6 @@ class Matmul(Pattern):
         "medium": (1024, 1024, 1024),
         "large": (4096, 4096, 4096),
     }
-
-    m: int
-    k: int
-    n: int
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.m * self.k * self.n
-
-    def inputs(self, draw: Draw) -> dict[str, np.ndarray]:
-        return {"x": draw.activation(self.m, self.k), "w": draw.weight(self.k, self.n)}
 
     def forward(self, ops: Ops, x: Tensor, w: Tensor) -> Tensor:
         return ops.matmul(x, w)

@@ -1,18 +1,17 @@
 """gelu(x · w + b)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from rlxbench._ops import Ops, Tensor
 from rlxbench.patterns import _float64
-from rlxbench.patterns._base import Draw, Pattern
+from rlxbench.patterns._base import Draw
+from rlxbench.patterns._product import ProductPattern
 
 
-@dataclass(frozen=True)
-class MatmulGelu(Pattern):
+class MatmulGelu(ProductPattern):
     name = "matmul_gelu"
     version = 1
     sizes: ClassVar[Mapping[str, tuple[int, ...]]] = {
@@ -22,20 +21,8 @@ class MatmulGelu(Pattern):
         "large": (8192, 1024, 4096),
     }
 
-    m: int
-    k: int
-    n: int
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.m * self.k * self.n
-
     def inputs(self, draw: Draw) -> dict[str, np.ndarray]:
-        return {
-            "x": draw.activation(self.m, self.k),
-            "w": draw.weight(self.k, self.n),
-            "b": draw.bias(self.n),
-        }
+        return super().inputs(draw) | {"b": draw.bias(self.n)}
 
     def forward(self, ops: Ops, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
         return ops.unary("gelu", ops.linear(x, w, b))

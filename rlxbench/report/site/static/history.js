@@ -1,6 +1,8 @@
 "use strict";
 // One series over the commits.
 
+const byCommits = (line) => line.changes.filter((change) => change.kind !== "environment");
+
 function asvGraph(line, rig) {
   const params = Object.entries(line.params).map(([name, value]) => [`p-${name}`, value]);
   const query = [["machine", rig.machine], ...params].map((pair) => pair.map(encodeURIComponent).join("="));
@@ -13,7 +15,7 @@ function historyChart(line, commits) {
   const [size, unit] = scaleOf(line.values.at(-1) * line.scale, line.unit);
   const y = line.values.map((value) => (value * line.scale) / size);
   const level = (factor) => ({ x: line.fit[0], y: line.fit[1].map((value) => (value * factor) / size), mode: "lines", hoverinfo: "skip" });
-  const changes = line.changes.filter((change) => change.kind !== "environment");
+  const changes = byCommits(line);
   const ticks = x.filter((_, i) => i % Math.ceil(x.length / (innerWidth < 600 ? 3 : 8)) === 0);
   const traces = [
     { ...level(Math.exp(-2 * line.noise)), line: { width: 0 }, showlegend: false },
@@ -51,7 +53,7 @@ pages.history = async (state) => {
   const [lines, commits] = await Promise.all([load(`history-${site.rigs.indexOf(rig)}-${cell.file}`), load("commits")]);
   const line = lines.find((each) => each.series === series && each.key.every((value, i) => value === cell[AXES[i + 2]]));
   const events = [
-    ...line.changes.filter((change) => change.kind !== "environment").map((change) => [change.place, badge(change.state), `${percent(change.change)} ${change.kind}`]),
+    ...byCommits(line).map((change) => [change.place, badge(change.state), `${percent(change.change)} ${change.kind}`]),
     ...line.environments.map(([place, text]) => [place, badge("environment"), text]),
   ].sort((a, b) => b[0] - a[0]);
   return [
