@@ -161,6 +161,11 @@ class _Launch:
         jax.block_until_ready(self._launch())
 
 
+def _lowered(function: Function, tensors: dict[str, Tensor]) -> Any:
+    """`jit` would sort a dictionary by its keys, and a user's code may take its inputs in their order."""
+    return jax.jit(lambda *given: function(dict(zip(tensors, given, strict=True)))).lower(*tensors.values())
+
+
 def _has_plugin(hardware: str) -> bool:
     if hardware == "tpu":
         return find_spec("libtpu") is not None
@@ -232,8 +237,7 @@ class JaxBackend(ArrayBackend):
         with jax.enable_x64(True), jax.default_matmul_precision("highest"):
             tensors, flops = {name: jnp.asarray(array) for name, array in inputs.items()}, None
             with contextlib.suppress(TypeError, KeyError, NotImplementedError):  # It cannot be traced, or counted.
-                traced = jax.jit(lambda *given: call(code, dict(zip(tensors, given, strict=True))))
-                flops = int(traced.lower(*tensors.values()).cost_analysis()["flops"])
+                flops = int(_lowered(partial(call, code), tensors).cost_analysis()["flops"])
             return call(code, tensors), flops
 
     def launches(self, function: Function, tensors: dict[str, Tensor]) -> int | None:
@@ -242,8 +246,13 @@ class JaxBackend(ArrayBackend):
 
     def working_memory(self, function: Any, tensors: dict[str, Tensor]) -> int | None:
         """As XLA planned it. Its allocator's own peak cannot be reset."""
-        function = jax.jit(function) if self._adopted_is_jitted else function
-        plan = function.lower(tensors).compile().memory_analysis() if hasattr(function, "lower") else None
+        if self._adopted_is_jitted:
+            lowered = _lowered(function, tensors)
+        elif hasattr(function, "lower"):
+            lowered = function.lower(tensors)
+        else:
+            return None
+        plan = lowered.compile().memory_analysis()
         return plan and plan.output_size_in_bytes + plan.temp_size_in_bytes
 
     def wait(self, result: Any) -> None:

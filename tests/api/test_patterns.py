@@ -35,7 +35,7 @@ class Jax(_Base):
 
     def build(self):
         import jax
-        return jax.jit(lambda w, x: {"out": x @ w})
+        return jax.jit(lambda first, second: {"out": first @ second})
 
 class Mlx(Torch):
     backend = "mlx"
@@ -48,7 +48,7 @@ class Numpy(_Base):
     backend = "numpy"
 
     def build(self):
-        return lambda x, w: (np.tanh(x @ w), x)
+        return lambda w, x: (np.tanh(x @ w), x)
 """
 
 

@@ -13,7 +13,7 @@ def test_todays_harness_judges_a_commit_that_changes_its_own(project):
     project.plant("time.sleep(0.002)")
     project.replace("rlxbench/measure/_worker.py", "times.append(end - start)", "times.append(1)")
     project.replace("rlxbench/measure/_trial.py", "thin(times)", "thin(times / 1000)")
-    project.replace("rlxbench/patterns/_matmul.py", "2 * self.m", "2000 * self.m")
+    project.replace("rlxbench/patterns/_product.py", "2 * self.m", "2000 * self.m")
     own_clock = project.commit()
     project.undo()
     project.plant("out = out * 2")
