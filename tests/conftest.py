@@ -24,6 +24,7 @@ def _apart_from_the_users_settings(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("RLX_", "FK_", "GIT_")) or name == "RLXBENCH_PROFILE":
                 patch.delenv(name)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Hundreds of processes would compile the package.
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("RLXBENCH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))

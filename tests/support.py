@@ -64,7 +64,7 @@ class Project:
         self.path = parent / "a project"
         self.home, self.temp = parent / "home", parent / "tmp"
         for name in ("rlxbench", "benchmarks"):
-            shutil.copytree(ROOT / name, self.path / name, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(ROOT / name, self.path / name)
         for folder in (self.home, self.temp, self.path / "html"):
             folder.mkdir()
         for name in ("pyproject.toml", "asv.conf.json", "README.md", "LICENSE", ".gitignore"):

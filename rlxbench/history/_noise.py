@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
-from scipy.special import gammaln, stdtrit
+import scipy  # It loads `special` at first use, which spares most commands a quarter of a second.
 
 from rlxbench.history._levels import Levels, centre, deviation, median
 
@@ -29,7 +29,7 @@ _FEWEST_SERIES, _FEWEST_WORKLOADS = 10, 5  # to judge the noise between two runs
 @lru_cache(4096)
 def student(degrees: float, chance: float) -> float:
     """The value that Student's t passes with that chance."""
-    return -float(stdtrit(degrees, chance))
+    return -float(scipy.special.stdtrit(degrees, chance))
 
 
 def cautious(chance: float, noise: float = 0.0) -> float:
@@ -58,6 +58,7 @@ class Tail:
     def of(cls, distances: np.ndarray) -> Self:
         distances = distances[:: 1 + len(distances) // _MOST_RESIDUALS]
         degrees, scales = _DEGREES[:, None], _SCALES[None, :]
+        gammaln = scipy.special.gammaln
         each = gammaln((degrees + 1) / 2) - gammaln(degrees / 2) - np.log(scales * np.sqrt(degrees))
         spread = np.log1p(distances**2 / (scales**2 * degrees)[..., None]).sum(axis=-1)
         fits = (len(distances) * each - (degrees + 1) / 2 * spread).max(axis=1)
