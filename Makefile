@@ -1,6 +1,7 @@
 # make run    measure the last three commits and publish the dashboard
 # make test   run the tests
 # make lint   run ruff and mypy, and check the direction of imports
+# make dev    only install what the last two need
 # Each sets up .venv first. Frameworks are extras: make run EXTRAS=torch,mlx
 
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
@@ -10,16 +11,18 @@ TEST_EXTRAS := dev,torch,mlx,jax,wgpu
 BIN := .venv/bin
 STAMP := .venv/.installed-
 
-.PHONY: run test lint
+.PHONY: run test lint dev
 .PRECIOUS: $(STAMP)%
 
 run: $(STAMP)$(or $(EXTRAS),core)
 	$(BIN)/rlxbench track --profile quick
 
-test: $(STAMP)$(TEST_EXTRAS) $(if $(shell command -v npm),.venv/asv-libraries)
+dev: $(STAMP)$(TEST_EXTRAS)
+
+test: dev $(if $(shell command -v npm),.venv/asv-libraries)
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
-lint: $(STAMP)$(TEST_EXTRAS)
+lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
