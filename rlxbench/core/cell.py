@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+from rlxbench.core.anchor import AnchorReading
+
 AXES = ("device", "policy", "size", "variant")
 """The parameters of every asv class. asv drops a benchmark's history when they change."""
 
@@ -91,6 +93,8 @@ class Outcome:
     roofline: float | None = None  # its share of the rig's ceiling
     work: Mapping[str, str] = field(default_factory=dict)  # its dimensions, and a digest of its inputs' shapes
     reference: Precision | None = Precision.FLOAT64  # None if the model has switched the check off
+    anchor: AnchorReading | None = None
+    unanchored: str | None = None  # why it has no ratio, though the profile asks for one
 
     @property
     def checked(self) -> bool:
@@ -98,7 +102,7 @@ class Outcome:
         return self.status in (Status.OK, Status.WRONG) and self.reference is not None
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "cell": asdict(self.cell)}
+        return {**vars(self), "cell": asdict(self.cell), "anchor": self.anchor and asdict(self.anchor)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
@@ -107,5 +111,6 @@ class Outcome:
             "status": Status(data["status"]),
             "cause": data["cause"] and Cause(data["cause"]),
             "reference": data["reference"] and Precision(data["reference"]),
+            "anchor": data["anchor"] and AnchorReading(**data["anchor"]),
         }
         return cls(**{**data, **typed})

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rlxbench.core.anchor import AnchorReading
 from rlxbench.core.cell import Cause, Cell, Outcome, Precision, Status
+from rlxbench.core.series import RELATIVE
 
 UNBUILT = "the commit does not build"
 """The reason of every cell of such a commit. It is stored, so its words must not change."""
@@ -49,6 +51,8 @@ class Measurement:
     series_versions: Mapping[str, int] = field(default_factory=dict)  # by series key, for those above 1
     statistics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of the samples, by series key
     samples: Mapping[str, Sequence[float]] = field(default_factory=dict)  # by series key; the log leaves them out
+    anchor: AnchorReading | None = None
+    unanchored: str | None = None
 
     disturbed: str | None = None
     conditions: Mapping[str, Any] = field(default_factory=dict)
@@ -58,6 +62,11 @@ class Measurement:
     @property
     def cell(self) -> Cell:
         return Cell(self.pattern, self.variant, self.size, self.policy, self.device)
+
+    @property
+    def has_ratio(self) -> bool:
+        """Whether it has a usable ratio to an anchor. `asv rm` may have removed that alone."""
+        return self.anchor is not None and RELATIVE.key in self.figures and min(self.anchor.ratios, default=0) > 0
 
     @property
     def outcome(self) -> Outcome:
@@ -75,6 +84,8 @@ class Measurement:
             conditions=self.conditions,
             work=self.work,
             reference=self.reference,
+            anchor=self.anchor,
+            unanchored=self.unanchored,
         )
 
 

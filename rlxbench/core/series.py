@@ -37,10 +37,11 @@ MEAN = Series("mean", "track_mean", "seconds", "mean")
 THROUGHPUT = Series("throughput", "track_throughput", "items/s", "throughput")
 COMPILE_TIME = Series("compile_time", "track_compile_time", "seconds", "compile time")
 KERNEL_COLD = Series("kernel_cold", "track_kernel_cold", "seconds", "cold device clock")
+RELATIVE = Series("relative", "track_relative", "ratio", "anchor ratio")
 
 ALL = (
     TIME, P95, KERNEL_TIME, GFLOPS, GBPS, PEAK_MEMORY, ELEMENT_TIME, OVERHEAD, FIRST_CALL, LAUNCHES,
-    MEAN, THROUGHPUT, COMPILE_TIME, KERNEL_COLD,
+    MEAN, THROUGHPUT, COMPILE_TIME, KERNEL_COLD, RELATIVE,
 )  # fmt: skip
 
 RESTATED = {GFLOPS: TIME, GBPS: TIME, ELEMENT_TIME: TIME, THROUGHPUT: MEAN}
@@ -54,10 +55,11 @@ FEW_SAMPLES = (P95, FIRST_CALL, COMPILE_TIME)
 AVERAGED = (MEAN, THROUGHPUT)
 """Every sample of a run counts in these, so they show stalls that a median hides, and are noisier than it."""
 
-OPTIONAL = (MEAN, THROUGHPUT, COMPILE_TIME, KERNEL_COLD)
+OPTIONAL = (MEAN, THROUGHPUT, COMPILE_TIME, KERNEL_COLD, RELATIVE)
 """A cell that is `ok` may lack these, and has then lost nothing.
 
-A commit may stop compiling its model, a model may stop counting its items, and release 0.1.0 measures none of them.
+A commit may stop compiling its model, a model may stop counting its items, and a profile may switch anchors off.
+Release 0.1.0 measures none of them.
 """
 
 ON_DEVICE_CLOCK = (KERNEL_TIME, KERNEL_COLD)
@@ -81,9 +83,15 @@ class NoiseClass(Enum):
 
     COUNT = auto()  # The series in `COUNTED`, and any other in bytes
     DEVICE = auto()  # Times on a GPU's own clock
+    RATIO = auto()  # A wall time over its anchor's
     WALL = auto()  # Wall times, and any series that fits no other class
     AVERAGED = auto()  # The series in `AVERAGED`
     FEW_SAMPLES = auto()  # The series in `FEW_SAMPLES`
+
+
+def with_relative(own_series: Iterable[Series]) -> tuple[Series, ...]:
+    """Return the series that are stored for a pattern: its own, and the ratio to its anchor."""
+    return (*own_series, RELATIVE)
 
 
 def unit_among(own_series: Iterable[Series], series: Series) -> str:

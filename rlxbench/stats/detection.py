@@ -5,11 +5,13 @@
 3. This module explains each change of level as a step, or several of them as a drift if a ramp fits better.
 4. `jumps.py` tests the newest runs, which are too few to form a segment.
 5. `significance.py` decides which changes are confirmed, allowing for how many series were searched.
+
+A step that further pairs have confirmed already, in a ratio to an anchor, is taken as given.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, groupby
 from typing import NamedTuple
@@ -33,7 +35,7 @@ _RAMP_PENALTY_SHARE = 0.9  # A ramp has fewer places to go than a step, and so p
 # These were chosen by hand. The manual states the first three.
 _MIN_STEP = math.log1p(0.01)
 _MIN_DRIFT = math.log1p(0.03)
-_RECOVERED_BELOW = 0.25  # A change has recovered when less than this share of it is left.
+RECOVERED_BELOW = 0.25  # A change has recovered when less than this share of it is left.
 _MIN_DRIFT_RUNS = 8
 _RAMP_KNOTS = 9  # The number of evenly spaced positions at which a ramp may start or end
 _STEP_DEGREES_OF_FREEDOM = 4  # The noise is taken to have tails this heavy when a step is located.
@@ -50,23 +52,31 @@ class SeriesFit:
 
 
 def detect_changes(
-    costs: Sequence[np.ndarray], points: Sequence[Points], noise_classes: Sequence[NoiseClass], total_series: int
+    costs: Sequence[np.ndarray],
+    points: Sequence[Points],
+    noise_classes: Sequence[NoiseClass],
+    total_series: int,
+    known_steps: Mapping[int, Sequence[int]] | None = None,
 ) -> list[SeriesFit]:
     """Return the fit of each of those series, which must come from one rig.
 
     `total_series` is the number of series that are searched in all, on every rig. The more there are, the more evidence
-    a change needs to be confirmed.
+    a change needs to be confirmed. `known_steps` holds, by the index of a series, the positions of its confirmed steps.
     """
-    breaks = [series.breaks for series in points]
+    known = [(known_steps or {}).get(index, []) for index in range(len(points))]
+    breaks = [sorted([*series.breaks, *steps]) for series, steps in zip(points, known, strict=True)]
     raw = segment(costs, breaks)
-    denoised = _segment_without_shared_noise(raw, points)
+    denoised = _segment_without_shared_noise(raw, points, breaks)
     tails = fit_tails(raw, [series.widths for series in points])
     pooled_noise = pool_noise(raw, noise_classes)
     fits = []
     for index, noise_class in enumerate(noise_classes):
         segmentation = with_streaks_as_segments(denoised.get(index, raw[index]), breaks[index])
-        changes, fitted = _find_change_points(segmentation, raw[index], points[index], tails)
-        changes = confirm_significant(changes, raw[index], breaks[index], pooled_noise[noise_class], total_series)
+        changes, fitted = _find_change_points(segmentation, raw[index], points[index], known[index], tails)
+        given = [change for change in changes if change.at in known[index]]
+        proposed = [change for change in changes if change not in given]
+        tested = confirm_significant(proposed, raw[index], breaks[index], pooled_noise[noise_class], total_series)
+        changes = sorted([*given, *tested], key=lambda change: points[index].runs[change.first_after])
         fits.append(SeriesFit(changes, fitted, raw[index].sigma))
     return fits
 
@@ -77,7 +87,9 @@ def corner_positions(fitted: np.ndarray) -> list[int]:
     return sorted({0, len(fitted) - 1, *bends.tolist()})
 
 
-def _segment_without_shared_noise(raw: Sequence[Segmentation], points: Sequence[Points]) -> dict[int, Segmentation]:
+def _segment_without_shared_noise(
+    raw: Sequence[Segmentation], points: Sequence[Points], breaks: Sequence[Sequence[int]]
+) -> dict[int, Segmentation]:
     """Return, by index, a new segmentation of each series that is steadier without the rig's shared noise."""
     indices_by_runs = defaultdict(list)
     for index, series in enumerate(points):
@@ -86,16 +98,18 @@ def _segment_without_shared_noise(raw: Sequence[Segmentation], points: Sequence[
     for indices in indices_by_runs.values():
         for position, costs in without_shared_noise([raw[index] for index in indices]).items():
             corrected[indices[position]] = costs
-    segmentations = segment(list(corrected.values()), [points[index].breaks for index in corrected])
+    segmentations = segment(list(corrected.values()), [breaks[index] for index in corrected])
     return dict(zip(corrected, segmentations, strict=True))
 
 
 def _find_change_points(
-    segmentation: Segmentation, raw: Segmentation, points: Points, tails: Tails
+    segmentation: Segmentation, raw: Segmentation, points: Points, known_steps: Sequence[int], tails: Tails
 ) -> tuple[list[ChangePoint], np.ndarray]:
     """Return the change points of one series, and the fit that shows them. `raw` still has the shared noise."""
-    breaks = points.breaks
+    breaks = [*points.breaks, *known_steps]
     changes, fitted = _steps_and_drifts(segmentation, breaks)
+    for at in known_steps:
+        changes.append(ChangePoint(ChangeKind.STEP, at, at - 1, at, float(fitted[at - 1]), float(fitted[at])))
     for earlier, later in points.nearest_across_breaks():
         change = ChangePoint(
             ChangeKind.ENVIRONMENT,
@@ -253,6 +267,6 @@ def _undone_at(change: ChangePoint, later_changes: Sequence[ChangePoint], runs: 
         if later.is_confirmed and later.kind is not ChangeKind.ENVIRONMENT and not is_duplicate:
             remaining += later.size
             previous = later
-        if remaining / change.size < _RECOVERED_BELOW:
+        if remaining / change.size < RECOVERED_BELOW:
             return later.end
     return None

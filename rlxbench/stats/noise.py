@@ -12,6 +12,7 @@ MIN_RUNS_FOR_NOISE = 5
 USUAL_SIGMA = {
     NoiseClass.COUNT: 0.002,
     NoiseClass.DEVICE: 0.015,
+    NoiseClass.RATIO: 0.02,
     NoiseClass.WALL: 0.05,
     NoiseClass.AVERAGED: 0.1,
     NoiseClass.FEW_SAMPLES: 0.3,

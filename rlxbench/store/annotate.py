@@ -1,4 +1,4 @@
-"""Adding to a rig's history what only the log knows: skips, reasons, environments, and changes of work or meaning."""
+"""Adding to a rig's history what only the log knows: skips, reasons, environments, anchors, and changes of work."""
 
 import json
 from collections import defaultdict
@@ -9,31 +9,41 @@ import numpy as np
 
 from rlxbench.core.cell import Cause, Cell, Status
 from rlxbench.core.measurement import Measurement
-from rlxbench.core.series import Series
+from rlxbench.core.series import RELATIVE, Series
+from rlxbench.store.anchor_track import AnchorTrack
+from rlxbench.store.anchors import AnchorKey, Anchors
 from rlxbench.store.history import Check, LoggedStatus, ReplacedFigure, RigHistory, SeriesVersion, State
+from rlxbench.store.ratio_periods import divide_into_periods
 from rlxbench.store.rig_folder import RigFolder
 from rlxbench.store.rule import counting_by_cell
 
 
 def annotate(history: RigHistory, folder: RigFolder) -> None:
     """Complete the history in place from the logs of its runs."""
-    annotator = _Annotator(history)
+    annotator = _Annotator(history, folder.anchors())
     if not annotator.rows:
         return
     for place, run in enumerate(history.runs):
-        if log := folder.measurements(run.logged_commit):
+        if log := folder.rescaled_measurements(run.logged_commit):
             annotator.apply(place, [record for record in log if record.asv_environment == history.asv_environment])
     annotator.split_by_work()
     annotator.split_by_series_version()
+    for row in history.anchor_tracks:
+        divide_into_periods(history, row)
 
 
 class _Annotator:
-    def __init__(self, history: RigHistory) -> None:
+    def __init__(self, history: RigHistory, anchors: Anchors) -> None:
         self._history = history
+        self._anchors = anchors
+        self._ratio_rows: dict[Cell, int] = {}
         self.rows: dict[Cell, list[int]] = defaultdict(list)  # the rows of each cell's series
         for row, series_id in enumerate(history.series_ids):
             if series_id.cell:
                 self.rows[series_id.cell].append(row)
+                if series_id.series is RELATIVE:
+                    self._ratio_rows[series_id.cell] = row
+                    history.anchor_tracks[row] = AnchorTrack(len(history.runs))
         self._status_ids: dict[LoggedStatus, int] = {}
         self._environment_ids: dict[str, int] = {}  # by fingerprint
         # Each work that a cell has had, with the first run that logged it.
@@ -119,6 +129,7 @@ class _Annotator:
         rows = self.rows[cell]
         if measurement.disturbed:
             self._history.disturbed[rows, run] = True
+        self._add_ratio(run, measurement, counts=True)
         if not measurement.checked:
             self._history.unchecked[rows, run] = True
         self._history.checks.update(dict.fromkeys(rows, Check(measurement.error, measurement.reference)))
@@ -126,6 +137,18 @@ class _Annotator:
             works = self._works[cell]
             if not works or works[-1][1] != measurement.work:
                 works.append((run, measurement.work))
+
+    def _add_ratio(self, run: int, measurement: Measurement, *, counts: bool) -> None:
+        row = self._ratio_rows.get(measurement.cell)
+        if row is None or not measurement.has_ratio:
+            return
+        environment = self._environment_id(measurement)
+        if environment is None:
+            environment = int(self._history.environment_ids[row, run])
+        anchors = self._anchors[AnchorKey.of(measurement)]
+        ratio_run = self._history.anchor_tracks[row].add(run, environment, measurement, anchors, counts=counts)
+        if counts:  # Taking turns cancels a disturbance, unless the pairs show otherwise.
+            self._history.disturbed[row, run] = ratio_run.is_vague
 
     def _keep_replaced_figures(
         self, run: int, rows: Sequence[int], counting: Measurement, attempts: Sequence[Measurement]
@@ -140,6 +163,7 @@ class _Annotator:
         for environment, attempt in last_by_environment.items():
             if attempt is counting or environment is None:
                 continue
+            self._add_ratio(run, attempt, counts=False)
             for row in rows:
                 series = self._history.series_ids[row].series
                 if series is None or series.key not in attempt.figures:

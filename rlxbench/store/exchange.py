@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ class Exchange:
         self.path = path
         self.problems: dict[str, None] = {}  # an ordered set
         self.changed: set[str] = set()
+        self._rig_folder = cache(RigFolder)  # Each then reads its anchors once.
 
     def names(self) -> Iterator[str]:
         """Yield the paths of this side's shared files."""
@@ -98,7 +99,7 @@ class Exchange:
         """Return the merged file, whether it holds just what ours does, and whether it holds just what theirs does."""
         ours = decode(our_data, path)
         theirs = decode(their_data, path)
-        log = RigFolder(path.parent).measurements(theirs.commit)
+        log = self._rig_folder(path.parent).rescaled_measurements(theirs.commit)
         both = compacted(with_log(merge_files(ours, theirs), log, Index()))
         is_as_ours = hold_the_same(both, ours)
         is_as_theirs = hold_the_same(both, theirs)

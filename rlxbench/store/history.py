@@ -10,6 +10,7 @@ import numpy as np
 from rlxbench.core.cell import Precision, Status
 from rlxbench.core.series import OPTIONAL, RESTATED
 from rlxbench.stats.points import Points
+from rlxbench.store.anchor_track import AnchorTrack
 from rlxbench.store.asv_format import Run
 from rlxbench.store.series_id import SeriesId
 
@@ -66,11 +67,11 @@ class RigHistory:
     states: np.ndarray
     values: np.ndarray  # NaN where there is no figure
     widths: np.ndarray  # of the interval from the run's own samples, over the value; NaN if unknown
-    disturbed: np.ndarray  # whether the rig was busy or throttled
+    disturbed: np.ndarray  # whether the rig was busy or throttled; for a ratio, whether its pairs are too scattered
     unchecked: np.ndarray  # whether the log says that the output was not checked
     version_ids: np.ndarray
     versions: list[str | None]
-    environment_ids: np.ndarray
+    environment_ids: np.ndarray  # A ratio has its periods here, which `ratio_periods.py` explains.
     environments: list[Environment]
     logged_status_ids: np.ndarray
     logged_statuses: list[LoggedStatus | None] = field(default_factory=lambda: [None])
@@ -80,6 +81,7 @@ class RigHistory:
     # So has each version of a series above 1, within each of those.
     series_versions: dict[str | None, SeriesVersion] = field(default_factory=dict)
     replaced: dict[int, list[ReplacedFigure]] = field(default_factory=dict)  # by row
+    anchor_tracks: dict[int, AnchorTrack] = field(default_factory=dict)  # by the row of each cell's ratio
 
     def time_rows_of_rates(self, rows: Iterable[int]) -> dict[int, int]:
         """Map each of those rows that may only restate one of its cell's times to the row of that time."""

@@ -11,7 +11,7 @@ from rlxbench.core.cell import AXES
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, set_aside, write_atomically
 from rlxbench.core.pattern import Pattern
-from rlxbench.core.series import OPTIONAL, TIME, Series
+from rlxbench.core.series import OPTIONAL, TIME, Series, with_relative
 from rlxbench.project.suites import MARK, attributes_of, axes_of
 from rlxbench.store.json_files import Damaged, load_object
 from rlxbench.store.names import BenchmarkName, parse_name
@@ -62,7 +62,7 @@ class Index:
         benchmarks = self.plain
         for pattern, suite in catalog.suites.items():
             kind = catalog.patterns[pattern]
-            for series in kind.series:
+            for series in with_relative(kind.series):
                 name = series.benchmark_name(suite, pattern)
                 # asv adds keys of its own, which are kept.
                 benchmarks[name] = {**self.benchmarks.get(name, {}), **_describe(name, kind, series)}

@@ -47,5 +47,5 @@ def _encode(measurement: Measurement) -> bytes:
     record = {"version": _VERSION, **vars(measurement)}
     del record["samples"]
     # A reason may quote a path that is not valid Unicode, and msgspec would refuse to read that line.
-    text = json.dumps(record, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(record, allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=vars)
     return text.encode(errors="replace")

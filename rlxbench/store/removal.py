@@ -45,5 +45,7 @@ def _tombstone(measurement: Measurement) -> Measurement:
         error=None,
         figures={},
         statistics={},
+        anchor=None,
+        unanchored=None,
         disturbed=None,
     )

@@ -14,6 +14,7 @@ from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, set_aside, write_atomically
 from rlxbench.core.measurement import Measurement
 from rlxbench.store import log
+from rlxbench.store.anchors import ANCHORS_FILE, AnchorEvent, Anchors
 from rlxbench.store.asv_format import ResultFile, encode, read_result_file
 from rlxbench.store.from_log import with_log
 from rlxbench.store.index import Index
@@ -39,6 +40,7 @@ class RigFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._anchors: tuple[int, Anchors] | None = None  # with the size that their file had
 
     def inventory(self) -> dict[str, CommitFiles]:
         """Return the files of each commit, by the start of its hash. No file is opened."""
@@ -53,6 +55,25 @@ class RigFolder:
     def measurements(self, commit: str) -> list[Measurement]:
         """Return the commit's log, oldest first."""
         return log.read(self._log_path(commit))
+
+    def rescaled_measurements(self, commit: str) -> list[Measurement]:
+        """Return the commit's log as reports see it, with the ratios to anchors that bridges join on one scale."""
+        return self.anchors().rescaled(self.measurements(commit))
+
+    def anchors(self) -> Anchors:
+        """Return the rig's anchors. Their file is only appended to, and so is read again only if it has grown."""
+        path = self.path / ANCHORS_FILE
+        size = path.stat().st_size if path.is_file() else 0
+        if self._anchors is None or self._anchors[0] != size:
+            self._anchors = (size, Anchors(self.path))
+        return self._anchors[1]
+
+    def add_anchor(self, anchors: Anchors, event: AnchorEvent) -> None:
+        """Add the event to those anchors of the rig's, and to their file."""
+        try:
+            anchors.add(event)
+        except OSError as error:
+            raise UsageError(f"Cannot write {self.path / ANCHORS_FILE}: {error.strerror}.") from error
 
     def read(self, files: CommitFiles, index: Index, report: Callable[[str], None]) -> list[ResultFile]:
         """Return a commit's results in each of asv's environments, as the log has them now. No file is changed.
@@ -73,7 +94,7 @@ class RigFolder:
         if files.logged_commit is None:
             return stored
 
-        measurements = self.measurements(files.logged_commit)
+        measurements = self.rescaled_measurements(files.logged_commit)
         results = [
             with_log(file, measurements, index) if file.commit == files.logged_commit else file for file in stored
         ]
@@ -130,7 +151,7 @@ class RigFolder:
             if stored:
                 kept = {name: row for name, row in stored.rows.items() if name not in replacing}
                 merged = merge_files(replace(stored, rows=kept), new)
-            content = encode(compacted(with_log(merged, self.measurements(new.commit), index)))
+            content = encode(compacted(with_log(merged, self.rescaled_measurements(new.commit), index)))
             if stored is None or content != path.read_bytes():
                 self._replace(path, content)
             self.mark_as_written(new.commit)

@@ -17,6 +17,7 @@ from rlxbench.core.series import (
     MEAN,
     ON_DEVICE_CLOCK,
     PEAK_MEMORY,
+    RELATIVE,
     THROUGHPUT,
     TIME,
     NoiseClass,
@@ -29,7 +30,7 @@ from rlxbench.store.names import parse_name
 # By the start of a plain asv benchmark's name.
 _UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
 # Plain asv benchmarks have names such as `track_mean_loss`, so these prefixes alone do not make a series ours.
-_WITH_COMMON_PREFIXES = (MEAN, THROUGHPUT, COMPILE_TIME)
+_WITH_COMMON_PREFIXES = (MEAN, THROUGHPUT, COMPILE_TIME, RELATIVE)
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class SeriesId:
         # The clock of a software adapter is as noisy as the CPU that it runs on.
         if self.series in ON_DEVICE_CLOCK and not (self.cell and self.cell.device.endswith("-cpu")):
             return NoiseClass.DEVICE
+        if self.series is RELATIVE and self.cell:
+            return NoiseClass.RATIO
         if self.series in AVERAGED:
             return NoiseClass.AVERAGED
         return NoiseClass.FEW_SAMPLES if self.series in FEW_SAMPLES else NoiseClass.WALL
@@ -110,7 +113,7 @@ class SeriesId:
     @property
     def is_timed(self) -> bool:
         """Whether a figure of zero or less can only be a fault."""
-        return self.is_rate or self.unit == TIME.unit
+        return self.is_rate or self.unit == TIME.unit or self.noise_class is NoiseClass.RATIO
 
     def costs(self, values: np.ndarray) -> np.ndarray:
         """Return the values on a scale where more is worse, and a difference is the logarithm of a ratio.

@@ -88,7 +88,8 @@ def test_a_suite_in_which_every_series_has_two_speeds_is_quiet(share):
 
 def test_steadier_series_need_a_smaller_change():
     costs = np.log([1, 1.002, 0.999, 1.001, 1, 1.12])
-    assert [verdicts(costs, each)[0] for each in NoiseClass] == ["worse", "worse", "unsure", "unsure", "unsure"]
+    classes = [each for each in NoiseClass if each is not NoiseClass.RATIO]  # Ratios have a test of their own.
+    assert [verdicts(costs, each)[0] for each in classes] == ["worse", "worse", "unsure", "unsure", "unsure"]
 
 
 def test_one_reverted_slowdown_does_not_blind_the_other_series():

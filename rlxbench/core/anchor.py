@@ -1,0 +1,18 @@
+"""What came of measuring a cell beside its anchor: the same cell at a fixed commit, which meets the same noise."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from rlxbench.core.series import MEAN, P95, TIME
+
+ANCHOR_SERIES = (TIME, P95, MEAN)
+"""The series that are logged for the anchor itself. Its code never changes, so they show what the rig did."""
+
+
+@dataclass(frozen=True)
+class AnchorReading:
+    """The anchor's side of a measurement."""
+
+    commit: str  # the anchor's
+    figures: Mapping[str, float]  # the anchor's own, by series key
+    ratios: Sequence[float]  # the cell's wall time over the anchor's, in each pair of workers
