@@ -88,7 +88,7 @@ def _run(stock: Stock, *args: Any, **kwargs: Any) -> Any:
         skip_existing = SkipExisting(skips_successful, skips_failed, MissingCells(rig, profile, named, to_stderr))
 
     with (
-        CommitMeasurer(rig, profile, folder if is_stored else None, named, to_stderr) as measurer,
+        CommitMeasurer(project, rig, profile, folder if is_stored else None, named, to_stderr) as measurer,
         private_listener() as listener,
         RunningCommand(project, profile, folder, BenchmarkService(measurer, listener), skip_existing).patched(),
     ):

@@ -37,6 +37,11 @@ class BenchmarkService:
         self._measurer.start_afresh(build)
         self.outcomes = dict(self._wrong[build.commit, build.asv_environment])
 
+    def finish(self) -> None:
+        """Measure the further pairs that the commit needs. asv's file gets their figures from the log."""
+        for measurement in self._measurer.finish_commit():
+            self._remember(measurement.outcome)
+
     def known_outcome(self, cell: Cell) -> Outcome | None:
         """Return the cell's outcome if it takes no measuring: it has one, or its device is known not to start."""
         if cell not in self.outcomes and self._measurer.runner.ruled_out(cell):
@@ -106,10 +111,9 @@ class BenchmarkService:
 
     def _start_device(self, cell: Cell, lock: contextlib.ExitStack) -> Outcome | None:
         """Take the lock and start the device. Return the cell's outcome if either fails."""
-        runner = self._measurer.runner
         try:
-            lock.enter_context(runner.hold(cell.device, str(cell)))
-            runner.probe(cell.device, cell.policy)
+            lock.enter_context(self._measurer.runner.hold(cell.device, str(cell)))
+            self._measurer.start_device(cell)
         except LockError as error:
             return self.fail(cell, str(error))
         return self.known_outcome(cell)

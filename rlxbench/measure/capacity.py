@@ -28,6 +28,13 @@ def workers_that_fit(*, on_gpu: bool, free_gpu_bytes: int | None) -> int:
     return int(min(limits))
 
 
+def has_room_for_another(pid: int) -> bool:
+    """Return whether the host's memory would hold a second process like that one, besides what is running."""
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).memory_info().rss < _HOST_SHARE * _free_host_bytes()
+    return True
+
+
 def _free_host_bytes() -> int:
     """Return the host's free memory, or the container's limit if that is less.
 

@@ -10,10 +10,15 @@ from typing import Self
 import rlxbench
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome, Status
+from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.measurement import UNBUILT, Measurement, fingerprint
+from rlxbench.measure.anchor_setting import AnchorCode, AnchorSetting
+from rlxbench.measure.anchoring import Anchoring
+from rlxbench.measure.follow_up import FollowUp
 from rlxbench.measure.runner import Runner
 from rlxbench.project.builds import Build
 from rlxbench.project.profile import Profile
+from rlxbench.project.project import Project
 from rlxbench.project.rigs import Rig
 from rlxbench.store.asv_format import sample_statistics
 from rlxbench.store.journal import timestamp
@@ -28,6 +33,7 @@ class CommitMeasurer:
 
     def __init__(
         self,
+        project: Project,
         rig: Rig,
         profile: Profile,
         folder: RigFolder | None,
@@ -40,11 +46,17 @@ class CommitMeasurer:
         self._folder = folder
         self._run = uuid.uuid4().hex[:12]
         self._build: Build | None = None
+        self._setting = None
+        if folder and profile.anchor:
+            self._setting = AnchorSetting(self.runner, rig, profile, folder, AnchorCode(project), project.git, notify)
+        self._anchoring: Anchoring | None = None  # of the build
+        self._latest: dict[Cell, Measurement] = {}  # of the build
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._end_anchoring()
         self.runner.close()
 
     def measure_commit(self, build: Build, cells: Iterable[Cell]) -> list[Measurement]:
@@ -53,13 +65,48 @@ class CommitMeasurer:
             return [self.record(build, Outcome(cell, Status.FAILED, UNBUILT)) for cell in cells]
         if build != self._build:
             self.start_afresh(build)
-        return [self.record(build, self.runner.measure(cell)) for cell in cells]
+        measure = self._anchoring.measure if self._anchoring else self.runner.measure
+        return [self.record(build, measure(cell)) for cell in cells]
+
+    def finish_commit(self) -> list[Measurement]:
+        """End the build's workers, and measure the further pairs that it needs. Return the records that those add."""
+        anchoring = self._anchoring
+        build = self._build
+        self._end_anchoring()
+        self._build = None
+        self.runner.workers.end()  # A worker may hold a TPU, or GPU memory that plain benchmarks need.
+        with_ratios = {cell: measurement for cell, measurement in self._latest.items() if measurement.has_ratio}
+        if not (anchoring and with_ratios):
+            return []
+        assert self._setting and build and build.commit
+        follow_up = FollowUp(self._setting, build, with_ratios, anchoring.anchors, anchoring.neighbours)
+        follow_up.bridge_anchors()
+        updated = follow_up.look_again()
+        if updated:
+            self._setting.folder.append(build.commit, *updated)
+        return updated
+
+    def start_device(self, cell: Cell) -> None:
+        """Start the cell's device, so that `runner.ruled_out` knows if it works. Raises `LockError`."""
+        if self._anchoring:
+            self._anchoring.start_device(cell)
+        self.runner.probe(cell.device, cell.policy)
 
     def start_afresh(self, build: Build) -> None:
         """Make the next cell of the build start fresh workers."""
+        self._end_anchoring()
         self._build = build
+        self._latest = {}
         if build.code:
             self.runner.use(build.code, build.variables)
+        # The working tree may be stored under a commit's name, but is not that commit.
+        if self._setting and build.commit and build.code not in (None, WORKING_TREE):
+            self._anchoring = Anchoring(self._setting, build)
+
+    def _end_anchoring(self) -> None:
+        if self._anchoring:
+            self._anchoring.close()
+        self._anchoring = None
 
     def record(self, build: Build, outcome: Outcome) -> Measurement:
         """Return the outcome as a record, and log it unless the build is the working tree."""
@@ -92,6 +139,8 @@ class CommitMeasurer:
             series_versions=catalog.patterns[cell.pattern].series_versions,
             statistics={key: sample_statistics(samples) for key, samples in outcome.samples.items()},
             samples=outcome.samples,
+            anchor=outcome.anchor,
+            unanchored=outcome.unanchored,
             disturbed=outcome.disturbed,
             conditions=outcome.conditions,
             fingerprint=fingerprint(outcome.environment),
@@ -99,6 +148,7 @@ class CommitMeasurer:
         )
         if self._folder and build.commit:
             self._folder.append(build.commit, measurement)
+        self._latest[cell] = measurement
         return measurement
 
 

@@ -1,4 +1,4 @@
-"""Supplying the gate with pairs: trials of a cell on BASE and HEAD, in fresh workers for each round."""
+"""Supplying the gate and anchors with pairs: trials of a cell on BASE and HEAD, in fresh workers for each round."""
 
 import contextlib
 import math
@@ -19,12 +19,11 @@ from rlxbench.measure.conditions.monitor import RigMonitor
 from rlxbench.measure.lock import LockError
 from rlxbench.measure.process import OutOfTime, end_together
 from rlxbench.measure.runner import NoFigures, Runner
-from rlxbench.measure.trial import Trial, log_ratios
+from rlxbench.measure.trial import log_ratios
+from rlxbench.measure.two_sides import BASE, HEAD, measure_ratio, random_order, trial_of_both
 from rlxbench.project.profile import Profile, WhenUnfit
 from rlxbench.project.rigs import Rig
 
-_BASE = 0
-_HEAD = 1
 _SIDE_NAMES = ("BASE", "HEAD")
 _SECONDS_BETWEEN_CHECKS = 10.0  # Chosen by hand: a check of the rig takes up to a second and a half.
 _GRACE_SECONDS = 3.0  # Chosen by hand: how long past the budget a pair that has begun may go on.
@@ -66,8 +65,12 @@ class PairBench:
         notify: Callable[[str], None],
         *,
         same_output: bool = False,
+        beside: Runner | None = None,
     ) -> None:
-        """With `same_output`, a model at HEAD is wrong unless it computes what it did at BASE."""
+        """With `same_output`, a model at HEAD is wrong unless it computes what it did at BASE.
+
+        The inputs and references of the runner `beside` are reused.
+        """
         self._same_output = same_output
         self._deadline = time.monotonic() + seconds
         # Taking turns cancels a passing disturbance, so the runners check nothing. The rig is checked as workers start.
@@ -88,13 +91,13 @@ class PairBench:
                 required=profile.required,
                 named=profile.choice.devices,
                 notify=notify,
-                beside=self._runners[_BASE] if self._runners else None,
+                beside=self._runners[BASE] if self._runners else beside,
                 same_output=same_output,
                 seconds_left=lambda: self.seconds_left() + _GRACE_SECONDS,
             )
             self._runners.append(self._to_close.enter_context(runner))
             runner.use(side.code, side.variables)
-        self._monitor = RigMonitor(profile.budget, self._worker_pids, self._runners[_HEAD].workers.gpu_of, notify)
+        self._monitor = RigMonitor(profile.budget, self._worker_pids, self._runners[HEAD].workers.gpu_of, notify)
         self._to_close.callback(self._monitor.close)
         self.disturbances = self._monitor.disturbances
 
@@ -118,14 +121,12 @@ class PairBench:
 
     def measure(self, cell: Cell, *, counts: bool) -> Pair:
         """Measure one pair, with the counted series too if `counts` is set. Raises `Unfit` and `OutOfTime`."""
-        if cell.device != self._device:
-            self._device = cell.device
-            self._end_used_workers()
+        self._turn_to(cell.device)
         self._without_figures.clear()
         asked_at = time.monotonic()
         with contextlib.ExitStack() as lock:
             try:
-                lock.enter_context(self._runners[_BASE].hold(cell.device, f"a gate on {cell}"))
+                lock.enter_context(self._runners[BASE].hold(cell.device, f"a gate on {cell}"))
             except LockError as error:
                 failed = Outcome(cell, Status.FAILED, str(error))
                 return Pair(failed, failed)
@@ -137,16 +138,22 @@ class PairBench:
                     return self._measure_in_turns(cell, counts)
             return self._measure_one_after_the_other(cell)
 
+    def measure_ratio(self, cell: Cell, seconds: float) -> float | None:
+        """Return the logarithm of HEAD's wall time over BASE's in one pair, or None if the two cannot take turns."""
+        self._turn_to(cell.device)
+        with contextlib.suppress(LockError), self._runners[BASE].hold(cell.device, f"a pair of {cell}"):
+            self._start_workers(cell)
+            return measure_ratio(self._runners, cell, self._budget, seconds)
+        return None
+
+    def _turn_to(self, device: str) -> None:
+        if device != self._device:
+            self._device = device
+            self._end_used_workers()
+
     def _measure_in_turns(self, cell: Cell, counts: bool) -> Pair:
         """Run one trial with both sides. Raises `NoFigures`."""
-        order = _random_order()
-        loaded = {}
-        with contextlib.ExitStack() as stack:
-            for side in order:
-                with self._blaming(cell, side):
-                    loaded[side] = stack.enter_context(self._runners[side].loaded(cell, scrambled=True))
-                loaded[side].worker.suspend()
-            trial = Trial([loaded[_BASE], loaded[_HEAD]], self._budget, order, on_side=partial(self._blaming, cell))
+        with trial_of_both(self._runners, cell, self._budget, partial(self._blaming, cell)) as trial:
             result = trial.run([series for series in JUDGED if counts or series not in COUNTED])
         base, head = (
             replace(outcome, environment=runner.environment(cell.device))
@@ -164,13 +171,13 @@ class PairBench:
                     runner.workers.spares.keep_only(())
             else:
                 outcomes[side] = outcome
-        for side in (_BASE, _HEAD) if self._same_output else _random_order():
+        for side in (BASE, HEAD) if self._same_output else random_order():
             if side not in outcomes:
                 outcomes[side] = self._runners[side].measure(cell, JUDGED)
             if DEVICES[cell.device].is_exclusive:
                 self._end_used_workers()
-        changes = log_ratios(_judged_figures(outcomes[_BASE]), _judged_figures(outcomes[_HEAD]))
-        return Pair(outcomes[_BASE], outcomes[_HEAD], changes)
+        changes = log_ratios(_judged_figures(outcomes[BASE]), _judged_figures(outcomes[HEAD]))
+        return Pair(outcomes[BASE], outcomes[HEAD], changes)
 
     @contextlib.contextmanager
     def _blaming(self, cell: Cell, side: int) -> Iterator[None]:
@@ -200,7 +207,7 @@ class PairBench:
         for runner in lacking:
             runner.probe(cell.device, cell.policy)
         lock = DEVICES[cell.device].lock
-        if not self._runners[_HEAD].ruled_out(cell) and time.monotonic() >= self._next_check.get(lock, 0):
+        if not self._runners[HEAD].ruled_out(cell) and time.monotonic() >= self._next_check.get(lock, 0):
             self._monitor.wait_until_fit(cell.device, recheck=True)
             self._next_check[lock] = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
@@ -208,7 +215,7 @@ class PairBench:
         """Return how many pairs the rig has room for and the budget has time for, and at least one."""
         if self._is_short_of_memory:
             return 1
-        gpu = self._runners[_HEAD].workers.gpu_of(device)
+        gpu = self._runners[HEAD].workers.gpu_of(device)
         room = workers_that_fit(on_gpu=gpu is not None, free_gpu_bytes=gpu.free_bytes() if gpu else None)
         affordable = min(room // 2, self.seconds_left() / _SECONDS_PER_SPARE_PAIR) / len(self._devices_of_round())
         return max(1, min(self._pairs_ahead, math.floor(affordable)))
@@ -223,10 +230,6 @@ class PairBench:
 
     def _worker_pids(self) -> list[int]:
         return [pid for runner in self._runners for pid in runner.workers.pids()]
-
-
-def _random_order() -> list[int]:
-    return random.sample((_BASE, _HEAD), 2)
 
 
 def _judged_figures(outcome: Outcome) -> dict[str, float]:

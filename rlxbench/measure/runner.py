@@ -24,12 +24,19 @@ from rlxbench.measure.loaded_model import LoadedModel
 from rlxbench.measure.lock import LockError
 from rlxbench.measure.process import Refused, WorkerError, unlimited
 from rlxbench.measure.system import Reaper
-from rlxbench.measure.trial import Trial
+from rlxbench.measure.trial import AfterSampling, Trial
 from rlxbench.measure.workers import Unavailable, WorkerKey, Workers
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.project.flags import flag
 from rlxbench.project.profile import Budget, Profile
 from rlxbench.project.rigs import Rig
+
+Companion = Callable[[LoadedCell], AbstractContextManager[AfterSampling | None]]
+"""Is entered once a cell is loaded, and left after its trial, in which it may take part."""
+
+
+def _alone(_: LoadedCell) -> AbstractContextManager[None]:
+    return contextlib.nullcontext()
 
 
 class NoFigures(Exception):
@@ -58,8 +65,8 @@ class Runner:
     ) -> None:
         """The `required` devices must be there. The `named` ones must be if `RLX_REQUIRE_DEVICE` is set.
 
-        A runner `beside` another shares its inputs and references. With `same_output`, its models must also give the
-        outputs that the other's gave.
+        A runner `beside` another shares its inputs and references, and its workers are no load on the other's rig.
+        With `same_output`, its models must also give the outputs that the other's gave.
         When `seconds_left` runs out, a method that is waiting for a worker raises `OutOfTime`.
         """
         self._rig = rig
@@ -72,7 +79,9 @@ class Runner:
         self._reaper = Reaper(folder=self._scratch)
         self._cases: CaseCache = beside._cases if beside else CaseCache(self._scratch)
         self.workers = Workers(rig, budget, notify, seconds_left)
-        self.monitor = RigMonitor(budget, self.workers.pids, self.workers.gpu_of, notify)
+        self._group: list[Workers] = beside._group if beside else []  # those of all the runners that are side by side
+        self._group.append(self.workers)
+        self.monitor = RigMonitor(budget, self._pids_of_group, self.workers.gpu_of, notify)
 
     @classmethod
     def for_profile(cls, rig: Rig, profile: Profile, *, named: Collection[str], notify: Callable[[str], None]) -> Self:
@@ -87,6 +96,7 @@ class Runner:
     def close(self) -> None:
         self.workers.end()
         self.workers.spares.keep_only(())
+        self._group[:] = [workers for workers in self._group if workers is not self.workers]
         self.monitor.close()
         self._reaper.reap()
 
@@ -120,12 +130,12 @@ class Runner:
                 return Outcome(cell, Status.FAILED, f"RLX_REQUIRE_DEVICE is set: {why.reason}", why.cause)
         return Outcome(cell, Status.SKIPPED, why.reason, why.cause)
 
-    def measure(self, cell: Cell, wanted: Collection[Series] = ALL) -> Outcome:
+    def measure(self, cell: Cell, wanted: Collection[Series] = ALL, companion: Companion = _alone) -> Outcome:
         """Measure the cell. If a rig that was fit is disturbed meanwhile, measure it once more."""
         try:
-            outcome, was_fit = self._measure_once(cell, wanted)
+            outcome, was_fit = self._measure_once(cell, wanted, companion)
             if outcome.disturbed and was_fit:
-                outcome, _ = self._measure_once(cell, wanted)
+                outcome, _ = self._measure_once(cell, wanted, companion)
         except NoFigures as no_figures:
             return no_figures.outcome
         return outcome
@@ -181,13 +191,16 @@ class Runner:
             return
         raise NoFigures(replace(outcome, environment=self.environment(cell.device)))
 
-    def _measure_once(self, cell: Cell, wanted: Collection[Series]) -> tuple[Outcome, bool]:
+    def _pids_of_group(self) -> list[int]:
+        return [pid for workers in self._group for pid in workers.pids()]
+
+    def _measure_once(self, cell: Cell, wanted: Collection[Series], companion: Companion) -> tuple[Outcome, bool]:
         """Return the outcome, and whether the rig was fit beforehand. Raises `NoFigures`."""
         with self._device_started(cell):
             was_fit = self.monitor.wait_until_fit(cell.device)
-            with self.loaded(cell) as loaded:
+            with self.loaded(cell) as loaded, companion(loaded) as after_sampling:
                 end_cell = self.monitor.begin_cell(cell.device)
-                (outcome,) = Trial([loaded], self._budget).run(wanted).outcomes
+                (outcome,) = Trial([loaded], self._budget).run(wanted, after_sampling).outcomes
                 conditions, disturbed = end_cell()
             # This comes after the monitor's readings, as a compiler's own processes would look like a busy rig.
             if COMPILE_TIME in wanted and loaded.times_compiling:

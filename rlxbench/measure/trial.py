@@ -1,7 +1,8 @@
 """The trial: time a cell, check its output and work out its series, on one side or on two.
 
 `run`, `track` and `asv run` give it one side, which is sampled until its median is precise. `gate` and `bisect` give
-it BASE and HEAD, which take turns. Everything else is the same, and a new series is worked out here.
+it BASE and HEAD, which take turns. Everything else is the same, and a new series is worked out here. An anchor takes
+turns with a commit in the same way, for the wall time alone.
 """
 
 import contextlib
@@ -38,6 +39,8 @@ from rlxbench.measure.turns import Turn, change_in, take_turns
 from rlxbench.project.profile import Budget
 
 T = TypeVar("T")
+AfterSampling = Callable[[Sequence[float]], None]
+"""Is called once one side has been sampled alone, with the seconds of each call. The side can still be called."""
 
 _FIRST_CALLS = 3  # the fewest whose median can pass over an outlier
 # A cell and its baseline alternate in blocks of these lengths. Chosen by hand, so that the cell gets most of the time.
@@ -51,7 +54,8 @@ _PAIR_SECONDS = 0.12
 # To meet a stall that comes every few dozen calls, a pair with a mean has time for this many turns, up to a limit.
 _TURNS_FOR_A_MEAN = 32
 _PAIR_SECONDS_FOR_A_MEAN = 0.5
-# A GPU takes tenths of a millisecond to change over from the other side. That hardly shows in a call this long.
+# A GPU takes tenths of a millisecond to change over from the other side, and a CPU's threads up to a few milliseconds
+# to wake. That hardly shows in a call this long.
 _CHANGEOVER_SECONDS = 0.01
 _ZERO_COUNT = 0.5  # stands in for a count of zero, which has no logarithm
 
@@ -91,12 +95,15 @@ class Trial:
         self._order = order
         self._on_side = on_side
         self._is_paired = len(sides) == 2
+        self._is_on_gpu = DEVICES[sides[0].cell.device].is_accelerator
         self._baseline_times: list[float] = []
         self._means: dict[int, float] = {}  # of every timed call, by side
 
-    def run(self, wanted: Collection[Series] = ALL) -> TrialResult:
+    def run(self, wanted: Collection[Series] = ALL, after_sampling: AfterSampling | None = None) -> TrialResult:
         """Measure those of the wanted series that the cell has. Raises `WrongOutput`, and whatever a worker raises."""
         wall = self._wall_times_in_turns() if self._is_paired else self._wall_times_alone()
+        if after_sampling:
+            after_sampling(wall.by_side[0])
         for number in self._order:
             self._take_turn(number, methodcaller("inspect", wall.by_side[number]))
         device = self._device_times_in_turns() if self._is_paired else self._device_times_alone(wall)
@@ -135,6 +142,34 @@ class Trial:
             if times.change is not None:
                 changes[series.key] = times.change
         return TrialResult(outcomes, changes)
+
+    def turns_for_a_ratio(self, seconds: float, *, warm: bool) -> list[Turn]:
+        """Take turns for about that many timed seconds, as `take_turns` does, with short blocks that start awake."""
+
+        def time_block(side: LoadedCell) -> Sequence[float]:
+            waking = side.time_block(0)
+            return waking if waking[0] >= _CHANGEOVER_SECONDS else side.time_block(_TURN_BLOCK_SECONDS)
+
+        with self._on_one_core() if self._is_on_gpu else contextlib.nullcontext():
+            return take_turns(lambda number: self._take_turn(number, time_block), self._order, seconds, warm=warm)
+
+    def untimed_factor(self) -> float:
+        """Return how many seconds pass for each that is timed, on the side where most do."""
+        return max(self._on_each_side(methodcaller("untimed_factor")).values())
+
+    def check_outputs(self, sides: Sequence[int]) -> None:
+        """Check what those sides last gave. Raises `WrongOutput`."""
+        for number in sides:
+            self._take_turn(number, methodcaller("check"))
+
+    def brief_figures(self, number: int, seconds: float) -> dict[str, float]:
+        """Call one side alone for about that long, and return its median, p95 and mean, by series key."""
+        times = self._take_turn(number, methodcaller("time_block", seconds))
+        return {
+            TIME.key: statistics.median(times),
+            P95.key: float(np.quantile(times, 0.95)),
+            MEAN.key: statistics.fmean(times),
+        }
 
     def _further_figures(self, number: int, times: Sequence[float], wanted: Collection[Series]) -> dict[str, float]:
         """Return a side's series that are neither a median of samples nor a count."""
@@ -175,8 +210,7 @@ class Trial:
         return _Times([times])
 
     def _wall_times_in_turns(self) -> _Times:
-        is_on_gpu = DEVICES[self._sides[0].cell.device].is_accelerator
-        drop_first_under = _CHANGEOVER_SECONDS if is_on_gpu else 0
+        drop_first_under = _CHANGEOVER_SECONDS if self._is_on_gpu else 0
         blocks: list[list[Sequence[float]]] = [[], []]  # by side
 
         def time_block(number: int) -> Sequence[float]:
@@ -184,8 +218,8 @@ class Trial:
             blocks[number].append(block)
             return block
 
-        factor = max(self._on_each_side(methodcaller("untimed_factor")).values())
-        with self._on_one_core() if is_on_gpu else contextlib.nullcontext():
+        factor = self.untimed_factor()
+        with self._on_one_core() if self._is_on_gpu else contextlib.nullcontext():
             turns = take_turns(time_block, self._order, _PAIR_SECONDS / factor)
             if MEAN in self._sides[0].pattern.series and 0 < len(turns) < _TURNS_FOR_A_MEAN:
                 spent = sum(map(sum, turns))

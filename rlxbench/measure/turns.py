@@ -15,6 +15,7 @@ TimeBlock = Callable[[int], Sequence[float] | None]
 
 _FEWEST_TURNS = 2  # one in each order
 _WARM_UP_TURNS = 2  # Chosen by hand: the first block after a load is often slow.
+_STALL_FACTOR = 2  # Chosen by hand: a block that takes this many times as long as its side's fastest has stalled.
 
 
 def take_turns(time_block: TimeBlock, order: Sequence[int], seconds: float, *, warm: bool = True) -> list[Turn]:
@@ -45,3 +46,19 @@ def change_in(turns: Sequence[Turn]) -> float:
     # Going first and going second differ, so each turn is averaged with its mirror image.
     mirrored = zip(log_ratios[::2], log_ratios[1::2], strict=True)
     return statistics.median((one + other) / 2 for one, other in mirrored)
+
+
+def change_without_stalls(turns: Sequence[Turn]) -> float:
+    """Return the same from the turns in which neither side stalled, or else from each side's fastest block.
+
+    On a busy rig, two threads of one worker may wait for each other on one core, and a call then takes up to a hundred
+    times as long. That hits one side at a time, so taking turns does not cancel it.
+    """
+    fastest_base = min(base for base, _ in turns)
+    fastest_head = min(head for _, head in turns)
+    log_ratios = [
+        math.log(head / base)
+        for base, head in turns
+        if base < _STALL_FACTOR * fastest_base and head < _STALL_FACTOR * fastest_head
+    ]
+    return statistics.median(log_ratios) if log_ratios else math.log(fastest_head / fastest_base)

@@ -209,3 +209,17 @@ class Workers:
                 with contextlib.suppress(WorkerError):
                     worker.ask("drain")
                 worker.suspend()
+
+
+def start_together(first: Workers, second: Workers, device: str, policy: str) -> None:
+    """Start a spare worker for each, side by side. The caller holds the lock.
+
+    A device may admit only one process. So if the first does not start, it is left to try again alone.
+    """
+    lacking = [workers for workers in (first, second) if workers.must_start(device)]
+    for workers in lacking:
+        workers.start_spares(device, policy, count=1)
+    for workers in lacking:
+        workers.await_spares(device)
+    if first.unavailable.pop(device, None):
+        second.spares.keep_only(())

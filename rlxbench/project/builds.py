@@ -43,6 +43,9 @@ class Builds:
     def for_each_environment(cls, project: Project) -> list[Self]:
         return [cls(project, environment) for environment in _environments(project)]
 
+    def has_built(self, commit: str) -> bool:
+        return self._environment.code_of(commit).is_dir()
+
     def code_of(self, commit: str, name: str, repository: Repository | None = None) -> Path:
         """Return the folder of the commit's code, building it if need be. Errors call the commit by `name`.
 

@@ -59,6 +59,7 @@ class Profile:
     exclusions: tuple[Exclusion, ...] = ()
     budget: Budget = field(default_factory=Budget)
     wgpu_adapter: str | None = None  # It overrides the rig's.
+    anchor: bool = True  # whether each stored cell is also measured in turn with its anchor
 
     @property
     def name(self) -> str:
@@ -80,8 +81,8 @@ class Profile:
         return replace(self, by_pattern={**self.by_pattern, name: own})
 
     def with_fewest_samples(self) -> Self:
-        """Return the profile with no time for sampling, for a run whose times do not matter."""
-        return replace(self, budget=replace(self.budget, min_seconds=0, max_seconds=0))
+        """Return the profile with no time for sampling and no anchors, for a run whose times do not matter."""
+        return replace(self, budget=replace(self.budget, min_seconds=0, max_seconds=0), anchor=False)
 
     def candidates(self) -> Iterator[Cell]:
         """Yield the cells that the profile chooses, including those that it then excludes."""

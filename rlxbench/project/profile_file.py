@@ -18,6 +18,7 @@ from rlxbench.project.toml import (
     Names,
     NonNegative,
     Positive,
+    Switch,
     Text,
     TomlTable,
     read_record,
@@ -70,6 +71,7 @@ class _ProfileFile(_AxesTable, frozen=True):
     require: Names = ()
     wgpu_adapter: Text = ""
     when_unfit: Text | None = None
+    anchor: Switch | None = None
     budget: _BudgetTable = _BudgetTable()
     exclude: list[_ExcludeTable] = msgspec.field(default_factory=list)
 
@@ -104,6 +106,7 @@ def load_profile(name: str, folder: Path, catalog: Catalog, extended_by: tuple[P
         exclusions=(*profile.exclusions, *exclusions),
         budget=_parse_budget(file, profile.budget, top),
         wgpu_adapter=file.wgpu_adapter or profile.wgpu_adapter,
+        anchor=profile.anchor if file.anchor is None else file.anchor,
     )
 
 

@@ -26,6 +26,7 @@ NEWEST_VERSION = 1
 # The kinds of value that a record may hold, besides records, and lists and dicts of these.
 # Each description completes the sentence "The value must be ...".
 Text = Annotated[str, Meta(description="text in quotes")]
+Switch = Annotated[bool, Meta(description="true or false, without quotes")]
 Names = Annotated[tuple[str, ...], Meta(min_length=1, description='a list of at least one name, such as ["a", "b"]')]
 Count = Annotated[int, Meta(ge=1, description="a whole number, 1 or more")]
 Index = Annotated[int, Meta(ge=0, description="a whole number, 0 or more")]

@@ -93,7 +93,8 @@ class Tracker:
         tracked = Tracked(len(asked))
         plan = self._plan(asked, history, is_backfill=commit_range == WHOLE_HISTORY)
         named = self._profile.choice.devices
-        with CommitMeasurer(self._rig, self._profile, self._folder, named, self._progress.notify) as measurer:
+        notify = self._progress.notify
+        with CommitMeasurer(self._project, self._rig, self._profile, self._folder, named, notify) as measurer:
             for commit, files, wanted in plan:
                 self._track_commit(measurer, commit, files, wanted, tracked, deadline)
                 if tracked.stop:
@@ -184,8 +185,8 @@ class Tracker:
             tracked.has_findings |= not self._measure_plain(commit, all_built)
 
     def _measure(self, measurer: CommitMeasurer, build: Build, cells: list[Cell]) -> list[Measurement]:
-        measurements = measurer.measure_commit(build, self._progress.each_cell(cells))
-        measurer.runner.workers.end()  # A worker may hold a TPU, or GPU memory that plain benchmarks need.
+        first_looks = measurer.measure_commit(build, self._progress.each_cell(cells))
+        measurements = list({each.cell: each for each in [*first_looks, *measurer.finish_commit()]}.values())
         self._write_result_file(build, {})
         self._progress.end_commit(measurements)
         return measurements

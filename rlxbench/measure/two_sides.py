@@ -1,0 +1,46 @@
+"""Loading one cell in the workers of two runners, for a trial in which they take turns."""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+
+from rlxbench.core.cell import Cell
+from rlxbench.measure.runner import NoFigures, Runner
+from rlxbench.measure.trial import Trial
+from rlxbench.measure.turns import change_without_stalls
+from rlxbench.project.profile import Budget
+
+BASE = 0
+HEAD = 1
+
+
+def random_order() -> list[int]:
+    return random.sample((BASE, HEAD), 2)
+
+
+@contextlib.contextmanager
+def trial_of_both(
+    runners: Sequence[Runner], cell: Cell, budget: Budget, blaming: Callable[[int], AbstractContextManager[object]]
+) -> Iterator[Trial]:
+    """Load the cell on each side, within `blaming` for that side, and yield their trial. Raises `NoFigures`."""
+    order = random_order()
+    loaded = {}
+    with contextlib.ExitStack() as stack:
+        for side in order:
+            with blaming(side):
+                loaded[side] = stack.enter_context(runners[side].loaded(cell, scrambled=True))
+            loaded[side].worker.suspend()
+        yield Trial([loaded[BASE], loaded[HEAD]], budget, order, on_side=blaming)
+
+
+def measure_ratio(runners: Sequence[Runner], cell: Cell, budget: Budget, seconds: float) -> float | None:
+    """Return the logarithm of HEAD's wall time over BASE's, or None if the two cannot take turns for those seconds."""
+    with (
+        contextlib.suppress(NoFigures),
+        trial_of_both(runners, cell, budget, lambda side: runners[side].errors_as_outcome(cell)) as trial,
+    ):
+        turns = trial.turns_for_a_ratio(seconds / trial.untimed_factor(), warm=True)
+        trial.check_outputs([BASE, HEAD])
+        return change_without_stalls(turns) if turns else None
+    return None
