@@ -50,6 +50,7 @@ class Judgement:
     asv_environment: str | None = None
     pairs: int | None = None  # How many pairs of workers the gate measured. It is None for stored results.
     checked: bool = True  # It is false if either figure is of an output that nothing checked.
+    anchored: bool = False  # Whether the estimate comes from the cell's ratios to its anchor
 
     @property
     def cell(self) -> str:
@@ -205,7 +206,7 @@ def describe_common_shifts(judgements: Iterable[Judgement]) -> Iterator[str]:
     """
     changes_by_rig: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for judgement in judgements:
-        if judgement.estimate and judgement.series_id.series is TIME:
+        if judgement.estimate and judgement.series_id.series is TIME and not judgement.anchored:
             cell = judgement.series_id.cell
             changes_by_rig[judgement.rig][cell.device if cell else ""].append(judgement.estimate.change)
     for rig, changes_by_device in changes_by_rig.items():

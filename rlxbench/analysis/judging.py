@@ -2,18 +2,21 @@
 
 Each series is first classified by what the two commits have stored. A failure, a skip or a change of version gives the
 verdict directly. The series that have a figure on both sides go to `stats/threshold.py` together, with their history.
+Where both sides have a ratio to an anchor, that gives the wall time its verdict.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rlxbench.analysis.anchored_judging import AnchorEvidence
 from rlxbench.analysis.comparison import Judged, Judgement, describe_common_shifts, name_series, some_of
+from rlxbench.analysis.rig_shift import RIG_MOVED
 from rlxbench.core.cell import Cause
 from rlxbench.core.series import RESTATED_TOLERANCE, THROUGHPUT, NoiseClass
-from rlxbench.core.verdict import Estimate, Verdict, with_mutual_support
+from rlxbench.core.verdict import SUSPECT_FROM, Estimate, Verdict, relative_change, with_mutual_support
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points
 from rlxbench.stats.threshold import StoredSeries, estimate_changes
@@ -44,6 +47,7 @@ class _ComparableSeries:
 
     base: float
     head: float
+    points: Points  # The earlier runs, then BASE and HEAD
     stored: StoredSeries
     confounder: str | None  # Something other than the commit that could explain a change
 
@@ -68,8 +72,13 @@ class _RigComparison:
         for row in range(len(history.series_ids)):
             self._classify(row)
         self._time_row_of_rate = self._match_rates_to_times()
+        ratios = {row: series.points for row, series in self._comparable.items() if row in history.anchor_tracks}
+        self._anchors = AnchorEvidence(history, ratios)
         # A rate that restates its cell's time takes that time's estimate, and is not tested itself.
-        self._tested = {row: series for row, series in self._comparable.items() if row not in self._time_row_of_rate}
+        untested = self._time_row_of_rate.keys() | ratios.keys()
+        self._tested = {row: series for row, series in self._comparable.items() if row not in untested}
+        self._anchored = {row for row in self._tested if self._anchors.estimate_for(row)}  # The wall times with ratios
+        self._doubts: dict[int, str] = {}  # Why the anchor leaves a series unsure
 
     def judgements(self, least: float) -> Iterator[Judgement]:
         """Yield the judgement of each series that has one, in the order of the rows."""
@@ -79,22 +88,29 @@ class _RigComparison:
                 yield self._decided[row]
                 continue
             series = self._comparable[row]
-            estimate = estimates[self._time_row_of_rate.get(row, row)]
+            tested_row = self._time_row_of_rate.get(row, row)
+            estimate = estimates[tested_row]
             verdict = estimate.verdict(least)
-            if series.confounder and verdict in (Verdict.WORSE, Verdict.BETTER):
+            is_anchored = tested_row in self._anchored or row in self._anchors.estimates
+            confounder = None if is_anchored else series.confounder
+            if confounder and verdict in (Verdict.WORSE, Verdict.BETTER):
                 verdict = Verdict.UNSURE
-            reason = series.confounder if verdict is Verdict.UNSURE else None
-            yield self._judgement(row, verdict, series.base, series.head, reason, estimate)
+            reason = (confounder or self._doubts.get(tested_row)) if verdict is Verdict.UNSURE else None
+            judgement = self._judgement(row, verdict, series.base, series.head, reason, estimate)
+            yield replace(judgement, anchored=is_anchored)
 
     def notes(self) -> Iterator[str]:
         """Yield a sentence on each thing that weakens the comparison."""
         rig = self._history.rig
+        what_moved = "what moved there, except in an anchor ratio" if self._anchored else "what moved there"
         for change in dict.fromkeys(self._environment_changes):
             yield (
                 f"The environment of {rig} changed between the two: {change}. The commit is not blamed for "
-                "what moved there. Measure BASE again with `asv run BASE^!`, or use `rlxbench gate`."
+                f"{what_moved}. Measure BASE again with `asv run BASE^!`, or use `rlxbench gate`."
             )
-        short = sum(len(series.stored.costs) <= MIN_RUNS_FOR_NOISE for series in self._tested.values())
+        yield from self._describe_anchors_shift()
+        plain = [series for row, series in self._tested.items() if row not in self._anchored]
+        short = sum(len(series.stored.costs) <= MIN_RUNS_FOR_NOISE for series in plain)
         if short:
             yield (
                 f"On {rig}, {short} series have fewer than {MIN_RUNS_FOR_NOISE} runs up to BASE, so their noise is "
@@ -119,6 +135,17 @@ class _RigComparison:
             yield (
                 f"On {self._history.rig}, these were not chosen at {name}, or the rig was unfit: {some_of(cells)}. "
                 f"`rlxbench track {commit[:8]}` measures them."
+            )
+
+    def _describe_anchors_shift(self) -> Iterator[str]:
+        """Yield a sentence if the anchors' own times moved much, or if they show what an upgrade did."""
+        shifts = [self._anchors.shift(row, self._tested[row].points) for row in self._anchored]
+        median = relative_change(float(np.median(shifts))) if shifts else 0.0
+        if abs(median) >= SUSPECT_FROM or (shifts and self._environment_changes):
+            cause = "the new environment" if self._environment_changes else "the rig or the benchmark's own file"
+            yield (
+                f"On {self._history.rig}, the anchor's own time moved by {median:+.0%} at the median cell. "
+                f"That is {cause}, and not the commit."
             )
 
     def _classify(self, row: int) -> None:
@@ -152,7 +179,11 @@ class _RigComparison:
         elif series_id.is_timed and history.values[row, _BASE:].min() <= 0:
             self._decide(row, Verdict.UNSURE, "a time or a rate of zero or less was stored")
         else:
-            self._comparable[row] = self._collect(row, versions.pop() if versions else None)
+            series = self._collect(row, versions.pop() if versions else None)
+            if row in history.anchor_tracks and series.confounder:
+                self._decide(row, Verdict.INCOMPARABLE, series.confounder)
+            else:
+                self._comparable[row] = series
 
     def _classify_without_base(self, row: int, head_reason: str | None) -> None:
         """Classify a series that has no figure at BASE, and did not fail at HEAD."""
@@ -187,11 +218,12 @@ class _RigComparison:
             head_environment = base_environment
         else:
             change = differences(history.environments[base_environment], history.environments[head_environment])
-            self._environment_changes.append(change)
+            if row not in history.anchor_tracks:
+                self._environment_changes.append(change)
             confounder = f"the environment changed too: {change}"
 
-        # A busy rig does not change a count.
-        if history.disturbed[row, _BASE:].any() and series_id.noise_class is not NoiseClass.COUNT:
+        # A busy rig does not change a count, and a ratio's own pairs show what it did to that.
+        if history.disturbed[row, _BASE:].any() and series_id.noise_class not in (NoiseClass.COUNT, NoiseClass.RATIO):
             confounder = confounder or "the rig was busy or throttled during one of the two runs"
             for side in (_BASE, _HEAD):
                 status = history.logged_status(row, side)
@@ -208,7 +240,8 @@ class _RigComparison:
             breaks=past.breaks,
             noise_class=series_id.noise_class,
         )
-        return _ComparableSeries(float(base), float(head), stored, confounder)
+        points = past.with_point(base_run + 1, head, head_width, head_environment)
+        return _ComparableSeries(float(base), float(head), points, stored, confounder)
 
     def _figures_by_environment(self, row: int, points: Points, run: int) -> dict[int, tuple[float, float]]:
         """Return one run's value and interval width in each environment that measured it."""
@@ -236,11 +269,36 @@ class _RigComparison:
         separate = estimate_changes([series.stored for series in self._tested.values()])
         by_cell: dict[object, dict[int, Estimate]] = defaultdict(dict)
         for row, estimate in zip(self._tested, separate, strict=True):
+            by_cell[self._history.series_ids[row].cell_key][row] = self._with_anchors(row, estimate, least)
+        for row, estimate in self._anchors.estimates.items():
             by_cell[self._history.series_ids[row].cell_key][row] = estimate
         estimates: dict[int, Estimate] = {}
         for by_row in by_cell.values():
             estimates.update(zip(by_row, with_mutual_support(list(by_row.values()), least), strict=True))
         return estimates
+
+    def _with_anchors(self, row: int, plain: Estimate, least: float) -> Estimate:
+        """Return a series' estimate, once the cell's ratio and its anchor's own figures have had their say."""
+        rigs_part = self._anchors.rigs_part(row, self._tested[row].points, plain.change)
+        if by_ratio := self._anchors.estimate_for(row):
+            is_unexplained = plain.verdict(least) is Verdict.WORSE and rigs_part is None
+            if (
+                is_unexplained
+                and by_ratio.high < plain.low
+                and not self._tested[row].confounder
+                and by_ratio.verdict(least) is not Verdict.WORSE
+            ):
+                self._doubts[row] = "it is slower alone, but not in turn with its anchor"
+                return Estimate(by_ratio.change, by_ratio.low, plain.high, is_significant=False)
+            return by_ratio
+        if rigs_part is None:
+            return plain
+        if plain.is_significant:
+            self._doubts[row] = RIG_MOVED
+        # The rest is no evidence either way, as the anchor's figures are as noisy as the cell's.
+        half_width = max((plain.high - plain.low) / 2, abs(plain.change - rigs_part))
+        rest = plain.change - rigs_part
+        return Estimate(rest, rest - half_width, rest + half_width, is_significant=False)
 
     def _decide(self, row: int, verdict: Verdict, reason: str | None) -> None:
         """Record a verdict that needs no statistics."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rlxbench.analysis import absences
 from rlxbench.analysis.acknowledgements import Acknowledgements
+from rlxbench.analysis.anchored_changes import judged_by_anchors
 from rlxbench.analysis.findings import Finding, FindingState, find_findings
 from rlxbench.analysis.survey import Survey, survey
 from rlxbench.project.git import Repository
@@ -42,7 +43,7 @@ def review(
     acknowledgements = Acknowledgements(project, found.timeline)
     vanished = list(absences.find_vanished_series(found))
     failures = [each.failure for each in vanished if each.failure]
-    findings = find_findings([*found.changes, *failures], found.timeline, acknowledgements.reason_for)
+    findings = find_findings([*judged_by_anchors(found), *failures], found.timeline, acknowledgements.reason_for)
     ends = {found.timeline.commits[finding.until] for finding in findings}
     return Review(
         found,

@@ -7,9 +7,11 @@ A commit's *place* is its index on the timeline, which holds unmeasured commits 
 leaves out `since`, the last place before the change, and includes `until`.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,10 +20,11 @@ import numpy as np
 from rlxbench.core.series import FEW_SAMPLES, RESTATED, RESTATED_TOLERANCE
 from rlxbench.core.verdict import MAX_EXPONENT, relative_change
 from rlxbench.project.git import DEEPEN, Repository
-from rlxbench.stats.change_point import MIN_SHARE_OF_STEP, ChangeKind
+from rlxbench.stats.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
 from rlxbench.stats.detection import SeriesFit, detect_changes
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points
+from rlxbench.stats.ratios import confirmed_steps, pair_noises
 from rlxbench.store.carry import Lineage
 from rlxbench.store.history import RigHistory, State, differences
 from rlxbench.store.reader import Reader
@@ -97,6 +100,8 @@ class Change:
     gaps: Sequence[CommitGap]  # Where in its range it may have happened, the likeliest first
     reason: str | None = None  # Why it fails, if this is a failure
     checked: bool = True  # It is false if a figure on either side of it is of an output that nothing checked.
+    anchored: bool = False  # Whether it was found in the cell's ratio to its anchor
+    point: ChangePoint | None = None  # Where it lies in the fit that found it. A failure has none.
 
     @cached_property
     def key(self) -> str:
@@ -169,8 +174,23 @@ def _fit_rows(
         batch = {row: points for row, points in batch.items() if len(points.runs)}
         costs = [history.series_ids[row].costs(points.values) for row, points in batch.items()]
         noise_classes = [history.series_ids[row].noise_class for row in batch]
-        fits.update(zip(batch, detect_changes(costs, list(batch.values()), noise_classes, total_series), strict=True))
+        known_steps = _confirmed_steps(history, batch)
+        found = detect_changes(costs, list(batch.values()), noise_classes, total_series, known_steps)
+        fits.update(zip(batch, found, strict=True))
     return fits
+
+
+def _confirmed_steps(history: RigHistory, batch: Mapping[int, Points]) -> dict[int, list[int]]:
+    """Return, by the index of each ratio in the batch, the positions at which its further pairs show a step."""
+    runs = {row: history.anchor_tracks[row].ratio_runs(batch[row]) for row in batch if row in history.anchor_tracks}
+    noises = dict(zip(runs, pair_noises(list(runs.values())), strict=True))
+    steps: dict[int, list[int]] = defaultdict(list)
+    for index, (row, points) in enumerate(batch.items()):
+        if row in runs:
+            for start, end in pairwise([0, *points.breaks, len(points.runs)]):
+                found = confirmed_steps(runs[row][start:end], noises[row], len(history.anchor_tracks))
+                steps[index] += [start + at for at in found]
+    return steps
 
 
 def _restates(history: RigHistory, rate_row: int, time_row: int, versions: Mapping[int, str | None]) -> bool:
@@ -237,4 +257,5 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
             environment=environment,
             gaps=gaps,
             checked=history.is_checked(fitted.row, points.runs[[point.last_before, point.at, point.first_after]]),
+            point=point,
         )

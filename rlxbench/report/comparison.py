@@ -67,6 +67,7 @@ def _json_row(judgement: Judgement) -> dict[str, Any]:
         "reason": judgement.reason,
         "pairs": judgement.pairs,
         "checked": judgement.checked,
+        "anchored": judgement.anchored,
     }
 
 
@@ -156,7 +157,12 @@ def unchecked_notes(comparison: Comparison) -> list[str]:
 
 def _standing_notes(comparison: Comparison) -> list[str]:
     """Return the notes that hold whichever rows a report shows."""
-    return [*comparison.left_out, *unchecked_notes(comparison), *comparison.notes]
+    notes = [*comparison.left_out, *unchecked_notes(comparison), *comparison.notes]
+    if any(group.lead.anchored for group in notable_groups(comparison)):
+        notes.append(
+            "A wall time's change is that of its anchor ratio. The two stored times also hold the rig's noise."
+        )
+    return notes
 
 
 def as_table(comparison: Comparison, groups: Sequence[JudgementGroup]) -> tuple[list[str], list[list[str]]]:

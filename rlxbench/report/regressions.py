@@ -74,6 +74,7 @@ def _member_row(member: FindingMember) -> dict[str, Any]:
         "after": change.after,
         "unit": change.series_id.unit,
         "confirmed": change.is_confirmed,
+        "anchored": change.anchored,
         "recovered": change.undone_by is not None,
         "state": member.state,
         "reason": member.reason or change.environment,

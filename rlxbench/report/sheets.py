@@ -20,6 +20,7 @@ from rlxbench.core.series import (
     TIME,
     Series,
     is_rate,
+    with_relative,
 )
 from rlxbench.report.numbers import duration, figure, significant
 from rlxbench.report.unchecked import UNCHECKED
@@ -100,7 +101,7 @@ def launch_sheets(catalog: Catalog, outcomes: Iterable[Outcome]) -> Iterator[She
 
 
 def notes(outcomes: Iterable[Outcome]) -> Iterator[Note]:
-    """Yield one note per status and reason, for the cells that are not ok, were disturbed or lack the usual check.
+    """Yield one note per status and reason, for the cells that are not ok, were disturbed, or lack a check or a ratio.
 
     Findings come last.
     """
@@ -109,6 +110,9 @@ def notes(outcomes: Iterable[Outcome]) -> Iterator[Note]:
     for reference, group in _group_by(measured, lambda outcome: outcome.reference).items():
         if reference in _DOUBTS_BY_REFERENCE:
             yield Note(Status.OK, _describe_cells(group), _DOUBTS_BY_REFERENCE[reference])
+    for reason, group in _group_by(measured, lambda outcome: outcome.unanchored).items():
+        if reason:
+            yield Note(Status.OK, _describe_cells(group), f"no ratio to an anchor, as {reason}")
     notable = [outcome for outcome in outcomes if outcome.status is not Status.OK or outcome.disturbed]
     groups = _group_by(notable, lambda outcome: (outcome.status, outcome.reason))
     for group in sorted(groups.values(), key=lambda group: group[0].status.is_finding):
@@ -198,7 +202,7 @@ def _width(sheet: Sheet) -> int:
 def _long_sheet(pattern: type[Pattern], outcomes: Sequence[Outcome]) -> Sheet:
     """Return a sheet with a row for each cell, and a column for each series that was measured."""
     measured_keys = {key for outcome in outcomes for key in outcome.figures}
-    shown = [series for series in pattern.series if series is TIME or series.key in measured_keys]
+    shown = [series for series in with_relative(pattern.series) if series is TIME or series.key in measured_keys]
     if issubclass(pattern, Model):
         ranks = {series: rank for rank, series in enumerate(_LEADING_SERIES_OF_A_MODEL)}
         shown.sort(key=lambda series: ranks.get(series, len(ranks)))

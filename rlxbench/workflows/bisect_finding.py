@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from rlxbench.analysis.bisection import Bisection
 from rlxbench.analysis.findings import Finding, finding_named
+from rlxbench.analysis.rig_shift import RIG_MOVED
 from rlxbench.analysis.survey import Change
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.errors import UsageError
@@ -49,6 +50,8 @@ def _change_to_measure(finding: Finding, catalog: Catalog, rig: Rig) -> Change:
 
     A median is preferred, as it takes the fewest pairs.
     """
+    if finding.lead.environment == RIG_MOVED:
+        raise UsageError(f"No commit caused {finding.id}: {RIG_MOVED}. `rlxbench doctor` checks the rig.")
     if finding.lead.environment:
         raise UsageError(
             f"{finding.id} came with {finding.lead.environment}. `rlxbench gate --head-python` measures that."

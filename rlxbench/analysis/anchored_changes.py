@@ -1,0 +1,218 @@
+"""Deciding again whose fault each change in a history is, for the cells that have anchors.
+
+The survey has searched a cell's ratio and its plain times separately. Here the ratio speaks for the wall time wherever
+there are ratios on both sides of a change, and the plain time does elsewhere. A change that the anchor made too is the
+rig's. The findings therefore still name `time_` benchmarks, however much of a history is anchored.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rlxbench.analysis.rig_shift import (
+    RIG_MOVED,
+    is_on_host_clock,
+    restates_wall_time,
+    rigs_part_in,
+    shift_in_wall_time,
+)
+from rlxbench.analysis.survey import Change, FittedSeries, Survey
+from rlxbench.core.series import TIME
+from rlxbench.core.verdict import LEAST_CHANGE, SAME_WITHIN, relative_change
+from rlxbench.stats.change_point import ChangeKind, ChangePoint
+from rlxbench.stats.detection import RECOVERED_BELOW
+from rlxbench.store.history import RigHistory, State
+
+_LEVEL_RUNS = 5  # Chosen by hand: the runs whose median is the time before a change in the ratio.
+
+
+def judged_by_anchors(survey: Survey) -> list[Change]:
+    """Return the survey's changes, with those of anchored cells decided again."""
+    changes: dict[tuple[str, str, object], list[Change]] = defaultdict(list)
+    for change in survey.changes:
+        changes[change.rig, change.asv_environment, change.series_id.cell_key].append(change)
+    series: dict[tuple[str, str, object], list[FittedSeries]] = defaultdict(list)
+    for fitted in survey.fitted_series:
+        series[fitted.history.rig, fitted.history.asv_environment, fitted.series_id.cell_key].append(fitted)
+    judged = []
+    for cell, of_cell in changes.items():
+        ratio = next((fitted for fitted in series[cell] if fitted.row in fitted.history.anchor_tracks), None)
+        judged += _AnchoredCell(ratio, series[cell], of_cell).changes() if ratio else of_cell
+    return judged
+
+
+class _AnchoredCell:
+    def __init__(self, ratio: FittedSeries, series: Sequence[FittedSeries], changes: Sequence[Change]) -> None:
+        self._history = ratio.history
+        self._ratio = ratio
+        self._track = ratio.history.anchor_tracks[ratio.row]
+        self._series = series
+        self._found = changes
+        time = next((fitted for fitted in series if fitted.series_id.series is TIME), None)
+        self._time = time
+        # Anchors may have been switched off before the cell's work changed, and then say nothing of today's.
+        self._is_current = (
+            time is None
+            or self._history.series_version(time.version).of_work == self._history.series_version(ratio.version).of_work
+        )
+
+    def changes(self) -> list[Change]:
+        """Return the changes of all the cell's series."""
+        if not self._is_current:
+            return [change for change in self._found if change.series_id != self._ratio.series_id]
+        of_ratio = [replace(change, anchored=True) for change in self._changes_of(self._ratio) if self._counts(change)]
+        by_commits = [change for change in of_ratio if change.kind is not ChangeKind.ENVIRONMENT]
+        changes = [change for change in of_ratio if change.kind is ChangeKind.ENVIRONMENT]
+
+        plain = list(self._plain_changes(self._time, by_commits)) if self._time else []
+        by_commits = [self._narrowed(change) for change in by_commits]
+        of_wall_time = _with_recoveries([*plain, *by_commits])
+        changes += [change for change in of_wall_time if change.anchored]
+        for row in self._rows_of_wall_time():
+            changes += [self._restated(change, row) for change in of_wall_time]
+
+        for fitted in self._series:
+            if fitted is self._ratio or restates_wall_time(fitted.series_id):
+                continue
+            for change in self._changes_of(fitted):
+                rigs = self._as_the_rigs(fitted, change) if is_on_host_clock(fitted.series_id) else None
+                if rigs is None or rigs.is_confirmed:
+                    changes.append(rigs or change)
+        return changes
+
+    def _changes_of(self, fitted: FittedSeries) -> list[Change]:
+        return [change for change in self._found if change.series_id == fitted.series_id]
+
+    def _counts(self, change: Change) -> bool:
+        """Return whether a change in the ratio is large enough. A bridge leaves a small error of its own."""
+        point = _point_of(change)
+        runs = self._ratio.points.runs[[point.last_before, point.first_after]]
+        old_anchor, new_anchor = self._track.anchors[runs]
+        if change.kind is ChangeKind.ENVIRONMENT:
+            return old_anchor == new_anchor and abs(point.size) >= math.log1p(SAME_WITHIN)
+        return abs(point.size) >= math.log1p(LEAST_CHANGE if old_anchor == new_anchor else SAME_WITHIN)
+
+    def _plain_changes(self, time: FittedSeries, of_ratio: Sequence[Change]) -> Iterator[Change]:
+        """Yield those changes in the plain wall time that the ratio does not speak for."""
+        for change in self._changes_of(time):
+            if change.kind is ChangeKind.ENVIRONMENT:
+                yield self._read_from_anchor(time, change)
+            elif rigs := self._as_the_rigs(time, change):
+                if rigs.is_confirmed:
+                    yield self._read_from_anchor(time, rigs)
+            elif any(_may_be_the_same(change, other) for other in of_ratio):
+                continue
+            elif not self._has_ratios_across(time, change):
+                yield change
+            elif change.is_confirmed and change.change > 0:
+                # Neither the ratio nor the anchor shows it, so it is listed and fails nothing.
+                yield replace(change, is_confirmed=False)
+
+    def _as_the_rigs(self, fitted: FittedSeries, change: Change) -> Change | None:
+        """Return the change as the rig's if the anchor made it too."""
+        if change.kind is ChangeKind.ENVIRONMENT:
+            return None
+        points = fitted.points
+        times = self._track.times_at(points.runs, points.environments)
+        before, after = _sides_of(change, fitted)
+        if rigs_part_in(_point_of(change).size, fitted.series_id, times.where(before), times.where(after)) is None:
+            return None
+        return replace(change, kind=ChangeKind.ENVIRONMENT, environment=RIG_MOVED)
+
+    def _read_from_anchor(self, time: FittedSeries, change: Change) -> Change:
+        """Return the change with the size that the anchor's own time shows, which no commit has a part in."""
+        points = time.points
+        times = self._track.times_at(points.runs, points.environments)
+        shift = shift_in_wall_time(*map(times.where, _sides_of(change, time)))
+        if shift is None or (change.environment == RIG_MOVED and shift * change.change <= 0):
+            return change
+        return replace(change, change=relative_change(shift), after=change.before * math.exp(shift))
+
+    def _has_ratios_across(self, time: FittedSeries, change: Change) -> bool:
+        """Return whether the levels on both sides of the change hold runs whose ratios can be compared."""
+        ratios = self._ratio.points
+        old, new = (
+            ratios.environments[np.isin(ratios.runs, time.points.runs[side])] for side in _sides_of(change, time)
+        )
+        return bool(np.intersect1d(old, new).size)
+
+    def _narrowed(self, change: Change) -> Change:
+        """Return a change of the ratio with the plain time's range, if runs without a ratio have made that narrower."""
+        for plain in self._changes_of(self._time) if self._time else ():
+            is_within = change.since <= plain.since and plain.until <= change.until
+            is_step = change.kind is plain.kind is ChangeKind.STEP
+            if is_step and is_within and plain.is_confirmed and _may_be_the_same(plain, change):
+                return replace(change, commit=plain.commit, since=plain.since, until=plain.until, gaps=plain.gaps)
+        return change
+
+    def _rows_of_wall_time(self) -> list[int]:
+        """Return the rows of the time, and of the rates that only restate it. A disturbed time has a row and no fit."""
+        if self._time:
+            return [fitted.row for fitted in self._series if fitted.fit is self._time.fit]
+        cell = self._ratio.series_id.cell
+        return [row for row, each in enumerate(self._history.series_ids) if each.series is TIME and each.cell == cell]
+
+    def _restated(self, change: Change, row: int) -> Change:
+        """Return a change of the wall time, or of its ratio, as one of the series in that row."""
+        series_id = self._history.series_ids[row]
+        if series_id == change.series_id:
+            return change
+        fitted = self._ratio if change.anchored else self._time
+        assert fitted
+        before = _level_up_to(self._history, row, int(fitted.points.runs[_point_of(change).last_before]))
+        factor = 1 + change.change
+        return replace(
+            change, series_id=series_id, before=before, after=before / factor if series_id.is_rate else before * factor
+        )
+
+
+def _point_of(change: Change) -> ChangePoint:
+    assert change.point
+    return change.point
+
+
+def _sides_of(change: Change, fitted: FittedSeries) -> tuple[slice, slice]:
+    """Return the positions of the level before the change, and of the level after it."""
+    point = _point_of(change)
+    points = fitted.points
+    others = [other for other in fitted.fit.change_points if other is not point]
+    bounds = [0, *points.breaks, *(bound for other in others for bound in (other.at, other.end)), len(points.runs)]
+
+    def level_around(position: int) -> tuple[int, int]:
+        return max(bound for bound in bounds if bound <= position), min(bound for bound in bounds if bound > position)
+
+    start, _ = level_around(point.last_before)
+    _, end = level_around(point.first_after)
+    return slice(start, point.last_before + 1), slice(point.first_after, end)
+
+
+def _level_up_to(history: RigHistory, row: int, run: int) -> float:
+    """Return the median of the series' last few figures up to that run, or of its first few if it had none by then."""
+    measured = np.flatnonzero(history.states[row] == State.MEASURED)
+    runs = measured[measured <= run][-_LEVEL_RUNS:]
+    return float(np.median(history.values[row, runs if len(runs) else measured[:_LEVEL_RUNS]]))
+
+
+def _may_be_the_same(one: Change, other: Change) -> bool:
+    """Return whether two changes go the same way, and may lie at the same commit."""
+    return one.change * other.change > 0 and max(one.since, other.since) < min(one.until, other.until)
+
+
+def _with_recoveries(changes: Sequence[Change]) -> list[Change]:
+    """Return the changes, each with the commit by which later ones had undone it, whichever series showed those."""
+    ordered = sorted(changes, key=lambda change: change.until)
+    recovered = []
+    for index, change in enumerate(ordered):
+        remaining = 1.0
+        undone_by = None
+        for later in ordered[index + 1 :]:
+            if later.is_confirmed and later.kind is not ChangeKind.ENVIRONMENT and not _may_be_the_same(change, later):
+                remaining += _point_of(later).size / _point_of(change).size
+            if remaining < RECOVERED_BELOW:
+                undone_by = later.commit
+                break
+        recovered.append(replace(change, undone_by=undone_by))
+    return recovered
