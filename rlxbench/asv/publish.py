@@ -14,6 +14,7 @@ from asv.commands.publish import Publish
 from asv.console import log
 from asv.plugins import regressions
 
+from rlxbench.asv.feed import AnchoredFeed
 from rlxbench.asv.pages import edit_pages
 from rlxbench.asv.patch import Stock, by_name, wrap, wrapped
 from rlxbench.core.errors import UsageError
@@ -69,7 +70,12 @@ def _write_draft(stock: Stock, arguments: dict[str, Any], project: Project, work
     with writing_pages(project, work):
         lineage = Lineage.of(project.git, [branch or "HEAD" for branch in conf.branches])
         index = stage_results(project.results, lineage, Path(conf.results_dir))
-        with _rates_regress_by_falling(index.benchmarks), wrapped(util, "human_value", _value_in_feed):
+        anchored_feed = AnchoredFeed(project.results, index.benchmarks)
+        with (
+            _rates_regress_by_falling(index.benchmarks),
+            wrapped(regressions.Regressions, "_process_regression", anchored_feed.process_regression),
+            wrapped(util, "human_value", _value_in_feed),
+        ):
             stock(**arguments | {"conf": conf})
         edit_pages(draft, index.benchmarks)
     (work / FOLDER).rename(draft / FOLDER)
