@@ -1,7 +1,7 @@
 """`rlxbench track`: measure what a rig's history lacks, in an order that is useful wherever it stops."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Protocol
@@ -22,6 +22,7 @@ from rlxbench.store.carry import Lineage
 from rlxbench.store.index import update_index
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 from rlxbench.workflows.track.missing import MissingCells, StoredCommit, Wanted
+from rlxbench.workflows.track.narrowing import next_to_narrow, skipped_between
 from rlxbench.workflows.track.order import coarse_to_fine
 from rlxbench.workflows.track.plain import PlainBenchmarks
 from rlxbench.workflows.track.upkeep import repair_result_files, store_carried_results
@@ -51,6 +52,14 @@ class Stop(Enum):
     UNFIT = auto()
 
 
+class _Purpose(Enum):
+    """Why `track` looks at a commit."""
+
+    ASKED = auto()
+    LAST_MEASURED = auto()
+    NARROWING = auto()
+
+
 @dataclass
 class Tracked:
     """What came of one `track`."""
@@ -58,6 +67,7 @@ class Tracked:
     asked: int  # commits
     measured: int = 0  # commits
     has_findings: bool = False
+    followed_up: int = 0  # cells that got further pairs
     stop: Stop | None = None
 
 
@@ -91,7 +101,11 @@ class Tracker:
         store_carried_results(self._folder, lineage, self._index, self._progress.notify)
 
         tracked = Tracked(len(asked))
-        plan = self._plan(asked, history, is_backfill=commit_range == WHOLE_HISTORY)
+        # Without a range, a finding is narrowed even where it lies beyond the recent commits.
+        may_narrow = set(history if commit_range is None else asked)
+        plan = self._plan(
+            self._order(asked, history, may_narrow, tracked), asked, is_backfill=commit_range == WHOLE_HISTORY
+        )
         named = self._profile.choice.devices
         notify = self._progress.notify
         with CommitMeasurer(self._project, self._rig, self._profile, self._folder, named, notify) as measurer:
@@ -117,31 +131,54 @@ class Tracker:
             )
         raise UsageError(f"{self._project.benchmarks} has no benchmarks. `rlxbench init` writes an example.")
 
-    def _plan(
-        self, asked: Sequence[str], history: Sequence[str], *, is_backfill: bool
-    ) -> Iterable[tuple[str, CommitFiles, Wanted]]:
-        """Yield each commit to look at, with its stored files and the kinds of cell to measure there.
+    def _order(
+        self, asked: Sequence[str], history: Sequence[str], may_narrow: Set[str], tracked: Tracked
+    ) -> Iterator[tuple[str, _Purpose]]:
+        """Yield each commit to look at. Each must be tracked before the next is chosen.
 
         The rig's last measured commit goes first, even if it was not asked for. If the environment has changed,
         it is measured again, so that the upgrade and the next commit can be told apart.
         """
         inventory = self._folder.inventory()
+        measured = {commit for commit in (*history, *asked) if commit[:SHORT_HASH] in inventory}
+        order = coarse_to_fine(asked, measured.intersection(asked))
         last_measured = next((commit for commit in history if self._has_figures(commit)), None)
-        order = coarse_to_fine(asked, {commit for commit in asked if commit[:SHORT_HASH] in inventory})
+        done = set()
         if last_measured:
-            order = [last_measured, *(commit for commit in order if commit != last_measured)]
+            done.add(last_measured)
+            yield last_measured, _Purpose.LAST_MEASURED
+        searched_after = None  # Searching a long history is slow, so it is repeated only when a change may have shown.
+        for commit in [*order, None]:
+            while searched_after != tracked.followed_up:
+                skipped = skipped_between(history, measured | done) & may_narrow
+                if skipped and (found := next_to_narrow(self._project, self._rig.name, skipped)):
+                    inside, finding = found
+                    self._progress.notify(f"{inside[:8]} is next, as it lies in the range of the finding {finding.id}.")
+                    done.add(inside)
+                    yield inside, _Purpose.NARROWING
+                else:
+                    searched_after = tracked.followed_up
+            if commit and commit not in done:
+                done.add(commit)
+                yield commit, _Purpose.ASKED
+
+    def _plan(
+        self, order: Iterable[tuple[str, _Purpose]], asked: Sequence[str], *, is_backfill: bool
+    ) -> Iterator[tuple[str, CommitFiles, Wanted]]:
+        """Yield each commit with its stored files and the kinds of cell to measure there."""
+        inventory = self._folder.inventory()
         asked_for = set(asked)
-        for commit in order:
+        for commit, purpose in order:
             files = inventory.get(commit[:SHORT_HASH], CommitFiles())
             # Reading every result file would make a long backfill slow to resume.
             if not is_backfill or not files.results or self._folder.is_out_of_date(commit):
                 repair_result_files(self._folder, files, self._index, self._progress.notify)
-            is_asked_for = commit in asked_for
+            is_asked_for = commit in asked_for or purpose is _Purpose.NARROWING
             wanted = Wanted(
                 gaps=is_asked_for,
                 own_failures=is_asked_for and not is_backfill,
                 disturbed=is_asked_for,
-                other_environment=commit == last_measured,
+                other_environment=purpose is _Purpose.LAST_MEASURED,
             )
             yield commit, files, wanted
 
@@ -177,6 +214,7 @@ class Tracker:
             built[builds] = self._build(builds, commit)
             measurements = self._measure(measurer, built[builds], cells)
             tracked.has_findings |= any(measurement.status.is_finding for measurement in measurements)
+            tracked.followed_up += sum(len(each.anchor.ratios) > 1 for each in measurements if each.anchor)
             if any(measurement.cause is Cause.UNFIT for measurement in measurements):
                 tracked.stop = Stop.UNFIT
                 return
