@@ -1,4 +1,4 @@
-"""A small repository to plant slowdowns in, for gate_study.py and gate_speed.py.
+"""A small repository to plant slowdowns in, for the studies of the gate and of anchors.
 
 Its package is a thin backend over each real one, installed as another package's device: `torch-cuda` becomes
 `studytorch-cuda`. The backend hands each program that it loads to `plant` in src/planted.py, and a commit that
@@ -96,17 +96,34 @@ class StudyProject:
         """Run the gate on the model patterns, from `base` to `head`, and return its JSON."""
         devices = ",".join(map(study_device, self._devices))
         arguments = ["gate", "base", head, *MODEL_NAMES, f"--device={devices}", *options, "--json"]
-        search_path = os.pathsep.join([str(self.site), str(self.repository / "src")])
         done = subprocess.run(
             [sys.executable, "-P", "-m", "rlxbench", *arguments],
             cwd=self.repository,
-            env=os.environ | {"PYTHONPATH": search_path},
+            env=self._variables(),
             capture_output=True,
             text=True,
         )
         if done.returncode > 1 or not done.stdout:
             sys.exit(done.stderr)
         return json.loads(done.stdout)
+
+    def start(self, module: str, *arguments: str) -> subprocess.Popen[str]:
+        """Start `python -m module` in the repository, with both of its output streams on one pipe."""
+        return subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", module, *arguments],
+            cwd=self.repository,
+            env=self._variables(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def hash_of(self, tag: str) -> str:
+        return subprocess.check_output(["git", "rev-parse", tag], cwd=self.repository, text=True).strip()
+
+    def _variables(self) -> dict[str, str]:
+        return os.environ | {"PYTHONPATH": os.pathsep.join([str(self.site), str(self.repository / "src")])}
 
     def _git(self, *arguments: str) -> None:
         identity = ["-c", "user.name=study", "-c", "user.email=study@localhost"]
