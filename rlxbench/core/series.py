@@ -85,6 +85,7 @@ class NoiseClass(Enum):
     DEVICE = auto()  # Times on a GPU's own clock
     RATIO = auto()  # A wall time over its anchor's
     WALL = auto()  # Wall times, and any series that fits no other class
+    COLD_DEVICE = auto()  # Times on a GPU's own clock with a cold cache, which have two speeds in some short kernels
     AVERAGED = auto()  # The series in `AVERAGED`
     FEW_SAMPLES = auto()  # The series in `FEW_SAMPLES`
 

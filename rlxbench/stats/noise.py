@@ -14,6 +14,7 @@ USUAL_SIGMA = {
     NoiseClass.DEVICE: 0.015,
     NoiseClass.RATIO: 0.02,
     NoiseClass.WALL: 0.05,
+    NoiseClass.COLD_DEVICE: 0.06,
     NoiseClass.AVERAGED: 0.1,
     NoiseClass.FEW_SAMPLES: 0.3,
 }

@@ -178,7 +178,7 @@ def _rise_thresholds(
     threshold = np.minimum(threshold, np.maximum(threshold_if_large, large_change))
 
     # Either way, HEAD must pass the outliers that the series itself has had, or may have.
-    if noise_class in (NoiseClass.WALL, NoiseClass.AVERAGED, NoiseClass.FEW_SAMPLES):
+    if noise_class not in (NoiseClass.COUNT, NoiseClass.DEVICE):
         largest = np.maximum(largest, _outliers_not_yet_seen(costs, runs))
     return np.maximum(threshold, _OUTLIER_ALLOWANCE * largest)
 

@@ -14,6 +14,7 @@ from rlxbench.core.series import (
     COMPILE_TIME,
     COUNTED,
     FEW_SAMPLES,
+    KERNEL_COLD,
     MEAN,
     ON_DEVICE_CLOCK,
     PEAK_MEMORY,
@@ -89,7 +90,7 @@ class SeriesId:
             return NoiseClass.COUNT
         # The clock of a software adapter is as noisy as the CPU that it runs on.
         if self.series in ON_DEVICE_CLOCK and not (self.cell and self.cell.device.endswith("-cpu")):
-            return NoiseClass.DEVICE
+            return NoiseClass.COLD_DEVICE if self.series is KERNEL_COLD else NoiseClass.DEVICE
         if self.series is RELATIVE and self.cell:
             return NoiseClass.RATIO
         if self.series in AVERAGED:

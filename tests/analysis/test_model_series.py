@@ -68,7 +68,7 @@ def test_another_count_of_items_is_no_slowdown(tmp_path):
 def test_a_series_of_a_cell_has_the_models_unit_and_its_own_noise_class():
     cell = measurement().cell
     assert SeriesId.of_cell(CATALOG, cell, THROUGHPUT).unit == "tokens/s"
-    assert SeriesId.of_cell(CATALOG, cell, KERNEL_COLD).noise_class is NoiseClass.DEVICE
+    assert SeriesId.of_cell(CATALOG, cell, KERNEL_COLD).noise_class is NoiseClass.COLD_DEVICE
 
 
 def test_a_plain_benchmark_is_not_taken_for_a_models_mean():

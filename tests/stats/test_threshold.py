@@ -89,7 +89,14 @@ def test_a_suite_in_which_every_series_has_two_speeds_is_quiet(share):
 def test_steadier_series_need_a_smaller_change():
     costs = np.log([1, 1.002, 0.999, 1.001, 1, 1.12])
     classes = [each for each in NoiseClass if each is not NoiseClass.RATIO]  # Ratios have a test of their own.
-    assert [verdicts(costs, each)[0] for each in classes] == ["worse", "worse", "unsure", "unsure", "unsure"]
+    assert [verdicts(costs, each)[0] for each in classes] == ["worse"] * 2 + ["unsure"] * 4
+
+
+def test_the_slower_of_a_cold_clocks_two_speeds_is_no_slowdown():
+    """These runs and 16.61 are an H200's, of one short kernel that had not changed."""
+    runs = [15.23, 15.2, 14.21, 14.27]
+    assert verdicts(np.log([*runs, 16.61]), NoiseClass.COLD_DEVICE) == ["unsure"]
+    assert verdicts(np.log([*runs, 25.0]), NoiseClass.COLD_DEVICE) == ["worse"]
 
 
 def test_one_reverted_slowdown_does_not_blind_the_other_series():
