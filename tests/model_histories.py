@@ -20,7 +20,7 @@ class Decoder(Model):
     backend = "torch"
     sizes: ClassVar = {"small": (16,)}
     policies = ("f32", "bf16")
-    series = tuple(each for each in series.ALL if each is not series.THROUGHPUT)
+    series = tuple(each for each in series.ALL if each not in (series.THROUGHPUT, series.RELATIVE))
     throughput_unit = "tokens/s"
     items_per_call = 123
     n: int

@@ -117,8 +117,7 @@ class _AnchoredCell:
             return None
         points = fitted.points
         times = self._track.times_at(points.runs, points.environments)
-        before, after = _sides_of(change, fitted)
-        if rigs_part_in(_point_of(change).size, fitted.series_id, times.where(before), times.where(after)) is None:
+        if rigs_part_in(_point_of(change).size, fitted.series_id, times, _sides_of(change, fitted)) is None:
             return None
         return replace(change, kind=ChangeKind.ENVIRONMENT, environment=RIG_MOVED)
 

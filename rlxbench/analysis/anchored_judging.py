@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from rlxbench.analysis.rig_shift import is_on_host_clock, rigs_part_in, shift_in_wall_time
 from rlxbench.core.series import TIME
 from rlxbench.core.verdict import Estimate
@@ -42,13 +40,17 @@ class AnchorEvidence:
         series_id = self._history.series_ids[row]
         if series_id.cell not in self._ratio_rows or not is_on_host_clock(series_id):
             return None
-        return rigs_part_in(change, series_id, *self._times(row, points))
+        return rigs_part_in(change, series_id, self._times(row, points), _base_and_head(points))
 
     def shift(self, row: int, points: Points) -> float:
         """Return how far the anchor's wall time moved from BASE to HEAD, beside the points of the cell's own."""
-        return shift_in_wall_time(*self._times(row, points)) or 0.0
+        return shift_in_wall_time(*map(self._times(row, points).where, _base_and_head(points))) or 0.0
 
-    def _times(self, row: int, points: Points) -> tuple[AnchorTimes, AnchorTimes]:
+    def _times(self, row: int, points: Points) -> AnchorTimes:
         track = self._history.anchor_tracks[self._ratio_rows[self._history.series_ids[row].cell]]
-        times = track.times_at(points.runs[-2:], points.environments[-2:])
-        return times.where(np.array([0])), times.where(np.array([1]))
+        return track.times_at(points.runs, points.environments)
+
+
+def _base_and_head(points: Points) -> tuple[slice, slice]:
+    head = len(points.runs) - 1
+    return slice(head - 1, head), slice(head, head + 1)

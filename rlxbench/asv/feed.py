@@ -97,8 +97,7 @@ def _is_the_commits(
     if restates_wall_time(series_id):
         old, new = (np.median([each.figures[RELATIVE.key] for each in side]) for side in sides)
         return math.log(new / old) >= _SHARE_IN_RATIO * size
-    times = [
-        AnchorTimes(np.array([anchor_costs(each, anchors) for each in side]), np.zeros(len(side), int))
-        for side in sides
-    ]
-    return rigs_part_in(size, series_id, *times) is None
+    costs = np.array([anchor_costs(each, anchors) for side in sides for each in side])
+    times = AnchorTimes(costs, chains=np.zeros(len(costs), int))
+    step = len(sides[0])
+    return rigs_part_in(size, series_id, times, (slice(0, step), slice(step, len(costs)))) is None

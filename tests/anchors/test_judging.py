@@ -1,0 +1,156 @@
+"""Who is blamed in made-up histories of one model that have anchors, in whole or in part."""
+
+import pytest
+from histories import commit, noisy
+from model_histories import compare_last_two, figures, review_of, verdicts
+
+from rlxbench.analysis.findings import FindingState
+from rlxbench.analysis.rig_shift import RIG_MOVED
+from rlxbench.core.anchor import AnchorReading
+from rlxbench.core.measurement import fingerprint
+from rlxbench.core.series import TIME
+from rlxbench.core.verdict import Verdict
+
+
+def history(code, rig=None, *, rig_noise=0.02, plain=(), anchors=None):
+    """Return the fields of a record per run. `code` and `rig` are the factors by which each has slowed the cell.
+
+    The runs in `plain` have no ratio. `anchors` has the run that is each one's anchor, which is otherwise the first.
+    """
+    rig_factors = noisy(rig or [1] * len(code), rig_noise, seed=2)
+    records = []
+    for run, (own, of_rig) in enumerate(zip(code, rig_factors, strict=True)):
+        fields = {"figures": figures(0.01 * own * of_rig)}
+        if run not in plain:
+            anchor = anchors[run] if anchors else 0
+            pairs = 5 if run and own != code[run - 1] else 1
+            ratios = noisy([own / code[anchor]] * pairs, 0.01, seed=run)
+            anchors_own = dict.fromkeys(("p50", "p95", "mean"), 0.01 * code[anchor] * of_rig)
+            fields["anchor"] = AnchorReading(commit(anchor), anchors_own, ratios)
+            fields["figures"]["relative"] = sorted(ratios)[pairs // 2]
+        records.append(fields)
+    return records
+
+
+def upgraded_at(run, records):
+    for number, fields in enumerate(records):
+        environment = {"torch": "2.1" if number >= run else "2.0"}
+        fields |= {"environment": environment, "fingerprint": fingerprint(environment)}
+    return records
+
+
+def findings(folder, records):
+    """Return the state, the last commit and the change of each finding."""
+    found = review_of(folder, records).findings
+    return [(finding.state, finding.lead.commit, finding.lead.change) for finding in found]
+
+
+def about(change):
+    return pytest.approx(change, abs=0.03)
+
+
+def time_in(comparison):
+    (judgement,) = [judgement for judgement in comparison.judgements if judgement.series_id.series is TIME]
+    return judgement
+
+
+def test_a_step_far_below_the_rigs_noise_is_open_at_its_own_commit(tmp_path):
+    code = [1] * 12 + [1.1]
+    assert findings(tmp_path / "with", history(code, rig_noise=0.2)) == [(FindingState.OPEN, commit(12), about(0.1))]
+    assert findings(tmp_path / "without", history(code, rig_noise=0.2, plain=range(13))) == []
+
+
+def test_the_finding_names_the_wall_time_so_that_acknowledgements_and_bisect_take_it(tmp_path):
+    (finding,) = review_of(tmp_path, history([1] * 12 + [1.1], rig_noise=0.2)).findings
+    assert finding.lead.series_id.series is TIME
+    assert finding.lead.anchored
+
+
+def test_a_slow_rig_is_reported_as_the_rig(tmp_path):
+    code, rig = [1] * 24, [1] * 12 + [1.5] * 12
+    (finding,) = review_of(tmp_path / "with", history(code, rig)).findings
+    assert (finding.state, finding.lead.environment) == (FindingState.ENVIRONMENT, RIG_MOVED)
+    without = findings(tmp_path / "without", history(code, rig, plain=range(24)))
+    assert without == [(FindingState.OPEN, commit(12), about(0.5))]
+
+
+def test_a_slowdown_is_found_at_its_size_although_the_rig_slows_or_speeds_up_with_it(tmp_path):
+    for rig in (1.5, 1 / 1.2):
+        found = findings(tmp_path / str(rig), history([1] * 12 + [1.2] * 12, [1] * 12 + [rig] * 12))
+        assert [each for each in found if each[0] is FindingState.OPEN] == [(FindingState.OPEN, commit(12), about(0.2))]
+
+
+def test_an_upgrade_is_read_from_the_anchor_and_the_commit_that_came_with_it_is_still_blamed(tmp_path):
+    records = upgraded_at(12, history([1] * 12 + [1.2] * 12, [1] * 12 + [1.5] * 12))
+    changes = {state: change for state, _, change in findings(tmp_path, records)}
+    assert changes == {FindingState.OPEN: about(0.2), FindingState.ENVIRONMENT: about(0.5)}
+
+
+@pytest.mark.parametrize("plain", [range(6), range(12), range(18), range(6, 24), range(12, 24), range(0, 24, 2)])
+def test_a_partly_anchored_history_has_its_step_once(tmp_path, plain):
+    records = history([1] * 12 + [1.5] * 12, plain=plain, anchors=[12 if plain == range(12) else 0] * 24)
+    assert findings(tmp_path, records) == [(FindingState.OPEN, commit(12), about(0.5))]
+
+
+def test_a_slowdown_that_was_undone_is_recovered(tmp_path):
+    found = findings(tmp_path, history([1] * 8 + [1.1] * 2 + [1], rig_noise=0.2))
+    assert {state: at for state, at, _ in found} == {
+        FindingState.RECOVERED: commit(8),
+        FindingState.IMPROVEMENT: commit(10),
+    }
+
+
+def test_the_ratios_to_two_anchors_without_a_bridge_are_not_compared(tmp_path):
+    records = history([2] * 8 + [1] * 16, anchors=[0] * 16 + [16] * 8)
+    assert [(state, at) for state, at, _ in findings(tmp_path, records)] == [(FindingState.IMPROVEMENT, commit(8))]
+    comparison = compare_last_two(tmp_path / "compare", records[:17])
+    assert verdicts(comparison)["relative"] is Verdict.INCOMPARABLE
+    assert not time_in(comparison).anchored
+
+
+def test_compare_judges_the_time_and_its_rate_by_the_ratio(tmp_path):
+    comparison = compare_last_two(tmp_path, history([1] * 8 + [1.1], [1] * 8 + [0.8]))
+    assert verdicts(comparison)["p50"] is verdicts(comparison)["gflops"] is Verdict.WORSE
+    assert time_in(comparison).estimate.change == about(0.1)
+
+
+def test_compare_needs_no_history_beyond_the_two_commits(tmp_path):
+    assert verdicts(compare_last_two(tmp_path, history([1, 1.15])))["p50"] is Verdict.WORSE
+
+
+def test_compare_blames_no_series_for_a_slow_rig_and_says_what_moved(tmp_path):
+    code, rig = [1] * 13, [1] * 12 + [3]
+    comparison = compare_last_two(tmp_path / "with", history(code, rig))
+    assert verdicts(comparison)["p50"] is Verdict.SAME
+    assert Verdict.WORSE not in verdicts(comparison).values()
+    assert any("the anchor's own time moved by +" in note for note in comparison.notes)
+    assert verdicts(compare_last_two(tmp_path / "without", history(code, rig, plain=[12])))["p50"] is Verdict.WORSE
+
+
+def test_compare_does_not_pass_a_time_that_only_the_ratio_calls_the_same(tmp_path):
+    records = history([1] * 13)
+    records[-1]["figures"] |= figures(0.03)
+    judgement = time_in(compare_last_two(tmp_path, records))
+    assert (judgement.verdict, judgement.reason) == (
+        Verdict.UNSURE,
+        "it is slower alone, but not in turn with its anchor",
+    )
+
+
+def test_stalls_that_the_anchor_does_not_have_are_still_the_commits(tmp_path):
+    records = history([1] * 24)
+    for fields in records[12:]:
+        fields["figures"] |= figures(fields["figures"]["p50"], mean=0.03)
+    assert [(state, at) for state, at, _ in findings(tmp_path, records)] == [(FindingState.OPEN, commit(12))]
+    assert verdicts(compare_last_two(tmp_path / "compare", records[:13]))["mean"] is Verdict.WORSE
+
+
+def test_stalls_of_any_size_are_the_rigs_while_the_anchor_stalls_too(tmp_path):
+    records = history([1] * 26)
+    for run, fields in enumerate(records):
+        p50 = fields["figures"]["p50"]
+        fields["figures"]["p95"] = p50 * (1.1 if run < 16 else 5 if run < 20 else 30)
+        if run >= 16:
+            fields["anchor"].figures.update(mean=2 * p50, p95=2 * p50)
+    assert {state for state, _, _ in findings(tmp_path, records)} == {FindingState.ENVIRONMENT}
+    assert verdicts(compare_last_two(tmp_path / "compare", records[:21]))["p95"] is Verdict.UNSURE
