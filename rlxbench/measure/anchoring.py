@@ -136,7 +136,8 @@ class Anchoring:
             return outcome
         if look.trouble:
             self._require_running_alone(cell, anchor_runner, look.trouble)
-            return _without_ratio(outcome, f"its anchor runs only alone: {look.trouble}")
+            reason = self._why_unshared(cell) or f"its anchor runs only alone: {look.trouble.reason}"
+            return _without_ratio(outcome, reason)
         look.reload_if_suspect(self._runner, cell)
         if look.reading is None:
             return _without_ratio(outcome, _NO_MEMORY if look.is_short_of_memory else "a call took no time")
@@ -153,20 +154,20 @@ class Anchoring:
         on_chain = expectation(runs, noise)
         return on_chain._replace(level=on_chain.level - math.log(self.anchors[key].scale(anchor).factor))
 
-    def _require_running_alone(self, cell: Cell, anchor_runner: Runner, trouble: str) -> None:
+    def _require_running_alone(self, cell: Cell, anchor_runner: Runner, trouble: Outcome) -> None:
         """Raise `_CannotRun` unless the anchor's trouble came from the commit's worker, or from chance."""
         did_not_start = anchor_runner.ruled_out(cell) is not None
-        if did_not_start:
-            self._runner.workers.end()
+        if did_not_start or trouble.status is Status.FAILED:
+            self._runner.workers.end()  # It may hold the device, or memory that the anchor needs.
             anchor_runner.workers.renew()
         alone = anchor_runner.measure(cell, [TIME])
         if alone.status is not Status.OK:
             if anchor_runner.ruled_out(cell):
                 self._broken_devices[anchor_runner.workers.code, cell.device] = str(alone.reason)
             raise _CannotRun(alone.reason)
+        anchor_runner.workers.end()
         if did_not_start:
-            anchor_runner.workers.end()
-            self._unshared_devices[cell.device] = f"{_ONE_PROCESS}: {trouble}"
+            self._unshared_devices[cell.device] = f"{_ONE_PROCESS}: {trouble.reason}"
 
     def _runner_of(self, candidate: _Candidate) -> Runner:
         """Return a runner for that anchor. Raises `Missing`."""

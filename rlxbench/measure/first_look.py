@@ -3,7 +3,7 @@
 The commit is sampled alone first, exactly as it is without an anchor, so taking turns cannot shift its own figures.
 The anchor is then BASE, and the commit is HEAD.
 
-A ratio that is not the expected one is usually noise, and fresh workers are dear. So the turns first go on for longer,
+A ratio that is vague or unexpected is usually noise, and fresh workers are dear. So the turns first go on for longer,
 and then the cell is loaded again in the same workers.
 """
 
@@ -15,15 +15,15 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from rlxbench.core.anchor import AnchorReading
-from rlxbench.core.cell import Cell
+from rlxbench.core.cell import Cell, Outcome
 from rlxbench.measure.capacity import has_room_for_another
 from rlxbench.measure.loaded_cell import LoadedCell
 from rlxbench.measure.runner import NoFigures, Runner
 from rlxbench.measure.trial import AfterSampling, Trial
-from rlxbench.measure.turns import change_without_stalls
+from rlxbench.measure.turns import change_without_stalls, changes_without_stalls
 from rlxbench.measure.two_sides import BASE, measure_ratio, random_order
 from rlxbench.project.profile import Budget
-from rlxbench.stats.ratios import LEAST_SUSPECT_CHANGE, PAIRS_TO_DISMISS, Expectation
+from rlxbench.stats.ratios import PAIRS_TO_DISMISS, Expectation, rules_out_a_change
 
 # Shares of the time for which the commit was sampled. Chosen by hand, so that together they take about as long again.
 _SHARE_ALONE = 0.25  # for the anchor's own figures. This also warms it up.
@@ -43,7 +43,7 @@ class FirstLook:
     def __init__(self, anchor: str, runner: Runner, budget: Budget, expect: Expect) -> None:
         """`runner` measures the code of the `anchor` commit."""
         self.reading: AnchorReading | None = None
-        self.trouble: str | None = None  # what stopped the anchor
+        self.trouble: Outcome | None = None  # the anchor's, if it got no figures
         self.is_short_of_memory = False
         self.was_loaded = False
         self._anchor = anchor
@@ -111,8 +111,8 @@ class FirstLook:
         if not turns:
             return None
         for _ in range(_MOST_STRETCHES - 1):
-            is_as_expected = abs(change_without_stalls(turns) - self._expectation.level) < LEAST_SUSPECT_CHANGE
-            if is_as_expected or sum(map(sum, turns)) > _LONGEST_STRETCHING_SECONDS:
+            is_settled = rules_out_a_change(changes_without_stalls(turns), self._expectation.level)
+            if is_settled or sum(map(sum, turns)) > _LONGEST_STRETCHING_SECONDS:
                 break
             turns += trial.turns_for_a_ratio(seconds, warm=False)
         trial.check_outputs([BASE])
@@ -127,4 +127,4 @@ class FirstLook:
         try:
             yield
         except NoFigures as no_figures:
-            self.trouble = self.trouble or str(no_figures)
+            self.trouble = self.trouble or no_figures.outcome

@@ -49,7 +49,12 @@ def change_in(turns: Sequence[Turn]) -> float:
 
 
 def change_without_stalls(turns: Sequence[Turn]) -> float:
-    """Return the same from the turns in which neither side stalled, or else from each side's fastest block.
+    """Return the same as the median of `changes_without_stalls`."""
+    return statistics.median(changes_without_stalls(turns))
+
+
+def changes_without_stalls(turns: Sequence[Turn]) -> list[float]:
+    """Return the change in each turn in which neither side stalled, or else that between their fastest blocks.
 
     On a busy rig, two threads of one worker may wait for each other on one core, and a call then takes up to a hundred
     times as long. That hits one side at a time, so taking turns does not cancel it.
@@ -61,4 +66,4 @@ def change_without_stalls(turns: Sequence[Turn]) -> float:
         for base, head in turns
         if base < _STALL_FACTOR * fastest_base and head < _STALL_FACTOR * fastest_head
     ]
-    return statistics.median(log_ratios) if log_ratios else math.log(fastest_head / fastest_base)
+    return log_ratios or [math.log(fastest_head / fastest_base)]

@@ -21,16 +21,16 @@ from typing import NamedTuple
 import numpy as np
 
 from rlxbench.core.series import NoiseClass
-from rlxbench.core.verdict import CONFIDENCE, LEAST_CHANGE, Estimate
+from rlxbench.core.verdict import CONFIDENCE, LEAST_CHANGE, SUSPECT_FROM, Estimate
 from rlxbench.stats.noise import USUAL_SIGMA, t_quantile
-from rlxbench.stats.robust import MAD_TO_SIGMA
+from rlxbench.stats.robust import MAD_TO_SIGMA, robust_sigma
 from rlxbench.stats.sequential import trimmed_mean
 
 # These were chosen by hand, and the manual states them.
 PAIRS_TO_DISMISS = 3  # the fewest whose median can pass over a stray first look
 PAIRS_TO_CONFIRM = 5
 MOST_PAIRS = 12
-LEAST_SUSPECT_CHANGE = math.log(1.04)  # A run that is nearer than this to its neighbours needs no more pairs.
+_LEAST_SUSPECT_CHANGE = math.log(1.04)  # A run that is nearer than this to its neighbours needs no more pairs.
 _ALWAYS_SUSPECT_CHANGE = math.log(1.07)  # One that is further than this does, however noisy the cell is.
 
 # These were chosen by hand too.
@@ -44,7 +44,10 @@ _PRIOR_SAMPLES = 4  # the weight of the rig's typical noise in a cell's, and of 
 _MIN_SAMPLES_TO_POOL = 20
 _FIRST_LOOK_DEGREES = 8  # A lone pair has tails at least as heavy as Student's t with these degrees of freedom.
 _VAGUE_ERROR = 0.1
+_RULING_OUT_ERRORS = 3.0  # the standard errors by which a first look must lie short of a change, to rule that out
 _MIN_SHARE_AT_STEP = 2 / 3  # of a step that must lie between its two nearest runs, for their commit to be blamed
+
+_MEDIAN_OVER_MEAN_ERROR = math.sqrt(math.pi / 2)  # of the two standard errors, for normal noise
 
 
 @dataclass(frozen=True)
@@ -182,7 +185,21 @@ def expectation(neighbours: Sequence[RatioRun], noise: PairNoise, pairs: int = 1
     """Return where a run of that many pairs lies if it is like its neighbours, which come nearest first."""
     level = level_of(neighbours, noise)
     usual_distance = _SUSPECT_SIGMAS * math.sqrt(noise.sigma**2 / pairs + level.variance)
-    return Expectation(level.value, min(max(usual_distance, LEAST_SUSPECT_CHANGE), _ALWAYS_SUSPECT_CHANGE))
+    return Expectation(level.value, min(max(usual_distance, _LEAST_SUSPECT_CHANGE), _ALWAYS_SUSPECT_CHANGE))
+
+
+def rules_out_a_change(turns: Sequence[float], level: float) -> bool:
+    """Return whether the median of a pair's turns is near that level, and precise enough to rule out a large change.
+
+    Being near is not enough. A pair that stopped as soon as its noise took it near the level would hide real changes.
+    """
+    if len(turns) < 2:
+        return False
+    median = statistics.median(turns)
+    standard_error = _MEDIAN_OVER_MEAN_ERROR * robust_sigma(np.array(turns) - median) / math.sqrt(len(turns))
+    distance = abs(median - level)
+    furthest = distance + _RULING_OUT_ERRORS * standard_error
+    return distance < _LEAST_SUSPECT_CHANGE and furthest < math.log1p(SUSPECT_FROM)
 
 
 def needs_more_pairs(pairs: Sequence[float], neighbours: Sequence[RatioRun], noise: PairNoise, cells: int) -> bool:

@@ -1,0 +1,91 @@
+"""When a ratio buys more pairs, and when those confirm a step. The noise is made up."""
+
+import math
+
+import numpy as np
+import pytest
+
+from rlxbench.measure.turns import change_without_stalls
+from rlxbench.stats.ratios import (
+    MOST_PAIRS,
+    PAIRS_TO_CONFIRM,
+    PAIRS_TO_DISMISS,
+    PairNoise,
+    RatioRun,
+    confirmed_steps,
+    needs_more_pairs,
+    pair_noises,
+    rules_out_a_change,
+)
+
+CELLS = 20
+STEP = math.log(1.1)
+FLAT = [RatioRun([0.0])] * 8
+NOISE = PairNoise(0.015, 20)
+
+
+def measured(levels, draw):
+    """Return a run at each true level, with as many pairs as `track` would take. The first is the anchor."""
+    runs = [RatioRun([draw()], exact=0)]
+    for level in levels[1:]:
+        pairs = [level + draw()]
+        (noise,) = pair_noises([runs])
+        while needs_more_pairs(pairs, runs[::-1], noise, CELLS):
+            pairs.append(level + draw())
+        runs.append(RatioRun(pairs))
+    return runs
+
+
+def steps_in(runs):
+    return confirmed_steps(runs, pair_noises([runs])[0], CELLS)
+
+
+def heavy_tailed(seed):
+    generator = np.random.default_rng(seed)
+    return lambda: 0.012 * generator.standard_t(4)
+
+
+def test_nine_in_ten_steps_of_a_tenth_are_confirmed_by_their_own_run_and_none_at_another():
+    found = [steps_in(measured([0] * 8 + [STEP], heavy_tailed(seed))) for seed in range(200)]
+    assert found.count([8]) >= 180
+    assert found.count([8]) + found.count([]) == 200
+
+
+def test_a_flat_history_has_no_step_and_buys_few_pairs():
+    histories = [measured([0] * 25, heavy_tailed(seed)) for seed in range(20)]
+    assert not any(map(steps_in, histories))
+    pairs = [len(run.pairs) for runs in histories for run in runs]
+    assert 1 < np.mean(pairs) < 1.15
+
+
+def test_a_stray_first_look_is_dismissed_by_the_fewest_pairs():
+    pairs = [0.3]
+    while needs_more_pairs(pairs, FLAT, NOISE, CELLS):
+        pairs.append(0.0)
+    assert len(pairs) == PAIRS_TO_DISMISS
+    assert steps_in([*FLAT, RatioRun(pairs)]) == []
+
+
+@pytest.mark.parametrize("count", range(1, PAIRS_TO_CONFIRM))
+def test_too_few_pairs_confirm_nothing_however_large_the_change(count):
+    assert needs_more_pairs([1.0] * count, FLAT, NOISE, CELLS)
+    assert steps_in([*FLAT, RatioRun([1.0] * count)]) == []
+
+
+def test_pairs_that_stay_undecided_come_to_an_end():
+    undecided = [0.02, 0.12] * MOST_PAIRS
+    assert needs_more_pairs(undecided[: MOST_PAIRS - 2], FLAT, NOISE, 10**6)
+    assert not needs_more_pairs(undecided[:MOST_PAIRS], FLAT, NOISE, 10**6)
+
+
+def test_turns_rule_out_a_change_only_if_they_are_near_the_level_and_precise():
+    assert rules_out_a_change([0.19, 0.2, 0.21, 0.22], level=0.2)
+    assert not rules_out_a_change([0.24, 0.25, 0.25, 0.26], level=0.2)
+    assert not rules_out_a_change([0.05, 0.1, 0.3, 0.35], level=0.2)
+    assert not rules_out_a_change([0.2], level=0.2)
+
+
+def test_stalls_on_one_side_do_not_move_a_ratio():
+    steady = (1.0, 1.1)
+    assert change_without_stalls([steady, (1.0, 50), (1.0, 70), steady, (1.0, 40)]) == pytest.approx(STEP)
+    assert change_without_stalls([(1.0, 50), (60, 1.1)]) == pytest.approx(STEP)
