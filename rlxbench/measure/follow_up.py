@@ -17,7 +17,15 @@ from rlxbench.measure.anchor_setting import AnchorSetting, Missing
 from rlxbench.measure.pairs import PairBench, Side
 from rlxbench.project.builds import Build
 from rlxbench.project.profile import WhenUnfit
-from rlxbench.stats.ratios import PAIRS_TO_DISMISS, RatioRun, centre, level_of, needs_more_pairs, pair_noises
+from rlxbench.stats.ratios import (
+    PAIRS_TO_CONFIRM,
+    PAIRS_TO_DISMISS,
+    RatioRun,
+    centre,
+    level_of,
+    needs_more_pairs,
+    pair_noises,
+)
 from rlxbench.store.anchors import AnchorEvent, AnchorKey, Anchors, Bridge, CellAnchors
 from rlxbench.store.journal import timestamp
 from rlxbench.store.neighbours import Neighbour, Neighbours
@@ -175,8 +183,7 @@ class FollowUp:
         )
         with PairBench(base, head, profile, math.inf, self.setting.notify, beside=self.setting.runner) as bench:
             while open_cells:
-                # Most suspects are dismissed after the fewest pairs, so no more workers than that start together.
-                bench.renew(open_cells, pairs_ahead=PAIRS_TO_DISMISS - 1)
+                bench.renew(open_cells, pairs_ahead=PAIRS_TO_CONFIRM - 1)
                 seconds = max(_SECONDS_PER_ROUND / len(open_cells), _LEAST_SECONDS_PER_PAIR)
                 for cell in list(open_cells):
                     change = bench.measure_ratio(cell, seconds)
