@@ -57,3 +57,16 @@ def test_two_backends_take_turns_on_one_chip(project):
     project.profile("lock_wait = 1", devices=["toy-tpu", "twin-tpu"])
     rows = project.json("run", "matmul")
     assert [row["status"] for row in rows] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("device", ["toy-tpu", "toy-cuda"])
+def test_it_gets_a_plain_time_and_the_reason_for_having_no_ratio(project, device):
+    """A TPU is known to be exclusive, and a GPU in exclusive mode is found to be."""
+    (project.site / "toy-1.0.dist-info/entry_points.txt").write_text(f"[rlxbench.devices]\n{device} = toy\n")
+    project.profile("lock_wait = 1", devices=device, anchor=True)
+    commits = [project.commit(), project.commit()]
+    project.rlxbench("track", "--no-publish", "HEAD~2..HEAD")
+    for commit in commits:
+        (record,) = project.log(commit)
+        assert (record["status"], record["anchor"]) == ("ok", None)
+        assert record["unanchored"].startswith("the device takes one process at a time")
