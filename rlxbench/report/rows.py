@@ -8,14 +8,14 @@ from typing import Any
 
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Outcome
-from rlxbench.core.series import ALL, MEAN, THROUGHPUT, unit_among
+from rlxbench.core.series import ALL, MEAN, RELATIVE, THROUGHPUT, unit_among
 from rlxbench.core.terminal import printable
 from rlxbench.patterns.built_in import BUILT_IN
 
 _FORMULA_STARTS = ("=", "+", "-", "@")  # A spreadsheet runs text that starts so, unless a quote comes first.
 # A column of the CSV keeps its place, so the series that came after release 0.1.0 go at the end.
 _FIRST_SERIES = ALL[: ALL.index(MEAN)]
-_LATER_SERIES = ALL[ALL.index(MEAN) :]
+_LATER_SERIES = [series for series in ALL[ALL.index(MEAN) :] if series is not RELATIVE]  # `run` has no anchor.
 
 
 def as_row(outcome: Outcome, catalog: Catalog = BUILT_IN) -> dict[str, Any]:
