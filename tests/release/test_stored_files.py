@@ -16,8 +16,13 @@ import rlxbench
 NET = "models.NetSuite.time_net"
 SWISH = "models.SwishSuite.time_swish"
 PLAIN = "plain.Waiting.time_wait"
-# The figures that a model on the CPU has now, and did not have in the first release
-LATER_BENCHMARKS = {"models.NetSuite.track_mean_net", "models.NetSuite.track_peak_memory_net"}
+# The figures that the cells have now, and did not have in the first release
+LATER_BENCHMARKS = {
+    "models.NetSuite.track_mean_net",
+    "models.NetSuite.track_peak_memory_net",
+    "models.NetSuite.track_relative_net",
+    "models.SwishSuite.track_relative_swish",
+}
 # These have no figure here, but a cell that fails is stored as a failure in them too.
 LATER_BENCHMARKS_WITHOUT_FIGURES = {"models.NetSuite.track_compile_time_net", "models.NetSuite.track_kernel_cold_net"}
 SMALL = ("numpy-cpu", "f32", "small", "default")
