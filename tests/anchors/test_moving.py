@@ -4,8 +4,8 @@ import copy
 import json
 import shutil
 
-import pytest
-from support import USERS_MODEL, paced
+from sleeping import roughly, sleeping
+from support import USERS_MODEL
 
 RELATIVE = "models.MineSuite.track_relative_mine"
 
@@ -50,9 +50,9 @@ def forget_old_commits(project):
 
 def test_an_anchor_that_can_no_longer_run_is_moved_and_bridged(project):
     track(project)
-    with_both = tracked_commit(project, paced(0.002) + "g = f\n")
+    with_both = tracked_commit(project, sleeping(2) + "g = f\n")
     project.write("benchmarks/models.py", USERS_MODEL.replace("mypkg.f", "mypkg.g"))
-    project.write("mypkg.py", paced(0.003) + "g = f\n")
+    project.write("mypkg.py", sleeping(3) + "g = f\n")
     moved = project.commit()
     assert f"The anchor moves from {project.first[:8]} to {moved[:8]}" in track(project, "HEAD")
     later = tracked_commit(project)
@@ -60,12 +60,12 @@ def test_an_anchor_that_can_no_longer_run_is_moved_and_bridged(project):
     _, move, bridged = events(project)
     assert move["replaces"] == [project.first]
     assert "has no attribute 'g'" in move["reason"]
-    assert bridged["bridge"] == {"to": project.first, "ratio": pytest.approx(3, rel=0.08), "via": with_both, "pairs": 7}
+    assert bridged["bridge"] == {"to": project.first, "ratio": roughly(3), "via": with_both, "pairs": 7}
     assert anchor_of(project, later) == moved
-    assert project.log(later)[-1]["figures"]["relative"] == pytest.approx(1, rel=0.05)
-    assert project.stored(later, RELATIVE) == pytest.approx(3, rel=0.1)
+    assert project.log(later)[-1]["figures"]["relative"] == roughly(1)
+    assert project.stored(later, RELATIVE) == roughly(3)
     # The slowdown that came with the move is not lost in it.
-    assert time_in_comparison(project, with_both, moved)["change"] == pytest.approx(0.5, abs=0.1)
+    assert time_in_comparison(project, with_both, moved)["change"] + 1 == roughly(1.5)
     assert open_commits(project) == {with_both, moved}
 
 
@@ -73,14 +73,14 @@ def test_an_anchor_that_was_only_reworded_stays(project):
     track(project)
     project.git("commit", "--amend", "--quiet", "--message=Better words")
     forget_old_commits(project)
-    head = tracked_commit(project, paced(0.002))
+    head = tracked_commit(project, sleeping(2))
     assert anchor_of(project, head) == project.first
-    assert project.stored(head, RELATIVE) == pytest.approx(2, rel=0.05)
+    assert project.stored(head, RELATIVE) == roughly(2)
     assert len(events(project)) == 1
 
 
 def test_an_anchor_that_was_rebased_away_is_replaced_through_a_commit_that_is_left(project):
-    anchor = tracked_commit(project, paced(0.002))
+    anchor = tracked_commit(project, sleeping(2))
     track(project, project.first)
     project.git("reset", "--quiet", "--hard", project.first)
     kept_build = tracked_commit(project)
@@ -90,7 +90,7 @@ def test_an_anchor_that_was_rebased_away_is_replaced_through_a_commit_that_is_le
     head = project.commit()
     assert "this clone does not have it" in track(project, "HEAD")
     assert anchor_of(project, head) == head
-    assert project.stored(head, RELATIVE) == pytest.approx(0.5, rel=0.08)
+    assert project.stored(head, RELATIVE) == roughly(0.5)
     assert time_in_comparison(project, kept_build, head)["anchored"]
     assert open_commits(project) == set()
 
@@ -115,7 +115,7 @@ def test_a_shallow_clone_does_not_move_the_anchor_for_everyone(project, tmp_path
 
 
 def test_two_clones_that_chose_their_own_anchors_merge_into_one_history(project, tmp_path):
-    project.write("mypkg.py", paced(0.002))
+    project.write("mypkg.py", sleeping(2))
     slow = project.commit()
     third, fourth = project.commit(), project.commit()
     one, other = clone_of(project, tmp_path / "one"), clone_of(project, tmp_path / "other")
@@ -133,7 +133,7 @@ def test_two_clones_that_chose_their_own_anchors_merge_into_one_history(project,
     for clone in (one, other):
         assert anchor_of(clone, third) == anchor_of(clone, fourth) == project.first
         row = time_in_comparison(clone, project.first, slow)
-        assert (row["verdict"], row["anchored"], row["change"]) == ("worse", True, pytest.approx(1, abs=0.1))
+        assert (row["verdict"], row["anchored"], row["change"] + 1) == ("worse", True, roughly(2))
         assert open_commits(clone) == {slow}
     assert time_in_comparison(one, project.first, slow) == time_in_comparison(other, project.first, slow)
-    assert time_in_comparison(one, slow, third)["change"] == pytest.approx(0, abs=0.05)
+    assert time_in_comparison(one, slow, third)["change"] + 1 == roughly(1)

@@ -4,17 +4,24 @@ from collections.abc import Container, Sequence
 
 from rlxbench.analysis.findings import Finding, FindingState
 from rlxbench.analysis.review import review
+from rlxbench.core.cell import Cell
 from rlxbench.project.project import Project
 from rlxbench.stats.change_point import ChangeKind
 
 
-def next_to_narrow(project: Project, rig: str, skipped: Container[str]) -> tuple[str, Finding] | None:
-    """Return the middle one of the skipped commits in the range of the rig's first open finding that has any."""
+def next_to_narrow(
+    project: Project, rig: str, cells: Container[Cell | None], skipped: Container[str]
+) -> tuple[str, Finding] | None:
+    """Return the middle one of the skipped commits in the range of the rig's first open finding in those cells.
+
+    The cell None stands for the plain asv benchmarks. Raises `UsageError`.
+    """
     reviewed = review(project.results, project.git, project.folder, rig, project.branch)
     commits = reviewed.survey.timeline.commits
     for finding in reviewed.findings:
         # A drift has no single cause, and so its range does not narrow.
-        if finding.state is FindingState.OPEN and finding.lead.kind is not ChangeKind.DRIFT:
+        has_one_cause = finding.state is FindingState.OPEN and finding.lead.kind is not ChangeKind.DRIFT
+        if has_one_cause and any(member.change.series_id.cell in cells for member in finding.members):
             inside = [commit for commit in commits[finding.since + 1 : finding.until] if commit in skipped]
             if inside:
                 return inside[len(inside) // 2], finding

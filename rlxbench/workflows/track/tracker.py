@@ -71,6 +71,11 @@ class Tracked:
     stop: Stop | None = None
 
 
+def _is_spent(deadline: float | None, tracked: Tracked) -> bool:
+    """Return whether no further commit may be begun. The first always may."""
+    return tracked.measured > 0 and deadline is not None and time.monotonic() > deadline
+
+
 class Tracker:
     def __init__(self, project: Project, rig: Rig, profile: Profile, progress: Progress) -> None:
         self._project = project
@@ -103,9 +108,8 @@ class Tracker:
         tracked = Tracked(len(asked))
         # Without a range, a finding is narrowed even where it lies beyond the recent commits.
         may_narrow = set(history if commit_range is None else asked)
-        plan = self._plan(
-            self._order(asked, history, may_narrow, tracked), asked, is_backfill=commit_range == WHOLE_HISTORY
-        )
+        order = self._order(asked, history, may_narrow, tracked, deadline)
+        plan = self._plan(order, asked, is_backfill=commit_range == WHOLE_HISTORY)
         named = self._profile.choice.devices
         notify = self._progress.notify
         with CommitMeasurer(self._project, self._rig, self._profile, self._folder, named, notify) as measurer:
@@ -132,12 +136,18 @@ class Tracker:
         raise UsageError(f"{self._project.benchmarks} has no benchmarks. `rlxbench init` writes an example.")
 
     def _order(
-        self, asked: Sequence[str], history: Sequence[str], may_narrow: Set[str], tracked: Tracked
+        self,
+        asked: Sequence[str],
+        history: Sequence[str],
+        may_narrow: Set[str],
+        tracked: Tracked,
+        deadline: float | None,
     ) -> Iterator[tuple[str, _Purpose]]:
         """Yield each commit to look at. Each must be tracked before the next is chosen.
 
         The rig's last measured commit goes first, even if it was not asked for. If the environment has changed,
         it is measured again, so that the upgrade and the next commit can be told apart.
+        The newest commit comes next, and then the ranges of open findings go before anything else.
         """
         inventory = self._folder.inventory()
         measured = {commit for commit in (*history, *asked) if commit[:SHORT_HASH] in inventory}
@@ -147,13 +157,14 @@ class Tracker:
         if last_measured:
             done.add(last_measured)
             yield last_measured, _Purpose.LAST_MEASURED
+        if asked[0] not in done | measured:
+            done.add(asked[0])
+            yield asked[0], _Purpose.ASKED
         searched_after = None  # Searching a long history is slow, so it is repeated only when a change may have shown.
         for commit in [*order, None]:
             while searched_after != tracked.followed_up:
                 skipped = skipped_between(history, measured | done) & may_narrow
-                if skipped and (found := next_to_narrow(self._project, self._rig.name, skipped)):
-                    inside, finding = found
-                    self._progress.notify(f"{inside[:8]} is next, as it lies in the range of the finding {finding.id}.")
+                if skipped and not _is_spent(deadline, tracked) and (inside := self._next_to_narrow(skipped)):
                     done.add(inside)
                     yield inside, _Purpose.NARROWING
                 else:
@@ -161,6 +172,19 @@ class Tracker:
             if commit and commit not in done:
                 done.add(commit)
                 yield commit, _Purpose.ASKED
+
+    def _next_to_narrow(self, skipped: Set[str]) -> str | None:
+        cells = {*self._cells, None} if self._plain else set(self._cells)
+        try:
+            found = next_to_narrow(self._project, self._rig.name, cells, skipped)
+        except UsageError as error:  # Measuring does not depend on what a search needs, such as acknowledged.toml.
+            self._progress.notify(f"No finding is narrowed: {error}")
+            return None
+        if found is None:
+            return None
+        commit, finding = found
+        self._progress.notify(f"{commit[:8]} is next, as it lies in the range of the finding {finding.id}.")
+        return commit
 
     def _plan(
         self, order: Iterable[tuple[str, _Purpose]], asked: Sequence[str], *, is_backfill: bool
@@ -203,7 +227,7 @@ class Tracker:
             lacks_plain |= self._plain.are_missing(stored, wanted)
         if not missing and not lacks_plain:
             return
-        if tracked.measured and deadline is not None and time.monotonic() > deadline:
+        if _is_spent(deadline, tracked):
             tracked.stop = Stop.BUDGET
             return
         tracked.measured += 1
