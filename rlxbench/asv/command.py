@@ -116,6 +116,7 @@ class RunningCommand:
         # The samples show whether asv has pooled them, so they are dropped only afterwards.
         stock(remaining, env, results=results, **kwargs | {"record_samples": True})
         self._log_pooled_figures(remaining, results)
+        log.flush()  # asv has left its last line open.
         self._service.finish()
         if not kwargs.get("record_samples"):
             for name in results.errcode:
