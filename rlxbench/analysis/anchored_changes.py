@@ -14,10 +14,12 @@ import numpy as np
 
 from rlxbench.analysis.rig_shift import (
     RIG_MOVED,
+    Sides,
     is_on_host_clock,
+    is_the_rigs,
     restates_wall_time,
-    rigs_part_in,
     shift_in_wall_time,
+    shows_the_same,
 )
 from rlxbench.analysis.survey import Change, FittedSeries, Survey
 from rlxbench.core.series import TIME
@@ -64,13 +66,12 @@ class _AnchoredCell:
         if not self._is_current:
             return [change for change in self._found if change.series_id != self._ratio.series_id]
         of_ratio = [replace(change, anchored=True) for change in self._changes_of(self._ratio) if self._counts(change)]
-        by_commits = [change for change in of_ratio if change.kind is not ChangeKind.ENVIRONMENT]
-        changes = [change for change in of_ratio if change.kind is ChangeKind.ENVIRONMENT]
+        by_commits = [self._doubted_at_upgrade(change) for change in of_ratio]
 
         plain = list(self._plain_changes(self._time, by_commits)) if self._time else []
         by_commits = [self._narrowed(change) for change in by_commits]
         of_wall_time = _with_recoveries([*plain, *by_commits])
-        changes += [change for change in of_wall_time if change.anchored]
+        changes = [change for change in of_wall_time if change.anchored]
         for row in self._rows_of_wall_time():
             changes += [self._restated(change, row) for change in of_wall_time]
 
@@ -87,19 +88,36 @@ class _AnchoredCell:
         return [change for change in self._found if change.series_id == fitted.series_id]
 
     def _counts(self, change: Change) -> bool:
-        """Return whether a change in the ratio is large enough. A bridge leaves a small error of its own."""
-        point = _point_of(change)
-        runs = self._ratio.points.runs[[point.last_before, point.first_after]]
+        """Return whether a change in the ratio may be a commit's, and is large enough."""
+        if change.kind is ChangeKind.ENVIRONMENT:  # The plain time shows what that did.
+            return False
+        size = _point_of(change).size
+        runs = self._runs_around(change)
+        if self._time and self._track.is_edited_between(*runs):
+            old, new = self._history.values[self._time.row, runs]
+            if not (min(old, new) > 0 and shows_the_same(size, math.log(new / old))):
+                return False
         old_anchor, new_anchor = self._track.anchors[runs]
-        if change.kind is ChangeKind.ENVIRONMENT:
-            return old_anchor == new_anchor and abs(point.size) >= math.log1p(SAME_WITHIN)
-        return abs(point.size) >= math.log1p(LEAST_CHANGE if old_anchor == new_anchor else SAME_WITHIN)
+        # A bridge leaves a small error of its own.
+        return abs(size) >= math.log1p(LEAST_CHANGE if old_anchor == new_anchor else SAME_WITHIN)
+
+    def _doubted_at_upgrade(self, change: Change) -> Change:
+        """Return the change as unconfirmed if it came with an upgrade, which may slow new code and not the anchor's."""
+        if self._time is None:
+            return change
+        old, new = self._history.environment_ids[self._time.row, self._runs_around(change)]
+        return change if old == new else replace(change, is_confirmed=False)
+
+    def _runs_around(self, change: Change) -> np.ndarray:
+        """Return the last run before a change in the ratio, and the first after it."""
+        point = _point_of(change)
+        return self._ratio.points.runs[[point.last_before, point.first_after]]
 
     def _plain_changes(self, time: FittedSeries, of_ratio: Sequence[Change]) -> Iterator[Change]:
         """Yield those changes in the plain wall time that the ratio does not speak for."""
         for change in self._changes_of(time):
             if change.kind is ChangeKind.ENVIRONMENT:
-                yield self._read_from_anchor(time, change)
+                yield from self._upgrade(time, change)
             elif rigs := self._as_the_rigs(time, change):
                 if rigs.is_confirmed:
                     yield self._read_from_anchor(time, rigs)
@@ -117,9 +135,17 @@ class _AnchoredCell:
             return None
         points = fitted.points
         times = self._track.times_at(points.runs, points.environments)
-        if rigs_part_in(_point_of(change).size, fitted.series_id, times, _sides_of(change, fitted)) is None:
+        if not is_the_rigs(_point_of(change).size, fitted.series_id, times, _sides_of(change, fitted)):
             return None
         return replace(change, kind=ChangeKind.ENVIRONMENT, environment=RIG_MOVED)
+
+    def _upgrade(self, time: FittedSeries, change: Change) -> Iterator[Change]:
+        """Yield what a change of environment did to the wall time, unless it did nothing."""
+        point = _point_of(change)
+        if time.points.runs[point.last_before] == time.points.runs[point.first_after]:
+            yield change  # One commit was measured in both environments, which shows it best.
+        elif abs((read := self._read_from_anchor(time, change)).change) >= LEAST_CHANGE:
+            yield read
 
     def _read_from_anchor(self, time: FittedSeries, change: Change) -> Change:
         """Return the change with the size that the anchor's own time shows, which no commit has a part in."""
@@ -131,12 +157,12 @@ class _AnchoredCell:
         return replace(change, change=relative_change(shift), after=change.before * math.exp(shift))
 
     def _has_ratios_across(self, time: FittedSeries, change: Change) -> bool:
-        """Return whether the levels on both sides of the change hold runs whose ratios can be compared."""
+        """Return whether the levels on both sides of the change hold runs whose ratios and anchors can be compared."""
         ratios = self._ratio.points
-        old, new = (
-            ratios.environments[np.isin(ratios.runs, time.points.runs[side])] for side in _sides_of(change, time)
-        )
-        return bool(np.intersect1d(old, new).size)
+        sides = _sides_of(change, time)
+        old, new = (ratios.environments[np.isin(ratios.runs, time.points.runs[side])] for side in sides)
+        times = self._track.times_at(time.points.runs, time.points.environments)
+        return bool(np.intersect1d(old, new).size) and shift_in_wall_time(*map(times.where, sides)) is not None
 
     def _narrowed(self, change: Change) -> Change:
         """Return a change of the ratio with the plain time's range, if runs without a ratio have made that narrower."""
@@ -173,7 +199,7 @@ def _point_of(change: Change) -> ChangePoint:
     return change.point
 
 
-def _sides_of(change: Change, fitted: FittedSeries) -> tuple[slice, slice]:
+def _sides_of(change: Change, fitted: FittedSeries) -> Sides:
     """Return the positions of the level before the change, and of the level after it."""
     point = _point_of(change)
     points = fitted.points

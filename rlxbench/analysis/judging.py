@@ -13,10 +13,9 @@ import numpy as np
 
 from rlxbench.analysis.anchored_judging import AnchorEvidence
 from rlxbench.analysis.comparison import Judged, Judgement, describe_common_shifts, name_series, some_of
-from rlxbench.analysis.rig_shift import RIG_MOVED
 from rlxbench.core.cell import Cause
 from rlxbench.core.series import RESTATED_TOLERANCE, THROUGHPUT, NoiseClass
-from rlxbench.core.verdict import SUSPECT_FROM, Estimate, Verdict, relative_change, with_mutual_support
+from rlxbench.core.verdict import SAME_WITHIN, SUSPECT_FROM, Estimate, Verdict, with_mutual_support
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points
 from rlxbench.stats.threshold import StoredSeries, estimate_changes
@@ -64,6 +63,7 @@ class _RigComparison:
         self._decided: dict[int, Judgement] = {}  # The series whose verdict needs no statistics
         self._comparable: dict[int, _ComparableSeries] = {}
         self._environment_changes: list[str] = []
+        self._upgrades: dict[object, str] = {}  # The same as confounders, by cell
         self._disturbances: list[str] = []
         self._unselected_cells: dict[int, list[str]] = defaultdict(list)  # By side: `_BASE` or `_HEAD`
         self._only_at_base: list[SeriesId] = []  # The optional series that HEAD lacks
@@ -72,18 +72,15 @@ class _RigComparison:
         for row in range(len(history.series_ids)):
             self._classify(row)
         self._time_row_of_rate = self._match_rates_to_times()
-        ratios = {row: series.points for row, series in self._comparable.items() if row in history.anchor_tracks}
-        self._anchors = AnchorEvidence(history, ratios)
-        # A rate that restates its cell's time takes that time's estimate, and is not tested itself.
-        untested = self._time_row_of_rate.keys() | ratios.keys()
+        self._anchors = AnchorEvidence(history, {row: series.points for row, series in self._comparable.items()})
+        # A rate that restates its cell's time takes that time's estimate, and a ratio has a test of its own.
+        untested = self._time_row_of_rate.keys() | history.anchor_tracks.keys()
         self._tested = {row: series for row, series in self._comparable.items() if row not in untested}
-        self._anchored = {row for row in self._tested if self._anchors.estimate_for(row)}  # The wall times with ratios
-        self._doubts: dict[int, str] = {}  # Why the anchor leaves a series unsure
 
     def judgements(self, least: float) -> Iterator[Judgement]:
         """Yield the judgement of each series that has one, in the order of the rows."""
         estimates = self._estimates(least)
-        for row in sorted({*self._decided, *self._comparable}):
+        for row in sorted({*self._decided, *self._comparable} - self._anchors.set_aside):
             if row in self._decided:
                 yield self._decided[row]
                 continue
@@ -91,25 +88,27 @@ class _RigComparison:
             tested_row = self._time_row_of_rate.get(row, row)
             estimate = estimates[tested_row]
             verdict = estimate.verdict(least)
-            is_anchored = tested_row in self._anchored or row in self._anchors.estimates
-            confounder = None if is_anchored else series.confounder
+            is_anchored = tested_row in self._anchors.wall_times or row in self._anchors.estimates
+            # Taking turns cancels a disturbance, but an upgrade may slow new code and not the anchor's.
+            confounder = (
+                self._upgrades.get(self._history.series_ids[row].cell_key) if is_anchored else series.confounder
+            )
             if confounder and verdict in (Verdict.WORSE, Verdict.BETTER):
                 verdict = Verdict.UNSURE
-            reason = (confounder or self._doubts.get(tested_row)) if verdict is Verdict.UNSURE else None
+            reason = (confounder or self._anchors.doubts.get(tested_row)) if verdict is Verdict.UNSURE else None
             judgement = self._judgement(row, verdict, series.base, series.head, reason, estimate)
             yield replace(judgement, anchored=is_anchored)
 
     def notes(self) -> Iterator[str]:
         """Yield a sentence on each thing that weakens the comparison."""
         rig = self._history.rig
-        what_moved = "what moved there, except in an anchor ratio" if self._anchored else "what moved there"
         for change in dict.fromkeys(self._environment_changes):
             yield (
                 f"The environment of {rig} changed between the two: {change}. The commit is not blamed for "
-                f"{what_moved}. Measure BASE again with `asv run BASE^!`, or use `rlxbench gate`."
+                "what moved there. Measure BASE again with `asv run BASE^!`, or use `rlxbench gate`."
             )
         yield from self._describe_anchors_shift()
-        plain = [series for row, series in self._tested.items() if row not in self._anchored]
+        plain = [series for row, series in self._tested.items() if row not in self._anchors.wall_times]
         short = sum(len(series.stored.costs) <= MIN_RUNS_FOR_NOISE for series in plain)
         if short:
             yield (
@@ -139,10 +138,9 @@ class _RigComparison:
 
     def _describe_anchors_shift(self) -> Iterator[str]:
         """Yield a sentence if the anchors' own times moved much, or if they show what an upgrade did."""
-        shifts = [self._anchors.shift(row, self._tested[row].points) for row in self._anchored]
-        median = relative_change(float(np.median(shifts))) if shifts else 0.0
-        if abs(median) >= SUSPECT_FROM or (shifts and self._environment_changes):
-            cause = "the new environment" if self._environment_changes else "the rig or the benchmark's own file"
+        median = self._anchors.median_shift()
+        if abs(median) >= (SAME_WITHIN if self._environment_changes else SUSPECT_FROM):
+            cause = "the new environment" if self._environment_changes else "the rig"
             yield (
                 f"On {self._history.rig}, the anchor's own time moved by {median:+.0%} at the median cell. "
                 f"That is {cause}, and not the commit."
@@ -218,9 +216,10 @@ class _RigComparison:
             head_environment = base_environment
         else:
             change = differences(history.environments[base_environment], history.environments[head_environment])
+            confounder = f"the environment changed too: {change}"
             if row not in history.anchor_tracks:
                 self._environment_changes.append(change)
-            confounder = f"the environment changed too: {change}"
+                self._upgrades[series_id.cell_key] = confounder
 
         # A busy rig does not change a count, and a ratio's own pairs show what it did to that.
         if history.disturbed[row, _BASE:].any() and series_id.noise_class not in (NoiseClass.COUNT, NoiseClass.RATIO):
@@ -269,36 +268,14 @@ class _RigComparison:
         separate = estimate_changes([series.stored for series in self._tested.values()])
         by_cell: dict[object, dict[int, Estimate]] = defaultdict(dict)
         for row, estimate in zip(self._tested, separate, strict=True):
-            by_cell[self._history.series_ids[row].cell_key][row] = self._with_anchors(row, estimate, least)
+            revised = self._anchors.revised(row, estimate, least, is_confounded=bool(self._tested[row].confounder))
+            by_cell[self._history.series_ids[row].cell_key][row] = revised
         for row, estimate in self._anchors.estimates.items():
             by_cell[self._history.series_ids[row].cell_key][row] = estimate
         estimates: dict[int, Estimate] = {}
         for by_row in by_cell.values():
             estimates.update(zip(by_row, with_mutual_support(list(by_row.values()), least), strict=True))
         return estimates
-
-    def _with_anchors(self, row: int, plain: Estimate, least: float) -> Estimate:
-        """Return a series' estimate, once the cell's ratio and its anchor's own figures have had their say."""
-        rigs_part = self._anchors.rigs_part(row, self._tested[row].points, plain.change)
-        if by_ratio := self._anchors.estimate_for(row):
-            is_unexplained = plain.verdict(least) is Verdict.WORSE and rigs_part is None
-            if (
-                is_unexplained
-                and by_ratio.high < plain.low
-                and not self._tested[row].confounder
-                and by_ratio.verdict(least) is not Verdict.WORSE
-            ):
-                self._doubts[row] = "it is slower alone, but not in turn with its anchor"
-                return Estimate(by_ratio.change, by_ratio.low, plain.high, is_significant=False)
-            return by_ratio
-        if rigs_part is None:
-            return plain
-        if plain.is_significant:
-            self._doubts[row] = RIG_MOVED
-        # The rest is no evidence either way, as the anchor's figures are as noisy as the cell's.
-        half_width = max((plain.high - plain.low) / 2, abs(plain.change - rigs_part))
-        rest = plain.change - rigs_part
-        return Estimate(rest, rest - half_width, rest + half_width, is_significant=False)
 
     def _decide(self, row: int, verdict: Verdict, reason: str | None) -> None:
         """Record a verdict that needs no statistics."""

@@ -1,6 +1,7 @@
 """Telling a change in the rig from a change in the code, by the anchor's own figures.
 
 The anchor's code never changes. So if its figures moved with a cell's, something other than the commit moved both.
+That does not hold across an edit to the user's benchmarks, which both sides run as the working tree has them.
 """
 
 import math
@@ -12,8 +13,8 @@ from rlxbench.core.series import MEAN, P95, RESTATED, TIME, NoiseClass
 from rlxbench.store.anchor_track import AnchorTimes
 from rlxbench.store.series_id import SeriesId
 
-RIG_MOVED = "the anchor moved too, so it is the rig or the benchmark's own file"
-"""How reports give the cause of such a change. Both sides run the benchmark as the working tree has it."""
+RIG_MOVED = "a change in the rig, which moved the anchor too"
+"""How reports give the cause of such a change."""
 
 # These were chosen by hand, and the manual states the first.
 _SHARE_THAT_EXPLAINS = 0.5
@@ -22,6 +23,9 @@ _SLOW_QUANTILE = 0.8  # A busy rig may slow only some runs, and not the same one
 _CALM_RUNS = 20  # The lower quartile of this many runs before a change is the anchor's figure on a calm rig.
 _STALLED_OVER_MEDIAN = math.log(1.5)  # The anchor has stalled if its mean rose this much more than its median,
 _STALLED_IN_ALL = math.log(3)  # or if it rose this much at all.
+
+Sides = tuple[slice, slice]
+"""The positions of the runs before a change, and of those after it."""
 
 _ON_HOST_CLOCK = (NoiseClass.WALL, NoiseClass.AVERAGED, NoiseClass.FEW_SAMPLES)
 
@@ -37,13 +41,28 @@ def restates_wall_time(series_id: SeriesId) -> bool:
 
 
 def shift_in_wall_time(before: AnchorTimes, after: AnchorTimes) -> float | None:
-    """Return how far the anchor's median moved, or None if the two sides share no anchor. Both are oldest first."""
+    """Return how far the anchor's median moved, or None if it never did the same work on both sides."""
     shifts = _shifts(before, after, 0.5)
     return None if shifts is None else float(shifts[ANCHOR_SERIES.index(TIME)])
 
 
-def rigs_part_in(size: float, series_id: SeriesId, times: AnchorTimes, sides: tuple[slice, slice]) -> float | None:
-    """Return the part of a change between two sides of those runs that the anchor explains, or None if it does not."""
+def shows_the_same(in_ratio: float, in_time: float) -> bool:
+    """Return whether the ratio and the plain time made about the same change.
+
+    Across an edit to the benchmarks, a ratio counts only if they did. Work that is added to a benchmark leaves the
+    ratio as it was. Work that moves from a benchmark into the package changes only the ratio.
+    """
+    smaller, larger = sorted((abs(in_ratio), abs(in_time)))
+    return in_ratio * in_time > 0 and smaller >= _SHARE_THAT_EXPLAINS * larger
+
+
+def is_the_rigs(size: float, series_id: SeriesId, times: AnchorTimes, sides: Sides) -> bool:
+    """Return whether the anchor explains a change of that size between two sides of those runs."""
+    return met_stalls(size, series_id, times, sides) or rigs_part_in(size, series_id, times, sides) is not None
+
+
+def rigs_part_in(size: float, series_id: SeriesId, times: AnchorTimes, sides: Sides) -> float | None:
+    """Return the anchor's move that explains such a change, or None if it made none."""
     before, after = map(times.where, sides)
     witnesses = [TIME]
     if not restates_wall_time(series_id):  # Other series also feel the stalls that a median hides.
@@ -54,31 +73,32 @@ def rigs_part_in(size: float, series_id: SeriesId, times: AnchorTimes, sides: tu
         if shifts is not None and size:
             moves += [float(shifts[ANCHOR_SERIES.index(series)]) for series in witnesses]
     explaining = [move for move in moves if move / size >= _SHARE_THAT_EXPLAINS]
-    if explaining:
-        return min(explaining, key=lambda move: abs(move - size))
-    # Stalls differ too much between two processes for their sizes to be compared, so that the anchor had any is enough.
-    recent = times.where(slice(max(sides[1].start - _CALM_RUNS, 0), sides[1].start + 1))
-    slower = after if size > 0 else before
-    return size if not restates_wall_time(series_id) and _has_stalled(slower, recent) else None
+    return min(explaining, key=lambda move: abs(move - size), default=None)
 
 
-def _has_stalled(side: AnchorTimes, recent: AnchorTimes) -> bool:
-    """Return whether the anchor met stalls in most of a side's runs, beyond any that it has on a calm rig."""
-    chain = side.chains.max(initial=-1)
-    usual = recent.costs[recent.chains == chain]
-    if chain < 0 or not len(usual):
+def met_stalls(size: float, series_id: SeriesId, times: AnchorTimes, sides: Sides) -> bool:
+    """Return whether the series feels stalls, and the anchor met unusual ones in most runs of the slower side.
+
+    Stalls differ too much between two processes for their sizes to be compared.
+    """
+    before, after = sides
+    slower = times.where(after if size > 0 else before)
+    recent = times.where(slice(max(after.start - _CALM_RUNS, 0), after.start + 1))
+    work = slower.works.max(initial=-1)
+    usual = recent.costs[recent.works == work]
+    if restates_wall_time(series_id) or work < 0 or not len(usual):
         return False
-    rises = side.costs[side.chains == chain] - np.quantile(usual, 0.25, axis=0)
+    rises = slower.costs[slower.works == work] - np.quantile(usual, 0.25, axis=0)
     in_mean = rises[:, ANCHOR_SERIES.index(MEAN)]
     in_median = rises[:, ANCHOR_SERIES.index(TIME)]
     return bool(np.mean((in_mean - in_median >= _STALLED_OVER_MEDIAN) | (in_mean >= _STALLED_IN_ALL)) >= 0.5)
 
 
 def _shifts(before: AnchorTimes, after: AnchorTimes, quantile: float) -> np.ndarray | None:
-    """Return the move in that quantile of each of the anchor's series, on the latest chain that both sides have."""
-    shared = [chain for chain in before.chains.tolist() if chain >= 0 and chain in after.chains]
+    """Return the move in that quantile of each of the anchor's series, in the latest work that both sides have."""
+    shared = [work for work in before.works.tolist() if work >= 0 and work in after.works]
     if not shared:
         return None
-    old = before.costs[before.chains == shared[-1]][-_MOST_RUNS:]
-    new = after.costs[after.chains == shared[-1]][:_MOST_RUNS]
+    old = before.costs[before.works == shared[-1]][-_MOST_RUNS:]
+    new = after.costs[after.works == shared[-1]][:_MOST_RUNS]
     return np.nan_to_num(np.quantile(new, quantile, axis=0) - np.quantile(old, quantile, axis=0))

@@ -4,6 +4,7 @@ asv searches each graph alone. It finds a real slowdown in the cell's ratio, so 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rlxbench.analysis.rig_shift import is_on_host_clock, restates_wall_time, rigs_part_in
+from rlxbench.analysis.rig_shift import is_on_host_clock, is_the_rigs, restates_wall_time
 from rlxbench.asv.grid import cells_of
 from rlxbench.asv.patch import Stock, by_name
 from rlxbench.core.cell import Cell
@@ -54,8 +55,7 @@ class AnchoredFeed:
 
         def measurements(revisions: range) -> list[Measurement]:
             nearest = [commits[revision] for revision in revisions if revision in commits][:_RUNS_PER_SIDE]
-            found = (self._with_ratios(folder, commit).get(cell) for commit in nearest)
-            return list(filter(None, found))
+            return [each for commit in nearest for each in self._with_ratios(folder, commit).get(cell, ())]
 
         def stands(jump: Sequence[Any]) -> bool:
             _, revision, old, new = jump
@@ -63,7 +63,13 @@ class AnchoredFeed:
             later = min((step for step in steps if step[1] > revision), key=lambda step: step[1])
             before = measurements(range(earlier[0], earlier[1])[::-1])[::-1]
             after = measurements(range(later[0], later[1]))
-            return min(old, new) <= 0 or _is_the_commits(math.log(new / old), series_id, before, after, folder)
+            if min(old, new) <= 0 or not after:
+                return True
+            # A graph does not name its asv environment, so a step stands if it does in any.
+            return any(
+                _is_the_commits(math.log(new / old), series_id, _those_of(name, before), _those_of(name, after), folder)
+                for name in {each.asv_environment for each in after}
+            )
 
         jumps = regressions[-1][-1]
         jumps[:] = filter(stands, jumps)
@@ -71,9 +77,19 @@ class AnchoredFeed:
             regressions.pop()
 
 
-def _with_ratios(folder: RigFolder, commit: str) -> dict[Cell, Measurement]:
-    counting = counting_by_cell(folder.rescaled_measurements(commit))
-    return {cell: measurement for cell, measurement in counting.items() if measurement.has_ratio}
+def _with_ratios(folder: RigFolder, commit: str) -> dict[Cell, list[Measurement]]:
+    """Return each cell's measurement in each asv environment, if it has a ratio."""
+    log = folder.rescaled_measurements(commit)
+    found = defaultdict(list)
+    for asv_environment in {each.asv_environment for each in log}:
+        for cell, measurement in counting_by_cell(_those_of(asv_environment, log)).items():
+            if measurement.has_ratio:
+                found[cell].append(measurement)
+    return found
+
+
+def _those_of(asv_environment: str, measurements: Sequence[Measurement]) -> list[Measurement]:
+    return [each for each in measurements if each.asv_environment == asv_environment]
 
 
 def _is_the_commits(
@@ -84,20 +100,21 @@ def _is_the_commits(
         return True
     anchors = folder.anchors()[AnchorKey.of(after[0])]
 
-    def chain_of(measurement: Measurement) -> str:
+    def anchors_work(measurement: Measurement) -> tuple[str, str | None]:
         assert measurement.anchor
-        return anchors.scale(measurement.anchor.commit).origin
+        return anchors.scale(measurement.anchor.commit).origin, measurement.anchor.edition
 
-    chain = chain_of(after[0])
+    work = anchors_work(after[0])
     if series_id.series is RELATIVE:
-        return chain_of(before[-1]) == chain
-    sides = [[each for each in side if chain_of(each) == chain] for side in (before, after)]
+        return anchors_work(before[-1]) == work
+    sides = [[each for each in side if anchors_work(each) == work] for side in (before, after)]
     if not sides[0] or not is_on_host_clock(series_id):
         return True
     if restates_wall_time(series_id):
         old, new = (np.median([each.figures[RELATIVE.key] for each in side]) for side in sides)
         return math.log(new / old) >= _SHARE_IN_RATIO * size
     costs = np.array([anchor_costs(each, anchors) for side in sides for each in side])
-    times = AnchorTimes(costs, chains=np.zeros(len(costs), int))
+    alike = np.zeros(len(costs), int)
+    times = AnchorTimes(costs, chains=alike, works=alike)
     step = len(sides[0])
-    return rigs_part_in(size, series_id, times, (slice(0, step), slice(step, len(costs)))) is None
+    return not is_the_rigs(size, series_id, times, (slice(0, step), slice(step, len(costs))))

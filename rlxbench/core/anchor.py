@@ -16,3 +16,5 @@ class AnchorReading:
     commit: str  # the anchor's
     figures: Mapping[str, float]  # the anchor's own, by series key
     ratios: Sequence[float]  # the cell's wall time over the anchor's, in each pair of workers
+    # A digest of the user's benchmarks, which both sides ran. An edit to those changes the anchor's work too.
+    edition: str | None = None

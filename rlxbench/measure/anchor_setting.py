@@ -1,5 +1,6 @@
 """What measuring beside anchors needs for a whole command, including the code of commits that a rebase has removed."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +56,12 @@ class AnchorCode:
             return str(error).rstrip(".")
 
 
+def edition_of(benchmarks: Path) -> str:
+    """Return a digest of the Python files in that folder."""
+    paths = sorted(path for path in benchmarks.rglob("*.py") if path.is_file())
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:8]
+
+
 @dataclass(frozen=True)
 class AnchorSetting:
     """Where and how one command measures."""
@@ -65,4 +72,5 @@ class AnchorSetting:
     folder: RigFolder
     code: AnchorCode
     repository: Repository
+    edition: str  # of the project's benchmarks
     notify: Callable[[str], None]

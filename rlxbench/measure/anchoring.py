@@ -142,7 +142,9 @@ class Anchoring:
         if look.reading is None:
             return _without_ratio(outcome, _NO_MEMORY if look.is_short_of_memory else "a call took no time")
         (ratio,) = look.reading.ratios
-        return replace(outcome, figures={**outcome.figures, RELATIVE.key: ratio}, anchor=look.reading)
+        is_users = cell.pattern in self._profile.catalog.sources
+        reading = replace(look.reading, edition=self._setting.edition if is_users else None)
+        return replace(outcome, figures={**outcome.figures, RELATIVE.key: ratio}, anchor=reading)
 
     def _expected(self, anchor: str, loaded: LoadedCell) -> Expectation:
         """Return the logarithm of the ratio to that anchor which the neighbouring commits have."""
@@ -202,7 +204,8 @@ class Anchoring:
         if replaced and replaced not in self._announced:
             self._announced.add(replaced)
             self._setting.notify(
-                f"The anchor moves from {replaced[0][:8]} to {anchor.commit[:8]}, first for {cell}: {reason}."
+                f"The anchor moves from {replaced[0][:8]} to {anchor.commit[:8]}, first for {cell}. "
+                f"At {replaced[0][:8]}: {reason}."
             )
 
 

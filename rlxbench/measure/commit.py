@@ -12,7 +12,7 @@ from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.measurement import UNBUILT, Measurement, fingerprint
-from rlxbench.measure.anchor_setting import AnchorCode, AnchorSetting
+from rlxbench.measure.anchor_setting import AnchorCode, AnchorSetting, edition_of
 from rlxbench.measure.anchoring import Anchoring
 from rlxbench.measure.follow_up import FollowUp
 from rlxbench.measure.runner import Runner
@@ -48,7 +48,9 @@ class CommitMeasurer:
         self._build: Build | None = None
         self._setting = None
         if folder and profile.anchor:
-            self._setting = AnchorSetting(self.runner, rig, profile, folder, AnchorCode(project), project.git, notify)
+            code = AnchorCode(project)
+            edition = edition_of(project.benchmarks)
+            self._setting = AnchorSetting(self.runner, rig, profile, folder, code, project.git, edition, notify)
         self._anchoring: Anchoring | None = None  # of the build
         self._latest: dict[Cell, Measurement] = {}  # of the build
 

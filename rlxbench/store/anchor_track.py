@@ -19,10 +19,11 @@ class AnchorTimes(NamedTuple):
     """The anchor's own figures in some runs."""
 
     costs: np.ndarray  # a row per run and a column per series of `ANCHOR_SERIES`, on the scale of its chain
-    chains: np.ndarray  # Figures are comparable only where this number is the same. It is negative without an anchor.
+    chains: np.ndarray  # Ratios are comparable only where this number is the same. It is negative without an anchor.
+    works: np.ndarray  # The same for the anchor's own figures, which an edit to the benchmarks may change too
 
     def where(self, selection: np.ndarray | slice) -> "AnchorTimes":
-        return AnchorTimes(self.costs[selection], self.chains[selection])
+        return AnchorTimes(self.costs[selection], self.chains[selection], self.works[selection])
 
 
 def anchor_costs(measurement: Measurement, anchors: CellAnchors) -> list[float]:
@@ -39,10 +40,10 @@ class AnchorTrack:
     def __init__(self, runs: int) -> None:
         self.commits: list[str] = []  # the anchors, by their numbers
         self.anchors = np.full(runs, _NONE, np.int32)  # of each run's figure that counts
-        self._times = AnchorTimes(
-            np.full((runs, len(ANCHOR_SERIES)), np.nan, np.float32), np.full(runs, _NONE, np.int32)
-        )
-        self._replaced_times: dict[tuple[int, int], tuple[list[float], int]] = {}
+        costs = np.full((runs, len(ANCHOR_SERIES)), np.nan, np.float32)
+        self._times = AnchorTimes(costs, np.full(runs, _NONE, np.int32), np.full(runs, _NONE, np.int32))
+        self._works: dict[tuple[int, str | None], int] = {}  # their numbers, by chain and edition
+        self._replaced_times: dict[tuple[int, int], tuple[list[float], int, int]] = {}
         self._ratio_runs: dict[tuple[int, int], RatioRun] = {}  # Most runs have one pair, and are left out.
 
     def add(
@@ -52,12 +53,14 @@ class AnchorTrack:
         assert measurement.anchor
         costs = anchor_costs(measurement, anchors)
         chain = self._number(anchors.scale(measurement.anchor.commit).origin)
+        work = self._works.setdefault((chain, measurement.anchor.edition), len(self._works))
         if counts:
             self.anchors[run] = self._number(measurement.anchor.commit)
             self._times.costs[run] = costs
             self._times.chains[run] = chain
+            self._times.works[run] = work
         else:
-            self._replaced_times[run, environment] = (costs, chain)
+            self._replaced_times[run, environment] = (costs, chain, work)
         ratio_run = anchors.run_of(measurement)
         if len(ratio_run.pairs) > 1 or ratio_run.exact is not None:
             self._ratio_runs[run, environment] = ratio_run
@@ -66,11 +69,16 @@ class AnchorTrack:
     def times_at(self, runs: np.ndarray, environments: np.ndarray) -> AnchorTimes:
         """Return the anchor's figures beside those of any of the cell's series but its ratio."""
         times = self._times.where(runs)
-        for (run, environment), (costs, chain) in self._replaced_times.items():
+        for (run, environment), (costs, chain, work) in self._replaced_times.items():
             is_that = (runs == run) & (environments == environment)
             times.costs[is_that] = costs
             times.chains[is_that] = chain
+            times.works[is_that] = work
         return times
+
+    def is_edited_between(self, one: int, other: int) -> bool:
+        """Return whether two runs whose ratios can be compared ran different editions of the benchmarks."""
+        return bool(self._times.works[one] != self._times.works[other])
 
     def ratio_runs(self, points: Points) -> Sequence[RatioRun]:
         """Return the pairs behind each point of the cell's ratio."""

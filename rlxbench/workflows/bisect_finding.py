@@ -51,7 +51,7 @@ def _change_to_measure(finding: Finding, catalog: Catalog, rig: Rig) -> Change:
     A median is preferred, as it takes the fewest pairs.
     """
     if finding.lead.environment == RIG_MOVED:
-        raise UsageError(f"No commit caused {finding.id}: {RIG_MOVED}. `rlxbench doctor` checks the rig.")
+        raise UsageError(f"No commit caused {finding.id}. It came with {RIG_MOVED}. `rlxbench doctor` checks the rig.")
     if finding.lead.environment:
         raise UsageError(
             f"{finding.id} came with {finding.lead.environment}. `rlxbench gate --head-python` measures that."

@@ -1,5 +1,7 @@
 """Who is blamed in made-up histories of one model that have anchors, in whole or in part."""
 
+from dataclasses import replace
+
 import pytest
 from histories import commit, noisy
 from model_histories import compare_last_two, figures, review_of, verdicts
@@ -80,10 +82,33 @@ def test_a_slowdown_is_found_at_its_size_although_the_rig_slows_or_speeds_up_wit
         assert [each for each in found if each[0] is FindingState.OPEN] == [(FindingState.OPEN, commit(12), about(0.2))]
 
 
-def test_an_upgrade_is_read_from_the_anchor_and_the_commit_that_came_with_it_is_still_blamed(tmp_path):
+def test_an_upgrade_is_read_from_the_anchor_and_the_rest_may_be_the_commits_or_not(tmp_path):
     records = upgraded_at(12, history([1] * 12 + [1.2] * 12, [1] * 12 + [1.5] * 12))
     changes = {state: change for state, _, change in findings(tmp_path, records)}
-    assert changes == {FindingState.OPEN: about(0.2), FindingState.ENVIRONMENT: about(0.5)}
+    assert changes == {FindingState.UNCONFIRMED: about(0.2), FindingState.ENVIRONMENT: about(0.5)}
+    judgement = time_in(compare_last_two(tmp_path / "compare", records[:13]))
+    assert (judgement.verdict, judgement.estimate.change) == (Verdict.UNSURE, about(0.2))
+    assert judgement.reason.startswith("the environment changed too")
+
+
+def test_the_ratio_passes_a_commit_that_came_with_an_upgrade(tmp_path):
+    comparison = compare_last_two(tmp_path, upgraded_at(12, history([1] * 13, [1] * 12 + [1.5])))
+    assert time_in(comparison).verdict is Verdict.SAME
+    assert any("That is the new environment" in note for note in comparison.notes)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "anchors_time", "change"),
+    [(1, 2, 1), (2, 0.5, None), (1.1, 1, 0.1)],
+    ids=["the benchmark does more", "work moves into the package", "the package is slower too"],
+)
+def test_an_edit_to_the_benchmarks_neither_hides_a_slowdown_nor_makes_one(tmp_path, ratio, anchors_time, change):
+    records = history([1] * 12 + [ratio] * 12, [1] * 12 + [anchors_time] * 12, rig_noise=0.005)
+    for fields in records[12:]:
+        fields["anchor"] = replace(fields["anchor"], edition="edited")
+    assert findings(tmp_path, records) == ([(FindingState.OPEN, commit(12), about(change))] if change else [])
+    verdict = time_in(compare_last_two(tmp_path / "compare", records[:13])).verdict
+    assert (verdict is Verdict.WORSE) == bool(change)
 
 
 @pytest.mark.parametrize("plain", [range(6), range(12), range(18), range(6, 24), range(12, 24), range(0, 24, 2)])
@@ -153,4 +178,6 @@ def test_stalls_of_any_size_are_the_rigs_while_the_anchor_stalls_too(tmp_path):
         if run >= 16:
             fields["anchor"].figures.update(mean=2 * p50, p95=2 * p50)
     assert {state for state, _, _ in findings(tmp_path, records)} == {FindingState.ENVIRONMENT}
-    assert verdicts(compare_last_two(tmp_path / "compare", records[:21]))["p95"] is Verdict.UNSURE
+    comparison = compare_last_two(tmp_path / "compare", records[:21])
+    assert verdicts(comparison)["p95"] is Verdict.UNSURE
+    assert comparison.conclusion == "inconclusive"
