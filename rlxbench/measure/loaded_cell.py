@@ -50,6 +50,8 @@ class LoadedCell:
         self._code_key = code_key
         for case in self._cases:
             self._load(case, worker)
+        if len(self._cases) > _BASELINE:  # Two sides never time it, and its first call was on other inputs.
+            self.time_baseline_block(0)
         if self.pattern.steps:  # Its state moves on with every call, so it is checked first and then timed.
             self.check()
 

@@ -4,8 +4,9 @@ import json
 import re
 from xml.etree import ElementTree
 
+import pytest
 from sleeping import UNIT_SECONDS, roughly, sleeping
-from support import USERS_MODEL
+from support import USERS_MODEL, Project
 
 RELATIVE = "models.MineSuite.track_relative_mine"
 TWO_SIZES = USERS_MODEL.replace('"small": (16,)', '"small": (16,), "medium": (32,)')
@@ -172,3 +173,16 @@ def test_a_new_version_of_the_pattern_takes_a_new_anchor_and_blames_no_commit(pr
     track(project, "HEAD")
     assert project.log(head)[-1]["anchor"]["commit"] == head
     assert project.json("regressions")["regressions"] == []
+
+
+@pytest.mark.slow
+def test_every_built_in_pattern_gets_a_ratio(tmp_path):
+    project = Project(tmp_path)
+    project.write(
+        "all.toml",
+        'extends = "quick"\ndevices = ["toy-cpu"]\nwhen_unfit = "ignore"\n[budget]\nmin_seconds = 0.01\nmax_seconds = 0.01',
+    )
+    track(project, "--profile=all.toml")
+    measured = [record for record in project.log(project.first) if record["status"] != "skipped"]
+    assert {record["pattern"] for record in measured} >= {"autodiff", "optimizer", "fft", "bert_layer"}
+    assert [record["unanchored"] or record["reason"] for record in measured if not record["anchor"]] == []

@@ -179,3 +179,10 @@ def test_stock_asv_keeps_its_flags_and_marks_a_lost_value(protocol_project):
     assert row("main", slow, "--factor=3")[0] == ""
     assert row(slow, lost)[::2] == ["+", "skipped"]
     assert json.dumps(project.json("compare", slow, lost, status=1)).count('"lost"') == 3
+
+
+def test_a_cell_with_a_baseline_is_checked_on_both_sides_and_takes_turns(project):
+    options = ["autodiff", "--variant=matmul", "--size=small", "--budget=5"]
+    rows = project.json("gate", project.first, project.commit(), *options)["cells"]
+    (row,) = [row for row in rows if ".time_" in row["benchmark"]]
+    assert row["base"] and row["head"] and row["pairs"]
