@@ -19,7 +19,7 @@ from rlxbench.asv.pages import edit_pages
 from rlxbench.asv.patch import Stock, by_name, wrap, wrapped
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder
-from rlxbench.core.series import is_rate
+from rlxbench.core.series import RELATIVE, is_rate
 from rlxbench.core.terminal import printable
 from rlxbench.project.project import Project
 from rlxbench.report.numbers import figure
@@ -128,10 +128,10 @@ def _rates_regress_by_falling(benchmarks: Mapping[str, Benchmark]) -> Iterator[N
 
 
 def _value_in_feed(stock: Stock, value: float, unit: str, **kwargs: Any) -> str:
-    """Give a rate its unit, which asv would leave out. The feed's entries are HTML."""
+    """Give a rate its unit, and a ratio few digits. The feed's entries are HTML."""
     if is_rate(unit):
         return html.escape(printable(figure(value, unit, with_unit=True)))
-    return stock(value, unit, **kwargs)
+    return figure(value, unit) if unit == RELATIVE.unit else stock(value, unit, **kwargs)
 
 
 def _write_atom(stock: Stock, path: str, entries: list[Any], **kwargs: Any) -> None:

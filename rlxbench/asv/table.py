@@ -12,7 +12,7 @@ from asv_runner.console import color_print
 from asv_runner.statistics import get_err
 from tabulate import tabulate
 
-from rlxbench.core.series import is_rate
+from rlxbench.core.series import RELATIVE, is_rate
 from rlxbench.core.terminal import printable
 from rlxbench.report.numbers import significant
 from rlxbench.store.asv_format import Entry
@@ -106,4 +106,6 @@ def _figure(entry: Entry, unit: str | None) -> str:
     if unit and is_rate(unit) and entry.is_a_number and math.isfinite(entry.value):  # asv would leave the unit out.
         plus_minus = "" if spread is None else f"±{significant(spread, 2)}"
         return significant(entry.value) + plus_minus + "".join(unit.split())
+    if unit == RELATIVE.unit and entry.is_a_number and math.isfinite(entry.value):  # asv would print every digit.
+        return significant(entry.value)
     return human_value(entry.value, unit, err=spread).strip()
