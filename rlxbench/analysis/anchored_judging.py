@@ -75,11 +75,17 @@ class AnchorEvidence:
         return Estimate(rest, rest - half_width, rest + half_width, is_significant=False)
 
     def median_shift(self) -> float:
-        """Return the relative change in the anchor's own wall time from BASE to HEAD, at the median cell."""
+        """Return the relative change in the anchor's own wall time from BASE to HEAD, at the median cell.
+
+        That time rests on few calls, so it counts only as far as the cell's own time and ratio bear it out.
+        """
         shifts = []
         for row in self.wall_times:
             times, sides = self._anchors_times(row)
-            shifts.append(shift_in_wall_time(*map(times.where, sides)) or 0.0)
+            measured = shift_in_wall_time(*map(times.where, sides)) or 0.0
+            ratios = self._points[self._ratio_rows[self._history.series_ids[row].cell]]
+            implied = _last_change(self._points[row]) - _last_change(ratios)
+            shifts.append(np.median([0.0, measured, implied]))
         return relative_change(float(np.median(shifts))) if shifts else 0.0
 
     def _is_spoilt_by_an_edit(self, ratio_row: int) -> bool:

@@ -181,3 +181,9 @@ def test_stalls_of_any_size_are_the_rigs_while_the_anchor_stalls_too(tmp_path):
     comparison = compare_last_two(tmp_path / "compare", records[:21])
     assert verdicts(comparison)["p95"] is Verdict.UNSURE
     assert comparison.conclusion == "inconclusive"
+
+
+def test_compare_does_not_speak_of_the_rig_when_only_the_anchors_few_calls_were_slow(tmp_path):
+    records = history([1] * 8 + [1.2])
+    records[-1]["anchor"].figures.update(p50=0.012)
+    assert not any("anchor's own time" in note for note in compare_last_two(tmp_path, records).notes)

@@ -8,6 +8,8 @@ import pytest
 from sleeping import UNIT_SECONDS, roughly, sleeping
 from support import USERS_MODEL, Project
 
+from rlxbench.patterns.built_in import PATTERNS
+
 RELATIVE = "models.MineSuite.track_relative_mine"
 TWO_SIZES = USERS_MODEL.replace('"small": (16,)', '"small": (16,), "medium": (32,)')
 HOLDING_THE_MEMORY = """\
@@ -49,7 +51,9 @@ def test_stock_asv_run_measures_beside_the_anchor_too(project):
     project.asv("run", "HEAD^!")
     assert project.log(slow)[-1]["anchor"]["commit"] == project.first
     assert project.stored(slow, RELATIVE) == roughly(2)
-    assert re.search(r"^\| \+ .*time_mine", project.asv("compare", project.first, slow), re.MULTILINE)
+    table = project.asv("compare", project.first, slow)
+    assert re.search(r"^\| \+ .*time_mine", table, re.MULTILINE)
+    assert re.search(r"^\| \+ +\| [\d.]{4,5} +\| [\d.]{4} .*track_relative_mine", table, re.MULTILINE)
 
 
 def test_a_slow_rig_is_in_no_feed_and_the_real_slowdown_is(project):
@@ -178,11 +182,8 @@ def test_a_new_version_of_the_pattern_takes_a_new_anchor_and_blames_no_commit(pr
 @pytest.mark.slow
 def test_every_built_in_pattern_gets_a_ratio(tmp_path):
     project = Project(tmp_path)
-    project.write(
-        "all.toml",
-        'extends = "quick"\ndevices = ["toy-cpu"]\nwhen_unfit = "ignore"\n[budget]\nmin_seconds = 0.01\nmax_seconds = 0.01',
-    )
-    track(project, "--profile=all.toml")
+    project.profile(anchor=True, extends="quick", patterns=list(PATTERNS), sizes="small")
+    track(project)
     measured = [record for record in project.log(project.first) if record["status"] != "skipped"]
-    assert {record["pattern"] for record in measured} >= {"autodiff", "optimizer", "fft", "bert_layer"}
+    assert {record["pattern"] for record in measured} == set(PATTERNS)
     assert [record["unanchored"] or record["reason"] for record in measured if not record["anchor"]] == []
