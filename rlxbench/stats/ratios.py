@@ -162,7 +162,10 @@ def estimate_step(before: Sequence[RatioRun], after: Sequence[RatioRun], noise: 
     is_beyond_noise = abs(step) > t_quantile(degrees, _ALPHA / cells) * standard_error
     is_significant = is_beyond_noise and between_nearest / step >= _MIN_SHARE_AT_STEP
     half_width = t_quantile(degrees, (1 - CONFIDENCE) / 2) * standard_error
-    return Estimate(step, step - half_width, step + half_width, is_significant)
+    # The nearest run may have been a small step of its own, so the interval is widened to hold the change from it.
+    low = min(step - half_width, between_nearest)
+    high = max(step + half_width, between_nearest)
+    return Estimate(step, low, high, is_significant)
 
 
 def is_clear_step(estimate: Estimate) -> bool:

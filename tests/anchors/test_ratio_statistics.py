@@ -13,6 +13,7 @@ from rlxbench.stats.ratios import (
     PairNoise,
     RatioRun,
     confirmed_steps,
+    estimate_step,
     needs_more_pairs,
     pair_noises,
     rules_out_a_change,
@@ -89,3 +90,9 @@ def test_stalls_on_one_side_do_not_move_a_ratio():
     steady = (1.0, 1.1)
     assert change_without_stalls([steady, (1.0, 50), (1.0, 70), steady, (1.0, 40)]) == pytest.approx(STEP)
     assert change_without_stalls([(1.0, 50), (60, 1.1)]) == pytest.approx(STEP)
+
+
+def test_the_interval_of_a_step_holds_the_change_between_its_two_runs():
+    estimate = estimate_step([RatioRun([0.04]), *FLAT], [RatioRun([0.15] * 5)], NOISE, CELLS)
+    assert estimate.is_significant
+    assert estimate.low <= 0.15 - 0.04 < estimate.change
