@@ -8,7 +8,6 @@ import pytest
 from rlxbench.measure.turns import change_without_stalls
 from rlxbench.stats.ratios import (
     MOST_PAIRS,
-    PAIRS_TO_CONFIRM,
     PAIRS_TO_DISMISS,
     PairNoise,
     RatioRun,
@@ -67,7 +66,7 @@ def test_a_stray_first_look_is_dismissed_by_the_fewest_pairs():
     assert steps_in([*FLAT, RatioRun(pairs)]) == []
 
 
-@pytest.mark.parametrize("count", range(1, PAIRS_TO_CONFIRM))
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
 def test_too_few_pairs_confirm_nothing_however_large_the_change(count):
     assert needs_more_pairs([1.0] * count, FLAT, NOISE, CELLS)
     assert steps_in([*FLAT, RatioRun([1.0] * count)]) == []

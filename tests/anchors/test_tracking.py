@@ -49,7 +49,9 @@ def test_stock_asv_run_measures_beside_the_anchor_too(project):
     project.write("mypkg.py", sleeping(2))
     slow = project.commit()
     project.asv("run", "HEAD^!")
-    assert project.log(slow)[-1]["anchor"]["commit"] == project.first
+    reading = project.log(slow)[-1]["anchor"]
+    assert reading["commit"] == project.first
+    assert len(reading["ratios"]) >= 5
     assert project.stored(slow, RELATIVE) == roughly(2)
     table = project.asv("compare", project.first, slow)
     assert re.search(r"^\| \+ .*time_mine", table, re.MULTILINE)
