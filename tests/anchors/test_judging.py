@@ -114,6 +114,8 @@ def test_an_edit_to_the_benchmarks_neither_hides_a_slowdown_nor_makes_one(tmp_pa
 @pytest.mark.parametrize("plain", [range(6), range(12), range(18), range(6, 24), range(12, 24), range(0, 24, 2)])
 def test_a_partly_anchored_history_has_its_step_once(tmp_path, plain):
     records = history([1] * 12 + [1.5] * 12, plain=plain, anchors=[12 if plain == range(12) else 0] * 24)
+    for fields in records:  # The mean would find the step by itself.
+        del fields["figures"]["mean"], fields["figures"]["throughput"]
     (finding,) = review_of(tmp_path, records).findings
     (time,) = [member.change for member in finding.members if member.change.series_id.series is TIME]
     assert (finding.state, time.is_confirmed, time.commit, time.change) == ("open", True, commit(12), about(0.5))
