@@ -21,7 +21,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from study_project import MODEL_NAMES, StudyProject, pattern_of, study_device
+from study_project import MODEL_NAMES, StudyProject, pattern_of, study_device, waiting_plant
 
 from rlxbench.core.cell import Cell
 from rlxbench.core.measurement import Measurement
@@ -29,24 +29,6 @@ from rlxbench.store.rig_folder import RigFolder
 from rlxbench.store.rule import counting_by_cell
 
 RIGS = ("anchored", "plain")
-# Every commit has this wrapper, so that its own cost is no part of the step.
-PLANT = """\
-from time import perf_counter
-
-
-def plant(program, device, pattern, policy):
-    if (pattern.name, policy) not in {slowed!r} or pattern.shape != type(pattern).at({size!r}).shape:
-        return
-
-    def run(plain=program.run):
-        start = perf_counter()
-        plain()
-        end = start + (perf_counter() - start) * {factor}
-        while perf_counter() < end:
-            pass
-
-    program.run = run
-"""
 LOAD = """\
 import numpy, threadpoolctl
 threadpoolctl.threadpool_limits(1)
@@ -67,10 +49,12 @@ class Study:
     def measure(self) -> None:
         """Make each commit, and have both rigs track it. They take turns to go first."""
         self.project.create()
+        cells = [(name, self.args.size, policy) for name, policy in self.slowed]
         seconds = defaultdict(list)
         for number in self.numbers:
             factor = self.args.factor if number >= self.args.step else 1
-            self.project.commit(f"c{number}", PLANT.format(slowed=self.slowed, size=self.args.size, factor=factor))
+            # Every commit has the plant, so that its own cost is no part of the step.
+            self.project.commit(f"c{number}", waiting_plant(cells, factor))
             with other_programs(self.args.load_processes if self.is_loaded(number) else 0):
                 for rig in RIGS[:: 1 if number % 2 else -1]:
                     seconds[rig].append(self.track(rig, f"c{number}"))

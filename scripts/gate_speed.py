@@ -13,35 +13,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from study_project import NO_PLANT, StudyProject, pattern_of
-
-from rlxbench.patterns.built_in import PATTERNS
-
-PLANT = """\
-from time import perf_counter
-
-
-def plant(program, device, pattern, policy):
-    if (pattern.name, pattern.shape, policy) != {cell!r}:
-        return
-
-    def run(plain=program.run):
-        start = perf_counter()
-        plain()
-        end = start + (perf_counter() - start) * {factor}
-        while perf_counter() < end:
-            pass
-
-    program.run = run
-"""
+from study_project import NO_PLANT, StudyProject, pattern_of, waiting_plant
 
 
 def plant_source(cell: list[str], factor: float) -> str:
     """Return the code that makes each call of the cell take `factor` times as long."""
-    if factor == 1:
-        return NO_PLANT
-    name, size, policy = cell
-    return PLANT.format(cell=(name, PATTERNS[name].at(size).shape, policy), factor=factor)
+    return NO_PLANT if factor == 1 else waiting_plant([cell], factor)
 
 
 def cell_of(row: dict[str, Any]) -> list[str]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rlxbench.backends.devices import DEVICES
-from rlxbench.patterns.built_in import MODELS
+from rlxbench.patterns.built_in import MODELS, PATTERNS
 
 ROOT = Path(__file__).resolve().parents[1]
 MODEL_NAMES = [kind.name for kind in MODELS]
@@ -35,6 +35,32 @@ class StudyBackend(RealBackend):
 
 BACKEND = StudyBackend
 """
+_WAITING_PLANT = """\
+from time import perf_counter
+
+
+def plant(program, device, pattern, policy):
+    if (pattern.name, pattern.shape, policy) not in {cells!r}:
+        return
+
+    def run(plain=program.run):
+        start = perf_counter()
+        plain()
+        end = start + (perf_counter() - start) * {factor}
+        while perf_counter() < end:
+            pass
+
+    program.run = run
+"""
+
+
+def waiting_plant(cells: Sequence[Sequence[str]], factor: float) -> str:
+    """Return a plant that waits on the host after each call, until the call has taken `factor` times as long.
+
+    Each of the cells that it slows is a pattern, a size and a policy.
+    """
+    shapes = [(name, PATTERNS[name].at(size).shape, policy) for name, size, policy in cells]
+    return _WAITING_PLANT.format(cells=shapes, factor=factor)
 
 
 def study_device(device: str) -> str:
