@@ -1,10 +1,11 @@
 """Where the harness lives, and writing files so that a crash or a second writer loses nothing."""
 
 import fcntl
+import hashlib
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -52,3 +53,8 @@ def locked_folder(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def digest_of(paths: Iterable[Path]) -> str:
+    """Return a short digest of those files' contents, in that order."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:8]

@@ -1,11 +1,11 @@
 """What measuring beside anchors needs for a whole command, including the code of commits that a rebase has removed."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
+from rlxbench.core.files import digest_of
 from rlxbench.measure.runner import Runner
 from rlxbench.project.builds import Build, Builds
 from rlxbench.project.git import Repository
@@ -58,8 +58,7 @@ class AnchorCode:
 
 def edition_of(benchmarks: Path) -> str:
     """Return a digest of the Python files in that folder."""
-    paths = sorted(path for path in benchmarks.rglob("*.py") if path.is_file())
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:8]
+    return digest_of(sorted(path for path in benchmarks.rglob("*.py") if path.is_file()))
 
 
 @dataclass(frozen=True)

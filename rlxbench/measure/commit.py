@@ -1,6 +1,5 @@
 """Measuring cells of a commit and logging the records. `rlxbench track` and stock `asv run` both come through here."""
 
-import hashlib
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from functools import cache
@@ -10,7 +9,7 @@ from typing import Self
 import rlxbench
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome, Status
-from rlxbench.core.files import WORKING_TREE
+from rlxbench.core.files import WORKING_TREE, digest_of
 from rlxbench.core.measurement import UNBUILT, Measurement, fingerprint
 from rlxbench.measure.anchor_setting import AnchorCode, AnchorSetting, edition_of
 from rlxbench.measure.anchoring import Anchoring
@@ -165,4 +164,4 @@ def _digest(users_file: Path | None) -> str:
     paths = [path for name in _HARNESS_PACKAGES for path in sorted((package / name).rglob("*.py"))]
     if users_file:
         paths.append(users_file)
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:8]
+    return digest_of(paths)
