@@ -56,7 +56,6 @@ class Anchoring:
         self._profile = setting.profile
         self._build = build
         self._itself = _Candidate(build.commit, build.tree)
-        self._is_shallow = setting.repository.is_shallow
         self._anchor_runners: dict[Path, Runner] = {}  # by their code, with the last used at the end
         self._unshared_devices: dict[str, str] = {}  # why each cannot have two workers
         self._broken_devices: dict[tuple[Path, str], str] = {}  # why an anchor's code cannot start a device
@@ -88,7 +87,8 @@ class Anchoring:
             try:
                 outcome = self._measure_beside(cell, candidate)
             except Missing as missing:
-                if self._is_shallow:  # Other clones have that anchor, and it must not be moved for them all.
+                # Other clones have the anchor that a shallow one lacks, and it must not be moved for them all.
+                if self._setting.repository.is_shallow:
                     return self._measure_alone(cell, f"this clone lacks the anchor, {candidate.commit[:8]}. {DEEPEN}")
                 unusable[candidate.commit] = str(missing)
             except _CannotRun as cannot_run:

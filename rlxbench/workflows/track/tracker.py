@@ -108,8 +108,10 @@ class Tracker:
         tracked = Tracked(len(asked))
         # Without a range, a finding is narrowed even where it lies beyond the recent commits.
         may_narrow = set(history if commit_range is None else asked)
-        order = self._order(asked, history, may_narrow, tracked, deadline)
-        plan = self._plan(order, asked, is_backfill=commit_range == WHOLE_HISTORY)
+        inventory = self._folder.inventory()
+        measured = {commit for commit in lineage.commits if commit[:SHORT_HASH] in inventory}
+        order = self._order(asked, history, measured, may_narrow, tracked, deadline)
+        plan = self._plan(order, asked, inventory, is_backfill=commit_range == WHOLE_HISTORY)
         named = self._profile.choice.devices
         notify = self._progress.notify
         with CommitMeasurer(self._project, self._rig, self._profile, self._folder, named, notify) as measurer:
@@ -139,6 +141,7 @@ class Tracker:
         self,
         asked: Sequence[str],
         history: Sequence[str],
+        measured: Set[str],
         may_narrow: Set[str],
         tracked: Tracked,
         deadline: float | None,
@@ -149,9 +152,7 @@ class Tracker:
         it is measured again, so that the upgrade and the next commit can be told apart.
         The newest commit comes next, and then the ranges of open findings go before anything else.
         """
-        inventory = self._folder.inventory()
-        measured = {commit for commit in (*history, *asked) if commit[:SHORT_HASH] in inventory}
-        order = coarse_to_fine(asked, measured.intersection(asked))
+        order = coarse_to_fine(asked, measured)
         last_measured = next((commit for commit in history if self._has_figures(commit)), None)
         done = set()
         if last_measured:
@@ -187,10 +188,14 @@ class Tracker:
         return commit
 
     def _plan(
-        self, order: Iterable[tuple[str, _Purpose]], asked: Sequence[str], *, is_backfill: bool
+        self,
+        order: Iterable[tuple[str, _Purpose]],
+        asked: Sequence[str],
+        inventory: Mapping[str, CommitFiles],
+        *,
+        is_backfill: bool,
     ) -> Iterator[tuple[str, CommitFiles, Wanted]]:
         """Yield each commit with its stored files and the kinds of cell to measure there."""
-        inventory = self._folder.inventory()
         asked_for = set(asked)
         for commit, purpose in order:
             files = inventory.get(commit[:SHORT_HASH], CommitFiles())
