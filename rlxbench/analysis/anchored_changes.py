@@ -149,9 +149,7 @@ class _AnchoredCell:
 
     def _read_from_anchor(self, time: FittedSeries, change: Change) -> Change:
         """Return the change with the size that the anchor's own time shows, which no commit has a part in."""
-        points = time.points
-        times = self._track.times_at(points.runs, points.environments)
-        shift = shift_in_wall_time(*map(times.where, _sides_of(change, time)))
+        shift = self._anchors_shift(time, change)
         if shift is None or (change.environment == RIG_MOVED and shift * change.change <= 0):
             return change
         return replace(change, change=relative_change(shift), after=change.before * math.exp(shift))
@@ -161,8 +159,12 @@ class _AnchoredCell:
         ratios = self._ratio.points
         sides = _sides_of(change, time)
         old, new = (ratios.environments[np.isin(ratios.runs, time.points.runs[side])] for side in sides)
+        return bool(np.intersect1d(old, new).size) and self._anchors_shift(time, change) is not None
+
+    def _anchors_shift(self, time: FittedSeries, change: Change) -> float | None:
+        """Return how far the anchor's own time moved across a change in the wall time, if that can be told."""
         times = self._track.times_at(time.points.runs, time.points.environments)
-        return bool(np.intersect1d(old, new).size) and shift_in_wall_time(*map(times.where, sides)) is not None
+        return shift_in_wall_time(times, _sides_of(change, time))
 
     def _narrowed(self, change: Change) -> Change:
         """Return a change of the ratio with the plain time's range, if runs without a ratio have made that narrower."""

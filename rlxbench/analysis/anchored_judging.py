@@ -81,8 +81,7 @@ class AnchorEvidence:
         """
         shifts = []
         for row in self.wall_times:
-            times, sides = self._anchors_times(row)
-            measured = shift_in_wall_time(*map(times.where, sides)) or 0.0
+            measured = shift_in_wall_time(*self._anchors_times(row)) or 0.0
             ratios = self._points[self._ratio_rows[self._history.series_ids[row].cell]]
             implied = _last_change(self._points[row]) - _last_change(ratios)
             shifts.append(np.median([0.0, measured, implied]))

@@ -40,9 +40,9 @@ def restates_wall_time(series_id: SeriesId) -> bool:
     return series_id.series is not None and RESTATED.get(series_id.series, series_id.series) is TIME
 
 
-def shift_in_wall_time(before: AnchorTimes, after: AnchorTimes) -> float | None:
+def shift_in_wall_time(times: AnchorTimes, sides: Sides) -> float | None:
     """Return how far the anchor's median moved, or None if it never did the same work on both sides."""
-    shifts = _shifts(before, after, 0.5)
+    shifts = _shifts(times, sides, 0.5)
     return None if shifts is None else float(shifts[ANCHOR_SERIES.index(TIME)])
 
 
@@ -63,13 +63,12 @@ def is_the_rigs(size: float, series_id: SeriesId, times: AnchorTimes, sides: Sid
 
 def rigs_part_in(size: float, series_id: SeriesId, times: AnchorTimes, sides: Sides) -> float | None:
     """Return the anchor's move that explains such a change, or None if it made none."""
-    before, after = map(times.where, sides)
     witnesses = [TIME]
     if not restates_wall_time(series_id):  # Other series also feel the stalls that a median hides.
         witnesses += [MEAN, P95] if series_id.series is P95 else [MEAN]
     moves = []
     for quantile in (0.5, _SLOW_QUANTILE):
-        shifts = _shifts(before, after, quantile)
+        shifts = _shifts(times, sides, quantile)
         if shifts is not None and size:
             moves += [float(shifts[ANCHOR_SERIES.index(series)]) for series in witnesses]
     explaining = [move for move in moves if move / size >= _SHARE_THAT_EXPLAINS]
@@ -94,8 +93,9 @@ def met_stalls(size: float, series_id: SeriesId, times: AnchorTimes, sides: Side
     return bool(np.mean((in_mean - in_median >= _STALLED_OVER_MEDIAN) | (in_mean >= _STALLED_IN_ALL)) >= 0.5)
 
 
-def _shifts(before: AnchorTimes, after: AnchorTimes, quantile: float) -> np.ndarray | None:
+def _shifts(times: AnchorTimes, sides: Sides, quantile: float) -> np.ndarray | None:
     """Return the move in that quantile of each of the anchor's series, in the latest work that both sides have."""
+    before, after = map(times.where, sides)
     shared = [work for work in before.works.tolist() if work >= 0 and work in after.works]
     if not shared:
         return None
