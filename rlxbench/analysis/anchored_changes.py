@@ -15,8 +15,8 @@ import numpy as np
 from rlxbench.analysis.rig_shift import (
     RIG_MOVED,
     Sides,
+    anchor_explains,
     is_on_host_clock,
-    is_the_rigs,
     restates_wall_time,
     shift_in_wall_time,
     shows_the_same,
@@ -79,9 +79,9 @@ class _AnchoredCell:
             if fitted is self._ratio or restates_wall_time(fitted.series_id):
                 continue
             for change in self._changes_of(fitted):
-                rigs = self._as_the_rigs(fitted, change) if is_on_host_clock(fitted.series_id) else None
-                if rigs is None or rigs.is_confirmed:
-                    changes.append(rigs or change)
+                on_rig = self._blamed_on_rig(fitted, change) if is_on_host_clock(fitted.series_id) else None
+                if on_rig is None or on_rig.is_confirmed:
+                    changes.append(on_rig or change)
         return changes
 
     def _changes_of(self, fitted: FittedSeries) -> list[Change]:
@@ -118,9 +118,9 @@ class _AnchoredCell:
         for change in self._changes_of(time):
             if change.kind is ChangeKind.ENVIRONMENT:
                 yield from self._upgrade(time, change)
-            elif rigs := self._as_the_rigs(time, change):
-                if rigs.is_confirmed:
-                    yield self._read_from_anchor(time, rigs)
+            elif on_rig := self._blamed_on_rig(time, change):
+                if on_rig.is_confirmed:
+                    yield self._read_from_anchor(time, on_rig)
             elif any(_may_be_the_same(change, other) for other in of_ratio):
                 continue
             elif not self._has_ratios_across(time, change):
@@ -129,13 +129,13 @@ class _AnchoredCell:
                 # Neither the ratio nor the anchor shows it, so it is listed and fails nothing.
                 yield replace(change, is_confirmed=False)
 
-    def _as_the_rigs(self, fitted: FittedSeries, change: Change) -> Change | None:
+    def _blamed_on_rig(self, fitted: FittedSeries, change: Change) -> Change | None:
         """Return the change as the rig's if the anchor made it too."""
         if change.kind is ChangeKind.ENVIRONMENT:
             return None
         points = fitted.points
         times = self._track.times_at(points.runs, points.environments)
-        if not is_the_rigs(_point_of(change).size, fitted.series_id, times, _sides_of(change, fitted)):
+        if not anchor_explains(_point_of(change).size, fitted.series_id, times, _sides_of(change, fitted)):
             return None
         return replace(change, kind=ChangeKind.ENVIRONMENT, environment=RIG_MOVED)
 

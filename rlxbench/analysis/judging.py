@@ -63,7 +63,7 @@ class _RigComparison:
         self._decided: dict[int, Judgement] = {}  # The series whose verdict needs no statistics
         self._comparable: dict[int, _ComparableSeries] = {}
         self._environment_changes: list[str] = []
-        self._upgrades: dict[object, str] = {}  # The same as confounders, by cell
+        self._upgrades: dict[object, str] = {}  # By cell: the sentence on how its environment changed
         self._disturbances: list[str] = []
         self._unselected_cells: dict[int, list[str]] = defaultdict(list)  # By side: `_BASE` or `_HEAD`
         self._only_at_base: list[SeriesId] = []  # The optional series that HEAD lacks

@@ -56,7 +56,7 @@ def shows_the_same(in_ratio: float, in_time: float) -> bool:
     return in_ratio * in_time > 0 and smaller >= _SHARE_THAT_EXPLAINS * larger
 
 
-def is_the_rigs(size: float, series_id: SeriesId, times: AnchorTimes, sides: Sides) -> bool:
+def anchor_explains(size: float, series_id: SeriesId, times: AnchorTimes, sides: Sides) -> bool:
     """Return whether the anchor explains a change of that size between two sides of those runs."""
     return met_stalls(size, series_id, times, sides) or rigs_part_in(size, series_id, times, sides) is not None
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rlxbench.analysis.rig_shift import is_on_host_clock, is_the_rigs, restates_wall_time
+from rlxbench.analysis.rig_shift import anchor_explains, is_on_host_clock, restates_wall_time
 from rlxbench.asv.grid import cells_of
 from rlxbench.asv.patch import Stock, by_name
 from rlxbench.core.cell import Cell
@@ -117,4 +117,4 @@ def _is_the_commits(
     alike = np.zeros(len(costs), int)
     times = AnchorTimes(costs, chains=alike, works=alike)
     step = len(sides[0])
-    return not is_the_rigs(size, series_id, times, (slice(0, step), slice(step, len(costs))))
+    return not anchor_explains(size, series_id, times, (slice(0, step), slice(step, len(costs))))

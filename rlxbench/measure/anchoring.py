@@ -147,7 +147,7 @@ class Anchoring:
         return replace(outcome, figures={**outcome.figures, RELATIVE.key: ratio}, anchor=reading)
 
     def _expected(self, anchor: str, loaded: LoadedCell) -> Expectation:
-        """Return the logarithm of the ratio to that anchor which the neighbouring commits have."""
+        """Return where the cell's ratio to that anchor lies if it is like those of the neighbouring commits."""
         key = self._key(loaded.cell)
         runs = [neighbour.run for neighbour in self.neighbours.comparable(key, loaded.case.work, anchor)]
         (noise,) = pair_noises([runs])

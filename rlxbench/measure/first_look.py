@@ -34,11 +34,14 @@ _LONGEST_STRETCHING_SECONDS = 2.0
 _SECONDS_PER_RELOAD = 0.2  # of turns. Chosen by hand.
 
 Expect = Callable[[LoadedCell], Expectation]
-"""Returns the logarithm of the ratio that the loaded cell has if nothing has changed."""
+"""Returns where the loaded cell's ratio lies if nothing has changed."""
 
 
 class FirstLook:
-    """Nothing that goes wrong with the anchor is raised. Afterwards there is a `reading`, or else maybe a `trouble`."""
+    """Measures one cell's first ratio to its anchor, and leaves it in `reading`.
+
+    An error of the anchor's is not raised. It is left in `trouble`, so that the commit still gets its own figures.
+    """
 
     def __init__(self, anchor: str, runner: Runner, budget: Budget, expect: Expect) -> None:
         """`runner` measures the code of the `anchor` commit."""

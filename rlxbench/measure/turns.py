@@ -49,7 +49,7 @@ def change_in(turns: Sequence[Turn]) -> float:
 
 
 def change_without_stalls(turns: Sequence[Turn]) -> float:
-    """Return the same as the median of `changes_without_stalls`."""
+    """Return the logarithm of HEAD's time over BASE's, as the median over the turns without a stall."""
     return statistics.median(changes_without_stalls(turns))
 
 
