@@ -172,7 +172,8 @@ class _AnchoredCell:
             is_within = change.since <= plain.since and plain.until <= change.until
             is_step = change.kind is plain.kind is ChangeKind.STEP
             if is_step and is_within and plain.is_confirmed and _may_be_the_same(plain, change):
-                return replace(change, commit=plain.commit, since=plain.since, until=plain.until, gaps=plain.gaps)
+                narrowed = replace(change, commit=plain.commit, since=plain.since, until=plain.until, gaps=plain.gaps)
+                return replace(narrowed, work_changed=plain.work_changed)
         return change
 
     def _rows_of_wall_time(self) -> list[int]:

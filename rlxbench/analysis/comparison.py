@@ -51,6 +51,7 @@ class Judgement:
     pairs: int | None = None  # How many pairs of workers the gate measured. It is None for stored results.
     checked: bool = True  # It is false if either figure is of an output that nothing checked.
     anchored: bool = False  # Whether the estimate comes from the cell's ratios to its anchor
+    work_changed: bool | None = None  # Whether the cell ran other ops at HEAD. It is None if that is not known.
 
     @property
     def cell(self) -> str:

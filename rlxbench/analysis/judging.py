@@ -304,4 +304,5 @@ class _RigComparison:
             reason=reason,
             asv_environment=self._history.asv_environment,
             checked=self._history.is_checked(row, [_BASE, _HEAD]),
+            work_changed=self._history.has_work_changed(row, _BASE, _HEAD),
         )

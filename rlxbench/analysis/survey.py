@@ -101,6 +101,7 @@ class Change:
     reason: str | None = None  # Why it fails, if this is a failure
     checked: bool = True  # It is false if a figure on either side of it is of an output that nothing checked.
     anchored: bool = False  # Whether it was found in the cell's ratio to its anchor
+    work_changed: bool | None = None  # Whether the cell ran other ops after its range than before, if that is known
     point: ChangePoint | None = None  # Where it lies in the fit that found it. A failure has none.
 
     @cached_property
@@ -257,5 +258,6 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
             environment=environment,
             gaps=gaps,
             checked=history.is_checked(fitted.row, points.runs[[point.last_before, point.at, point.first_after]]),
+            work_changed=history.has_work_changed(fitted.row, *points.runs[[point.last_before, point.first_after]]),
             point=point,
         )

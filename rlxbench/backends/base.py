@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rlxbench.core.ops import Execution, Ops, Tensor
+from rlxbench.core.ops_digest import digest_of_ops
 from rlxbench.core.policy import Policy
 from rlxbench.core.series import Series
 
@@ -181,6 +182,10 @@ class ArrayBackend(Backend):
         """Return the peak bytes that a call holds beyond its inputs, or None if the framework cannot tell."""
         return None
 
+    def list_ops(self, function: Function, tensors: dict[str, Tensor]) -> list[str] | None:
+        """Return a line for each op of a call, with its shapes and types, or None if that would be dear."""
+        return None
+
     def seed(self) -> None:
         """Seed the framework, before a user's model is built."""
 
@@ -243,6 +248,10 @@ class ArrayProgram:
 
     def launches(self) -> int | None:
         return self._backend.launches(self._function, self._tensors)
+
+    def ops_digest(self) -> str | None:
+        ops = self._backend.list_ops(self._function, self._tensors)
+        return None if ops is None else digest_of_ops(ops)
 
     def peak_memory(self) -> int | None:
         working = self._backend.working_memory(self._function, self._tensors)

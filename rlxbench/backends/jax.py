@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rlxbench.backends import cuda, functional_optimizer
+from rlxbench.backends import cuda, functional_optimizer, jax_ops
 from rlxbench.backends.base import (
     Absent,
     ArrayBackend,
@@ -262,6 +262,10 @@ class JaxBackend(ArrayBackend):
     def launches(self, function: Function, tensors: dict[str, Tensor]) -> int | None:
         kernels = self._profile(partial(function, tensors), aggregate=False)
         return kernels and len(kernels)
+
+    def list_ops(self, function: Any, tensors: dict[str, Tensor]) -> list[str] | None:
+        """Return the ops of a jitted function. Tracing one that runs op by op would leave tracers in its state."""
+        return list(jax_ops.list_ops(function.trace(tensors).jaxpr.jaxpr)) if hasattr(function, "trace") else None
 
     def working_memory(self, function: Any, tensors: dict[str, Tensor]) -> int | None:
         """Return the memory that XLA planned for, since its allocator's own peak cannot be reset."""

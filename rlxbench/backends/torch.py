@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rlxbench.backends import cuda, functional_optimizer
+from rlxbench.backends import cuda, functional_optimizer, torch_ops
 from rlxbench.backends.base import (
     Absent,
     ArrayBackend,
@@ -241,6 +241,10 @@ class TorchBackend(ArrayBackend):
         with _LaunchCounter() as counter:
             function(tensors)
         return counter.count
+
+    def list_ops(self, function: Function, tensors: dict[str, Tensor]) -> list[str]:
+        ops = torch_ops.list_ops(partial(function, tensors))
+        return [*ops, "compiled"] if function is self._compiled else ops
 
     def working_memory(self, function: Function, tensors: dict[str, Tensor]) -> int | None:
         if self.device.type != "cuda":

@@ -95,6 +95,7 @@ class Outcome:
     reference: Precision | None = Precision.FLOAT64  # None if the model has switched the check off
     anchor: AnchorReading | None = None
     unanchored: str | None = None  # why it has no ratio, though the profile asks for one
+    ops_digest: str | None = None  # of the ops that a call ran, if the backend can tell
 
     @property
     def checked(self) -> bool:

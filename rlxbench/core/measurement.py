@@ -40,6 +40,7 @@ class Measurement:
     policy: str
     device: str
     work: Mapping[str, Any] = field(default_factory=dict)
+    ops_digest: str | None = None
 
     status: Status
     cause: Cause | None
@@ -86,6 +87,7 @@ class Measurement:
             reference=self.reference,
             anchor=self.anchor,
             unanchored=self.unanchored,
+            ops_digest=self.ops_digest,
         )
 
 

@@ -130,6 +130,7 @@ class CommitMeasurer:
             policy=cell.policy,
             device=cell.device,
             work=outcome.work,
+            ops_digest=outcome.ops_digest,
             status=outcome.status,
             cause=outcome.cause,
             reason=outcome.reason,

@@ -92,6 +92,10 @@ class LoadedCell:
         counts = {key: self.worker.ask("optional", what=key) for key in keys}
         return {key: count for key, count in counts.items() if count is not None}
 
+    def ops_digest(self) -> str | None:
+        """Return the digest of the ops of one call, or None if the backend cannot tell them cheaply."""
+        return self.worker.ask("ops_digest")
+
     def inspect(self, times: Sequence[float]) -> None:
         """Find out what can be told right after the timed calls, which took those seconds."""
         self.check()

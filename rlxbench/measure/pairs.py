@@ -13,6 +13,7 @@ from typing import Self
 
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell, Outcome, Status
+from rlxbench.core.ops_digest import have_ops_changed
 from rlxbench.core.series import COUNTED, JUDGED
 from rlxbench.measure.capacity import workers_that_fit
 from rlxbench.measure.conditions.monitor import RigMonitor
@@ -51,6 +52,11 @@ class Pair:
     base: Outcome
     head: Outcome
     changes: Mapping[str, float] = field(default_factory=dict)  # by series key: the logarithm of HEAD's over BASE's
+
+    @property
+    def work_changed(self) -> bool | None:
+        """Whether the two sides ran different ops, or None if that is not known."""
+        return have_ops_changed(self.base.ops_digest, self.head.ops_digest)
 
 
 class PairBench:
@@ -120,7 +126,7 @@ class PairBench:
             runner.workers.spares.keep_only(self._devices_of_round())
 
     def measure(self, cell: Cell, *, counts: bool) -> Pair:
-        """Measure one pair, with the counted series too if `counts` is set. Raises `Unfit` and `OutOfTime`."""
+        """Measure one pair, with its counts and digests too if `counts` is set. Raises `Unfit` and `OutOfTime`."""
         self._turn_to(cell.device)
         self._without_figures.clear()
         asked_at = time.monotonic()
@@ -154,7 +160,7 @@ class PairBench:
     def _measure_in_turns(self, cell: Cell, counts: bool) -> Pair:
         """Run one trial with both sides. Raises `NoFigures`."""
         with trial_of_both(self._runners, cell, self._budget, partial(self._blaming, cell)) as trial:
-            result = trial.run([series for series in JUDGED if counts or series not in COUNTED])
+            result = trial.run([series for series in JUDGED if counts or series not in COUNTED], digests=counts)
         base, head = (
             replace(outcome, environment=runner.environment(cell.device))
             for outcome, runner in zip(result.outcomes, self._runners, strict=True)

@@ -99,7 +99,9 @@ class Trial:
         self._baseline_times: list[float] = []
         self._means: dict[int, float] = {}  # of every timed call, by side
 
-    def run(self, wanted: Collection[Series] = ALL, after_sampling: AfterSampling | None = None) -> TrialResult:
+    def run(
+        self, wanted: Collection[Series] = ALL, after_sampling: AfterSampling | None = None, *, digests: bool = True
+    ) -> TrialResult:
         """Measure those of the wanted series that the cell has. Raises `WrongOutput`, and whatever a worker raises."""
         wall = self._wall_times_in_turns() if self._is_paired else self._wall_times_alone()
         if after_sampling:
@@ -109,6 +111,7 @@ class Trial:
         device = self._device_times_in_turns() if self._is_paired else self._device_times_alone(wall)
         cold = self._cold_device_times(device) if KERNEL_COLD in wanted else []
         counts = self._on_each_side(methodcaller("count", wanted))
+        ops_digests = self._on_each_side(methodcaller("ops_digest")) if digests else {}
         # BASE goes first, as HEAD may be held against its output.
         errors = [self._take_turn(number, methodcaller("check")) for number in range(len(self._sides))]
 
@@ -128,6 +131,7 @@ class Trial:
                     samples=samples,
                     work=side.case.work,
                     reference=side.reference,
+                    ops_digest=ops_digests.get(number),
                 )
             )
 

@@ -131,6 +131,12 @@ class _Worker:
         method = getattr(self._programs[0], what, None)
         return method(*arguments) if method else None
 
+    def ops_digest(self) -> str | None:
+        """Return the digest of the program's ops, or None. Code that cannot be watched must still get its figures."""
+        with contextlib.suppress(Exception):
+            return self.optional("ops_digest")
+        return None
+
     def reference(
         self, stem: str, inputs: dict[str, str], slicing: dict[str, Any] | None
     ) -> tuple[list[str], int | None]:

@@ -1,7 +1,7 @@
 """A comparison for a terminal and as JSON, and the wording that a pull request's comment shares with them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -14,6 +14,7 @@ from rlxbench.report.commands import settling_commands
 from rlxbench.report.numbers import counted, figure, percent, percent_range
 from rlxbench.report.terminal import plain_table
 from rlxbench.report.unchecked import describe_unchecked, marked
+from rlxbench.report.work import describe_work
 
 # Both were chosen by hand, to keep a report short. `--all` and `--json` have every row.
 _MAX_DOUBTFUL_ROWS = 10  # of suspects, and again of cells that could not be compared
@@ -68,6 +69,7 @@ def _json_row(judgement: Judgement) -> dict[str, Any]:
         "pairs": judgement.pairs,
         "checked": judgement.checked,
         "anchored": judgement.anchored,
+        "work_changed": judgement.work_changed,
     }
 
 
@@ -94,7 +96,16 @@ def show_comparison(console: Console, comparison: Comparison, *, everything: boo
 def closing_lines(comparison: Comparison) -> list[str]:
     """Return the lines that follow the table of stock `asv compare`."""
     settling = [f"To settle it, on {rig}: {command}" for rig, command in settling_commands(comparison)]
-    return [f"{headline(comparison)} {summary(comparison)}", *_standing_notes(comparison), *settling]
+    notes = [*_work_of_worse_cells(comparison), *_standing_notes(comparison)]
+    return [f"{headline(comparison)} {summary(comparison)}", *notes, *settling]
+
+
+def _work_of_worse_cells(comparison: Comparison) -> Iterator[str]:
+    """Yield sentences on whether the worse cells ran other ops, for which asv's table has no column."""
+    worse = [group.lead for group in comparison.groups if group.lead.verdict is Verdict.WORSE]
+    for work_changed in (True, False):
+        if cells := [lead.series_id.subject for lead in worse if lead.work_changed is work_changed]:
+            yield f"In {some_of(cells)}, {describe_work(work_changed)}."
 
 
 def headline(comparison: Comparison) -> str:
@@ -198,7 +209,7 @@ def _table_row(group: JudgementGroup, rig_label: str) -> dict[str, str]:
         "change": percent(relative_change(estimate.change)) if estimate else "",
         "95 % interval": percent_range(estimate.interval) if estimate and estimate.interval else "",
         "pairs": str(lead.pairs or ""),
-        "why": lead.reason or "",
+        "why": lead.reason or describe_work(lead.work_changed),
     }
 
 

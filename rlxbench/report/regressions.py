@@ -14,6 +14,7 @@ from rlxbench.analysis.review import Review
 from rlxbench.analysis.survey import FittedSeries
 from rlxbench.report.numbers import counted, figure, percent
 from rlxbench.report.unchecked import describe_unchecked, marked
+from rlxbench.report.work import describe_work
 from rlxbench.stats.change_point import ChangeKind
 from rlxbench.store.series_id import SeriesId
 from rlxbench.store.timeline import Timeline
@@ -75,6 +76,7 @@ def _member_row(member: FindingMember) -> dict[str, Any]:
         "unit": change.series_id.unit,
         "confirmed": change.is_confirmed,
         "anchored": change.anchored,
+        "work_changed": change.work_changed,
         "recovered": change.undone_by is not None,
         "state": member.state,
         "reason": member.reason or change.environment,
@@ -159,6 +161,9 @@ def describe_where(finding: Finding, review: Review) -> str:
         where = f"{_describe_range(finding, timeline)} {subject}".rstrip()
     else:
         where = _describe_range(finding, timeline)
+    if work := describe_work(lead.work_changed):
+        is_one_commit = lead.work_changed and not lead.environment and lead.until - lead.since == 1
+        where += f"; {work} at this commit" if is_one_commit else f"; {work}"
 
     if finding.state is FindingState.RECOVERED:
         return f"{where}; recovered at {(lead.undone_by or '')[:8]}"

@@ -178,7 +178,8 @@ class _Annotator:
         return self._history.versions.index(version)
 
     def _status_id(self, measurement: Measurement) -> int:
-        status = LoggedStatus(measurement.status, measurement.cause, measurement.reason or measurement.disturbed)
+        reason = measurement.reason or measurement.disturbed
+        status = LoggedStatus(measurement.status, measurement.cause, reason, measurement.ops_digest)
         if status not in self._status_ids:
             self._status_ids[status] = len(self._history.logged_statuses)
             self._history.logged_statuses.append(status)

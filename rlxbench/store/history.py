@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlxbench.core.cell import Precision, Status
+from rlxbench.core.ops_digest import have_ops_changed
 from rlxbench.core.series import OPTIONAL, RESTATED
 from rlxbench.stats.points import Points
 from rlxbench.store.anchor_track import AnchorTrack
@@ -32,6 +33,7 @@ class LoggedStatus(NamedTuple):
     status: str
     cause: str | None = None
     reason: str | None = None
+    ops_digest: str | None = None
 
 
 class Check(NamedTuple):
@@ -127,6 +129,11 @@ class RigHistory:
 
     def logged_status(self, row: int, run: int) -> LoggedStatus | None:
         return self.logged_statuses[self.logged_status_ids[row, run]]
+
+    def has_work_changed(self, row: int, before: int, after: int) -> bool | None:
+        """Return whether the series' cell ran different ops in those two runs, or None if that is not known."""
+        statuses = (self.logged_status(row, before), self.logged_status(row, after))
+        return have_ops_changed(*(status.ops_digest if status else None for status in statuses))
 
     def lacks_optional_figure(self, row: int, run: int) -> bool:
         """Return whether the run measured the series' cell without this figure, which a cell need not have."""

@@ -178,6 +178,10 @@ class Framework:
         """Return what a steady call of the instance does. This may call it."""
         return Observation()
 
+    def list_ops(self, instance: "Instance") -> list[str] | None:
+        """Return a line for each op of a steady call, or None if that would be dear. This may call the instance."""
+        return None
+
     def bytes_in_use(self) -> int:
         """Return the bytes that the process's arrays now hold, as far as `peak_memory` would count them."""
         return 0

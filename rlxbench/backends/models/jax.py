@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlxbench.backends.cuda import FIRST_FP8_CAPABILITY
+from rlxbench.backends.jax_ops import list_ops
 from rlxbench.backends.models.framework import (
     DEFAULT_LEARNING_RATE,
     FLOAT32,
@@ -167,6 +168,10 @@ class JaxFramework(Framework):
     def observe(self, instance: Instance) -> Observation:
         traced = self._trace(instance)
         return Observation(flops=count_flops(traced) if traced else None)
+
+    def list_ops(self, instance: Instance) -> list[str] | None:
+        traced = self._trace(instance)
+        return list(list_ops(traced.jaxpr.jaxpr)) if traced else None
 
     def bytes_in_use(self) -> int:
         return sum(array.nbytes for array in jax.live_arrays())

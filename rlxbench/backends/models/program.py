@@ -15,6 +15,7 @@ from rlxbench.backends.models.framework import Draws, Setting, framework_for
 from rlxbench.backends.models.instance import Instance, build
 from rlxbench.backends.models.results import to_check
 from rlxbench.core.model import Model
+from rlxbench.core.ops_digest import digest_of_ops
 from rlxbench.core.policy import Policy
 
 # A call's wall time is at most the host's time to launch it plus the device's time to run it. If it is above this many
@@ -75,6 +76,17 @@ class ModelProgram:
         has_compiled = self._framework.has_compiled()
         self._framework.seed()  # A random model then does the same work each time.
         return {"has_compiled": has_compiled, **asdict(self._framework.observe(self._timed))}
+
+    def ops_digest(self) -> str | None:
+        """Return the digest of a call's ops. A training step has none if it differs from the next, as with routing."""
+        digests = set()
+        for _ in range(2 if self._framework.trains else 1):
+            self._framework.seed()
+            ops = self._framework.list_ops(self._timed)
+            if ops is None:
+                return None
+            digests.add(digest_of_ops(ops))
+        return digests.pop() if len(digests) == 1 else None
 
     def outputs(self) -> list[np.ndarray]:
         """Make one more call, on the random numbers that the reference gets, and return its outputs."""

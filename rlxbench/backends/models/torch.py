@@ -32,6 +32,7 @@ from rlxbench.backends.models.results import map_nested
 from rlxbench.backends.models.torch_memory import bytes_of_live_tensors, peak_on_cpu
 from rlxbench.backends.models.torch_modes import PortableDraws, ProductCounter
 from rlxbench.backends.torch import TorchBackend
+from rlxbench.backends.torch_ops import list_ops, uncompiled
 from rlxbench.core.model import Model
 from rlxbench.core.ops import Tensor
 from rlxbench.core.policy import Policy
@@ -155,7 +156,7 @@ class TorchFramework(Framework):
 
     @contextlib.contextmanager
     def computing(self, setting: Setting) -> Iterator[None]:
-        with super().computing(setting), _uncompiled():
+        with super().computing(setting), uncompiled():
             yield
 
     @contextlib.contextmanager
@@ -175,7 +176,7 @@ class TorchFramework(Framework):
 
     def observe(self, instance: Instance) -> Observation:
         instance.prepare()
-        with _uncompiled(), _without_fast_path(), ProductCounter(on_cuda=self._on_cuda) as counter:
+        with uncompiled(), _without_fast_path(), ProductCounter(on_cuda=self._on_cuda) as counter:
             if isinstance(instance.trainer, TorchTrainer):
                 instance.trainer.forward_and_backward(instance.take_arguments())
                 by_type = dict(counter.flops)  # The policy does not bind an optimizer's own products, such as Muon's.
@@ -186,6 +187,11 @@ class TorchFramework(Framework):
         self.backend.drain()
         other_streams = counter.streams - {torch.cuda.current_stream().cuda_stream} if self._on_cuda else ()
         return Observation(counter.flops.total(), by_type, bool(other_streams))
+
+    def list_ops(self, instance: Instance) -> list[str]:
+        instance.prepare()
+        # A graph break changes no op, but it does change the number of graphs.
+        return [*list_ops(instance.run), f"{_compiled_graphs() - self._graphs_before} compiled graphs"]
 
     def bytes_in_use(self) -> int:
         return torch.cuda.memory_allocated() if self._on_cuda else bytes_of_live_tensors()
@@ -247,13 +253,6 @@ def _is_rotary_frequency(module: torch.nn.Module, name: str) -> bool:
 def _compiled_graphs() -> int:
     utils = sys.modules.get("torch._dynamo.utils")
     return utils.counters["stats"]["unique_graphs"] if utils else 0
-
-
-@contextlib.contextmanager
-def _uncompiled() -> Iterator[None]:
-    """Run compiled code eagerly, so that its ops can be seen and nothing is compiled again."""
-    with torch.compiler.set_stance("force_eager"):
-        yield
 
 
 @contextlib.contextmanager

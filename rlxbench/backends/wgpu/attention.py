@@ -19,6 +19,9 @@ class AttentionTile:
         if self.thread_queries % 4 or self.queries % max(8, self.thread_queries) or self.keys % max(8, 4 * self.across):
             raise ValueError(f"the threads of {self} cannot share it evenly")
 
+    def __str__(self) -> str:
+        return f"tile {self.queries}×{self.keys}, {self.thread_queries} queries per {self.across} threads"
+
     @property
     def threads(self) -> int:
         return self.queries // self.thread_queries * self.across

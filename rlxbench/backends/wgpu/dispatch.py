@@ -1,6 +1,8 @@
 """Rendering the Jinja templates under kernels/ into dispatches that fit an adapter's limits."""
 
+import hashlib
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,7 @@ import jinja2
 
 from rlxbench.backends.base import Unsupported
 from rlxbench.backends.wgpu.views import Block, View, ceil_div
+from rlxbench.core.ops_digest import describe_tensor
 from rlxbench.core.policy import Policy
 
 # A line that starts with `#` is a Jinja statement, and `##` starts a Jinja comment. WGSL does not use the character.
@@ -21,6 +24,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
 )
 _TEMPLATES.globals.update(ceil_div=ceil_div, math=math)
+_COMMENT = re.compile(r"//.*")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,14 @@ class Dispatch:
     reads: tuple[Block, ...]  # These are bound first, in order, and then the writes.
     writes: tuple[Block, ...]
     grid: tuple[int, int]  # the number of workgroups along x and y
+    operands: str  # the types and shapes of its tensors
+    tile: str  # how it divides its work, for a kernel that has a choice
+
+    @property
+    def version(self) -> str:
+        """What tells this rendering of the kernel from another: its tile, and a digest of its code."""
+        code = " ".join(_COMMENT.sub("", self.source).split())
+        return ", ".join(filter(None, [self.tile, f"WGSL {hashlib.sha256(code.encode()).hexdigest()[:6]}"]))
 
 
 @dataclass(frozen=True)
@@ -77,7 +89,8 @@ class Target:
         source = _TEMPLATES.get_template(f"{kernel}.wgsl").render(**context, software=self.is_software, **constants)
         read_blocks = tuple(view.block for view in reads.values())
         written_blocks = tuple(view.block for view in writes.values())
-        return Dispatch(kernel, source, read_blocks, written_blocks, grid)
+        operands = " ".join(describe_tensor(view.block.dtype, view.shape) for view in views.values())
+        return Dispatch(kernel, source, read_blocks, written_blocks, grid, operands, str(constants.get("tile", "")))
 
 
 def workgroup_needs(threads: int, shared_bytes: int) -> dict[str, int]:

@@ -33,6 +33,9 @@ class MatmulTile:
         if any(value % divisor for value, divisor in multiples):
             raise ValueError(f"the threads of {self} cannot share its loads evenly")
 
+    def __str__(self) -> str:
+        return f"tile {self.m}×{self.n}×{self.k}, {self.thread_m}×{self.thread_n} per thread"
+
     @property
     def threads(self) -> int:
         return self.m // self.thread_m * (self.n // self.thread_n)

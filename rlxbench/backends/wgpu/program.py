@@ -14,6 +14,7 @@ from rlxbench.backends.wgpu.graph import GraphOps, Node
 from rlxbench.backends.wgpu.lowering import Lowering
 from rlxbench.backends.wgpu.views import Block, View
 from rlxbench.core.ops import Execution
+from rlxbench.core.ops_digest import digest_of_ops
 
 
 class PlannedProgram:
@@ -73,6 +74,9 @@ class PlannedProgram:
 
     def launches(self) -> int:
         return len(self._compiled_dispatches)
+
+    def ops_digest(self) -> str:
+        return digest_of_ops(f"{each.kernel} {each.operands} {each.version}" for each in self.dispatches)
 
     def peak_memory(self) -> int:
         return sum(buffer.size for buffer in self.buffers)

@@ -25,7 +25,14 @@ def judge(rounds: Rounds, rig: str, catalog: Catalog, least: float) -> Judged:
     for cell, evidence in rounds.evidence_by_cell.items():
         series_id = SeriesId.of_cell(catalog, cell, TIME)
         checked = catalog.patterns[cell.pattern].checked
-        undecided = Judgement(series_id, rig, Verdict.UNSURE, pairs=len(evidence.pairs), checked=checked)
+        undecided = Judgement(
+            series_id,
+            rig,
+            Verdict.UNSURE,
+            pairs=len(evidence.pairs),
+            checked=checked,
+            work_changed=evidence.work_changed,
+        )
         if evidence.ending and _is_skipped_by_both(evidence.ending):
             skip_reasons[cell] = str(evidence.ending.head.reason)
         if evidence.ending:

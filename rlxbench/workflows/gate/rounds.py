@@ -67,6 +67,11 @@ class CellEvidence:
         return bool(self.pairs or self.ending)
 
     @property
+    def work_changed(self) -> bool | None:
+        """Whether the two sides run different ops, which the first pair tells if anything does."""
+        return self.pairs[0].work_changed if self.pairs else None
+
+    @property
     def needs_counts(self) -> bool:
         """Whether the next pair must take the counted series. Counts that were equal once are not taken again."""
         return not self.pairs or any(any(changes) for key, changes in self.changes.items() if key in _COUNTED_KEYS)
@@ -141,7 +146,7 @@ class Rounds:
         return SequentialTest(max(1, compared), self._least)
 
     def _plan_round(self, seconds_left: float) -> list[Cell]:
-        """Return the next round's cells: large slowdowns first, then cells not yet reached, then likely changes."""
+        """Return the next round's cells: large slowdowns first, then cells not yet reached, then the most suspect."""
         undecided = {cell: self.evidence_by_cell[cell] for cell in self.undecided()}
         much_worse = [cell for cell, evidence in undecided.items() if self._looks_much_worse(evidence)]
         if much_worse and not self.has_worse_cell():
@@ -152,13 +157,23 @@ class Rounds:
 
         share = _SHORT_ROUND_SHARE if any(map(self._is_likely_worse, undecided.values())) else _LONG_ROUND_SHARE
         seconds = max(share * seconds_left, _MIN_ROUND_SECONDS)
-        chosen = set()
-        for cell in sorted(undecided, key=lambda cell: undecided[cell].largest_plausible_change, reverse=True):
-            chosen.add(cell)
+        chosen = []
+        for cell in sorted(undecided, key=lambda cell: self._suspicion(undecided[cell]), reverse=True):
+            chosen.append(cell)
             seconds -= undecided[cell].seconds * self._repeats(undecided[cell])
             if seconds < 0:
                 break
-        return [cell for cell in undecided if cell in chosen]  # This keeps them grouped by device.
+        devices = [cell.device for cell in chosen]
+        return sorted(chosen, key=lambda cell: devices.index(cell.device))
+
+    def _suspicion(self, evidence: CellEvidence) -> tuple[bool, float]:
+        """Return a sort key that is highest for the cell to measure first.
+
+        A cell whose work changed goes ahead until it has the pairs that a verdict needs. It never goes ahead of a
+        larger likely slowdown, since the same ops can run more slowly.
+        """
+        lacks_pairs = bool(evidence.work_changed) and len(evidence.pairs) < self.test.min_pairs
+        return lacks_pairs or self._is_likely_worse(evidence), evidence.largest_plausible_change
 
     def _measure_round(self, cells: Sequence[Cell], source: PairSource) -> None:
         """Measure one pair of each cell, as far as the budget allows.
