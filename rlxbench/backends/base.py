@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from rlxbench.backends.profiling import Recording, Tracer
 from rlxbench.core.ops import Execution, Ops, Tensor
 from rlxbench.core.ops_digest import digest_of_ops
 from rlxbench.core.policy import Policy
@@ -186,6 +187,11 @@ class ArrayBackend(Backend):
         """Return a line for each op of a call, with its shapes and types, or None if that would be dear."""
         return None
 
+    def profile(self, tracer: Tracer, run: Callable[[], object]) -> Recording:
+        """Call `tracer.make_calls(run)` under the framework's profiler, and return what that saw."""
+        tracer.make_calls(run)
+        return Recording()
+
     def seed(self) -> None:
         """Seed the framework, before a user's model is built."""
 
@@ -248,6 +254,9 @@ class ArrayProgram:
 
     def launches(self) -> int | None:
         return self._backend.launches(self._function, self._tensors)
+
+    def profile(self, tracer: Tracer) -> Recording:
+        return self._backend.profile(tracer, self.run)
 
     def ops_digest(self) -> str | None:
         ops = self._backend.list_ops(self._function, self._tensors)

@@ -1,6 +1,7 @@
-"""What the CUDA backends share: the driver's version, counting launches, and timing by events."""
+"""What the CUDA backends share: the driver's version, counting launches, timing by events, and CUDA's names."""
 
 import ctypes
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ _MAX_STALL_CYCLES = 200_000_000  # about 0.1 s; a call that is not queued by the
 # Writing this many bytes evicts all else from the L2 cache. The largest has under half of it, and Triton uses the same.
 FLUSH_BYTES = 256 << 20
 FIRST_FP8_CAPABILITY = 8.9  # that of the Ada generation
+_KERNEL_CLUTTER = re.compile(r"^void |\(anonymous namespace\)::|\b\w+::")
 
 
 def driver_version() -> str:
@@ -34,6 +36,18 @@ def graph_nodes(graph: int) -> int | None:
     count = ctypes.c_size_t()
     failed = ctypes.CDLL("libcuda.so.1").cuGraphGetNodes(ctypes.c_void_p(graph), None, ctypes.byref(count))
     return None if failed else count.value
+
+
+def is_waiting_call(function: str) -> bool:
+    """Return whether a function of CUDA or ROCm may wait for the device. A copy does, to or from pageable memory."""
+    return "Synchronize" in function or "Memcpy" in function
+
+
+def kernel_name(signature: str) -> str:
+    """Return a kernel's C++ signature without its namespaces and its parameters."""
+    name = _KERNEL_CLUTTER.sub("", signature)
+    template_end = name.rfind(">(")
+    return name[: template_end + 1] if template_end > 0 else re.sub(r"(?<=\w)\(.*\)$", "", name)
 
 
 def event_times(

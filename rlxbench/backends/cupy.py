@@ -9,10 +9,11 @@ import cupy
 import numpy as np
 from cupy_backends.cuda.libs import cublas
 
-from rlxbench.backends import cuda
+from rlxbench.backends import cuda, cupti
 from rlxbench.backends import cupy_kernels as kernels
 from rlxbench.backends.base import ArrayBackend, Function, Unsupported, Workload, check_probe
 from rlxbench.backends.ndarray import NdarrayOps
+from rlxbench.backends.profiling import Recording, Tracer
 from rlxbench.core.ops import Execution, Ops, Rule, Tensor
 from rlxbench.core.policy import Policy
 
@@ -190,6 +191,9 @@ class CupyBackend(ArrayBackend):
             before=before,
             flush=partial(cupy.empty(cuda.FLUSH_BYTES, np.uint8).fill, 0) if cold else None,
         )
+
+    def profile(self, tracer: Tracer, run: Callable[[], object]) -> Recording:
+        return cupti.profile(tracer, run)
 
     def drain(self) -> None:
         cupy.cuda.runtime.deviceSynchronize()

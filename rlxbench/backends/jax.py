@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rlxbench.backends import cuda, functional_optimizer, jax_ops
+from rlxbench.backends import cuda, functional_optimizer, jax_ops, jax_profile
 from rlxbench.backends.base import (
     Absent,
     ArrayBackend,
@@ -22,6 +22,7 @@ from rlxbench.backends.base import (
     Workload,
     check_probe,
 )
+from rlxbench.backends.profiling import Recording, Tracer
 from rlxbench.core.files import cache_folder
 from rlxbench.core.ops import UNARY, Execution, Ops, Rule, Tensor
 from rlxbench.core.policy import Policy
@@ -304,6 +305,9 @@ class JaxBackend(ArrayBackend):
         from jax.experimental.mosaic.gpu import profiler
 
         return profiler.measure(_ProfiledLaunch(launch), **options)()[1]
+
+    def profile(self, tracer: Tracer, run: Callable[[], object]) -> Recording:
+        return jax_profile.profile(tracer, run)
 
     def drain(self) -> None:
         jax.block_until_ready(jax.live_arrays())

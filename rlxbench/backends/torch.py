@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rlxbench.backends import cuda, functional_optimizer, torch_ops
+from rlxbench.backends import cuda, functional_optimizer, torch_ops, torch_profile
 from rlxbench.backends.base import (
     Absent,
     ArrayBackend,
@@ -22,6 +22,7 @@ from rlxbench.backends.base import (
     Workload,
     check_probe,
 )
+from rlxbench.backends.profiling import Recording, Tracer
 from rlxbench.core.ops import UNARY, Execution, Ops, Rule, Tensor
 from rlxbench.core.policy import Policy
 
@@ -270,11 +271,15 @@ class TorchBackend(ArrayBackend):
             flush=torch.empty(cuda.FLUSH_BYTES // 4, dtype=torch.int32, device=self.device).zero_ if cold else None,
         )
 
+    def profile(self, tracer: Tracer, run: Callable[[], object]) -> Recording:
+        return torch_profile.profile(tracer, run, self.device)
+
     def drain(self) -> None:
         self._device_module.synchronize()
 
     def release(self) -> None:
         self._compiled = None
+        torch_profile.forget_graph_breaks()
         if "torch._inductor.compile_fx" in sys.modules:
             torch.compiler.reset()  # Otherwise, after eight shapes of one function, it would silently run eagerly.
         if self.hardware != "cpu":

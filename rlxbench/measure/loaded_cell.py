@@ -1,15 +1,19 @@
 """One side of a trial: a cell that is loaded in a worker, and what can be asked of it there."""
 
+import json
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Precision
+from rlxbench.core.op_profile import OpProfile
 from rlxbench.core.policy import Policy
 from rlxbench.core.series import COUNTED, OVERHEAD, Series
 from rlxbench.measure.cases import Case, CaseCache
 from rlxbench.measure.process import WorkerProcess
+from rlxbench.measure.recording import read_recording
+from rlxbench.patterns.importing import source_folders, working_tree_folders
 
 # The numbers of the programs in a worker, in the order in which they are loaded.
 _CELL = 0
@@ -95,6 +99,16 @@ class LoadedCell:
     def ops_digest(self) -> str | None:
         """Return the digest of the ops of one call, or None if the backend cannot tell them cheaply."""
         return self.worker.ask("ops_digest")
+
+    def profile(self, seconds: float, *, with_ops: bool = True) -> OpProfile:
+        """Profile calls for about that long. The worker is then unfit for timing, as profilers slow it for good."""
+        path = self._scratch / "recording.json"
+        folders = working_tree_folders(self._source) if self._source else source_folders()
+        self.worker.is_profiled = True
+        self.worker.ask(
+            "profile", path=str(path), seconds=seconds, with_ops=with_ops, project_folders=list(map(str, folders))
+        )
+        return read_recording(json.loads(path.read_bytes()))
 
     def inspect(self, times: Sequence[float]) -> None:
         """Find out what can be told right after the timed calls, which took those seconds."""

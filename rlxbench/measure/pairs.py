@@ -13,6 +13,7 @@ from typing import Self
 
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell, Outcome, Status
+from rlxbench.core.op_profile import OpProfile
 from rlxbench.core.ops_digest import have_ops_changed
 from rlxbench.core.series import COUNTED, JUDGED
 from rlxbench.measure.capacity import workers_that_fit
@@ -52,6 +53,10 @@ class Pair:
     base: Outcome
     head: Outcome
     changes: Mapping[str, float] = field(default_factory=dict)  # by series key: the logarithm of HEAD's over BASE's
+
+    @property
+    def is_skipped_by_both(self) -> bool:
+        return self.base.status is Status.SKIPPED and self.head.status is Status.SKIPPED
 
     @property
     def work_changed(self) -> bool | None:
@@ -127,22 +132,36 @@ class PairBench:
 
     def measure(self, cell: Cell, *, counts: bool) -> Pair:
         """Measure one pair, with its counts and digests too if `counts` is set. Raises `Unfit` and `OutOfTime`."""
-        self._turn_to(cell.device)
-        self._without_figures.clear()
-        asked_at = time.monotonic()
-        with contextlib.ExitStack() as lock:
-            try:
-                lock.enter_context(self._runners[BASE].hold(cell.device, f"a gate on {cell}"))
-            except LockError as error:
-                failed = Outcome(cell, Status.FAILED, str(error))
-                return Pair(failed, failed)
-            finally:
-                self._deadline += time.monotonic() - asked_at
+        try:
+            with self._holding(cell):
+                if not DEVICES[cell.device].is_exclusive:
+                    self._start_workers(cell)
+                    with contextlib.suppress(NoFigures):
+                        return self._measure_in_turns(cell, counts)
+                return self._measure_one_after_the_other(cell)
+        except LockError as error:
+            failed = Outcome(cell, Status.FAILED, str(error))
+            return Pair(failed, failed)
+
+    def profile(self, cell: Cell) -> list[list[OpProfile]]:
+        """Return each side's profiles. A new round must begin before more is timed.
+
+        Raises `NoFigures`, `LockError`, `Unfit` and `OutOfTime`.
+        """
+        with self._holding(cell):
             if not DEVICES[cell.device].is_exclusive:
                 self._start_workers(cell)
-                with contextlib.suppress(NoFigures):
-                    return self._measure_in_turns(cell, counts)
-            return self._measure_one_after_the_other(cell)
+                try:
+                    with trial_of_both(self._runners, cell, self._budget, partial(self._blaming, cell)) as trial:
+                        return trial.profile()
+                except NoFigures as no_figures:
+                    if not _OUT_OF_MEMORY.search(str(no_figures)):
+                        raise
+            profiles = []
+            for runner in self._runners:
+                self._end_used_workers()
+                profiles.append(runner.profile(cell))
+            return profiles
 
     def measure_ratio(self, cell: Cell, seconds: float) -> float | None:
         """Return the logarithm of HEAD's wall time over BASE's in one pair, or None if the two cannot take turns."""
@@ -151,6 +170,19 @@ class PairBench:
             self._start_workers(cell)
             return measure_ratio(self._runners, cell, self._budget, seconds)
         return None
+
+    @contextlib.contextmanager
+    def _holding(self, cell: Cell) -> Iterator[None]:
+        """Hold the lock for a pair of the cell. Waiting for it does not use up the budget. Raises `LockError`."""
+        self._turn_to(cell.device)
+        self._without_figures.clear()
+        asked_at = time.monotonic()
+        with contextlib.ExitStack() as lock:
+            try:
+                lock.enter_context(self._runners[BASE].hold(cell.device, f"a gate on {cell}"))
+            finally:
+                self._deadline += time.monotonic() - asked_at
+            yield
 
     def _turn_to(self, device: str) -> None:
         if device != self._device:

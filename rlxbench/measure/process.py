@@ -99,6 +99,7 @@ class WorkerProcess:
         self._reaper = system.Reaper(group=self._process.pid)
         self.pid = self._process.pid
         self.alive = True
+        self.is_profiled = False  # A profiler slows a process for good, so nothing may then be timed in it.
 
     def ask(self, name: str, **arguments: Any) -> Any:
         """Make a request, which is a method of `worker.py`, and return its answer."""

@@ -13,6 +13,7 @@ from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cause, Cell, Outcome, Status
 from rlxbench.core.model import Model
+from rlxbench.core.op_profile import OpProfile
 from rlxbench.core.policy import Policy
 from rlxbench.core.series import ALL, COMPILE_TIME, TIME, Series
 from rlxbench.core.terminal import to_stderr
@@ -139,6 +140,12 @@ class Runner:
         except NoFigures as no_figures:
             return no_figures.outcome
         return outcome
+
+    def profile(self, cell: Cell) -> list[OpProfile]:
+        """Return a few profiles of the cell, whose worker can then time nothing. Raises `NoFigures`."""
+        with self.loaded(cell) as loaded:
+            (profiles,) = Trial([loaded], self._budget).profile()
+        return profiles
 
     def prepare(self, cell: Cell) -> None:
         """Make the cell's inputs and reference ahead of their use. A failure is left for `loaded` to meet again."""

@@ -20,6 +20,7 @@ import numpy as np
 
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Outcome, Status
+from rlxbench.core.op_profile import OpProfile
 from rlxbench.core.series import (
     ALL,
     FIRST_CALL,
@@ -58,6 +59,10 @@ _PAIR_SECONDS_FOR_A_MEAN = 0.5
 # to wake. That hardly shows in a call this long.
 _CHANGEOVER_SECONDS = 0.01
 _ZERO_COUNT = 0.5  # stands in for a count of zero, which has no logarithm
+# Chosen by hand, so that a quartile over the turns can pass over one that was disturbed.
+_PROFILE_TURNS = 6
+_PROFILE_BLOCK_SECONDS = 0.01
+_ONE_SIDE_HAS_OPS = "Only one side's backend tells its ops, so the rows are lines of Python."
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,7 @@ class Trial:
         self, wanted: Collection[Series] = ALL, after_sampling: AfterSampling | None = None, *, digests: bool = True
     ) -> TrialResult:
         """Measure those of the wanted series that the cell has. Raises `WrongOutput`, and whatever a worker raises."""
+        assert not any(side.worker.is_profiled for side in self._sides)
         wall = self._wall_times_in_turns() if self._is_paired else self._wall_times_alone()
         if after_sampling:
             after_sampling(wall.by_side[0])
@@ -156,6 +162,23 @@ class Trial:
 
         with self._on_one_core() if self._is_on_gpu else contextlib.nullcontext():
             return take_turns(lambda number: self._take_turn(number, time_block), self._order, seconds, warm=warm)
+
+    def profile(self) -> list[list[OpProfile]]:
+        """Return each side's profile of each turn, in place of timing the cell."""
+        # A profiler's own threads start in this first turn, and must not be held to one core.
+        first = self._on_each_side(methodcaller("profile", 0))
+        # An older commit may have no profiler. Lines of Python can then be compared only if neither side tells its ops.
+        with_ops = len({profile.has_ops for profile in first.values()}) == 1
+        take_profile = methodcaller("profile", _PROFILE_BLOCK_SECONDS, with_ops=with_ops)
+        profiles: list[list[OpProfile]] = [[] for _ in self._sides]
+        with self._on_one_core() if self._is_on_gpu else contextlib.nullcontext():
+            for turn in range(_PROFILE_TURNS):
+                for number in self._order[::-1] if turn % 2 else self._order:
+                    profiles[number].append(self._take_turn(number, take_profile))
+        if not with_ops:
+            last = profiles[-1].pop()
+            profiles[-1].append(replace(last, problems=[*last.problems, _ONE_SIDE_HAS_OPS]))
+        return profiles
 
     def untimed_factor(self) -> float:
         """Return how many seconds pass for each that is timed, on the side where most do."""

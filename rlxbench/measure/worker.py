@@ -17,6 +17,7 @@ import os
 import pickle
 import platform
 import random
+import runpy
 import socket
 import sys
 import time
@@ -44,6 +45,7 @@ class _Worker:
 
     def open(self, root: str, device: str, options: dict[str, Any], packages: list[str]) -> dict[str, str]:
         """Start the device with the commit's code in `root`, and return the environment."""
+        self._root = root
         self._package = Path(root, "rlxbench").resolve()
         if not self._package.is_dir() and not any(Path(root).glob("rlxbench-*.dist-info")):
             # A user's commit: their package is the code under test, and rlxbench is the harness's.
@@ -136,6 +138,11 @@ class _Worker:
         with contextlib.suppress(Exception):
             return self.optional("ops_digest")
         return None
+
+    def profile(self, path: str, seconds: float, with_ops: bool, project_folders: list[str]) -> None:
+        """Profile calls for about that long, into that file. Nothing may be timed in this process afterwards."""
+        tracer = runpy.run_path(str(Path(__file__).with_name("tracer.py")))
+        tracer["record"](self._programs[0], path, seconds, with_ops, self._package, [self._root, *project_folders])
 
     def reference(
         self, stem: str, inputs: dict[str, str], slicing: dict[str, Any] | None

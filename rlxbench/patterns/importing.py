@@ -39,7 +39,7 @@ def import_file(path: Path, code: Path | None = None) -> ModuleType:
         raise UsageError(f"There is no file at {path}.")
     path = path.resolve()
     if code is None:
-        for folder in reversed(_working_tree(path)):
+        for folder in reversed(working_tree_folders(path)):
             if str(folder) not in sys.path:
                 sys.path.insert(0, str(folder))
     token = _is_importing.set(True)
@@ -63,7 +63,7 @@ def require_imports_from_commit(source: Path, code: Path) -> None:
     An editable install would otherwise quietly supply a module that the commit lacks.
     """
     allowed = (code.resolve(), _top_package(source), WORKING_TREE / "rlxbench", Path(sys.prefix).resolve())
-    working_tree = tuple(f"{folder}{os.sep}" for folder in _working_tree(source))
+    working_tree = tuple(f"{folder}{os.sep}" for folder in working_tree_folders(source))
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if not isinstance(file, str) or not file.startswith(working_tree) or "site-packages" in file:
@@ -79,7 +79,7 @@ def _top_package(path: Path) -> Path:
     return path
 
 
-def _working_tree(path: Path) -> list[Path]:
+def working_tree_folders(path: Path) -> list[Path]:
     """Return the folders in which the file's imports may find the user's own packages."""
     above = _top_package(path).parent
     return [folder for folder in dict.fromkeys((above, above / "src", *source_folders())) if folder.is_dir()]

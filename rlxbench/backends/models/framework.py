@@ -182,6 +182,10 @@ class Framework:
         """Return a line for each op of a steady call, or None if that would be dear. This may call the instance."""
         return None
 
+    def module_paths(self, code: Any) -> dict[int, str]:
+        """Return the path of each module of a model, by the module's `id`."""
+        return {}
+
     def bytes_in_use(self) -> int:
         """Return the bytes that the process's arrays now hold, as far as `peak_memory` would count them."""
         return 0

@@ -14,6 +14,7 @@ from rlxbench.backends.models import step_check
 from rlxbench.backends.models.framework import Draws, Setting, framework_for
 from rlxbench.backends.models.instance import Instance, build
 from rlxbench.backends.models.results import to_check
+from rlxbench.backends.profiling import Recording, Tracer
 from rlxbench.core.model import Model
 from rlxbench.core.ops_digest import digest_of_ops
 from rlxbench.core.policy import Policy
@@ -76,6 +77,10 @@ class ModelProgram:
         has_compiled = self._framework.has_compiled()
         self._framework.seed()  # A random model then does the same work each time.
         return {"has_compiled": has_compiled, **asdict(self._framework.observe(self._timed))}
+
+    def profile(self, tracer: Tracer) -> Recording:
+        tracer.module_paths.update(self._framework.module_paths(self._timed.code))
+        return self._backend.profile(tracer, self.run)
 
     def ops_digest(self) -> str | None:
         """Return the digest of a call's ops. A training step has none if it differs from the next, as with routing."""

@@ -28,7 +28,7 @@ from rlxbench.backends.models.framework import (
     Trainer,
 )
 from rlxbench.backends.models.instance import Instance
-from rlxbench.backends.models.results import map_nested
+from rlxbench.backends.models.results import held_by, map_nested
 from rlxbench.backends.models.torch_memory import bytes_of_live_tensors, peak_on_cpu
 from rlxbench.backends.models.torch_modes import PortableDraws, ProductCounter
 from rlxbench.backends.torch import TorchBackend
@@ -192,6 +192,14 @@ class TorchFramework(Framework):
         instance.prepare()
         # A graph break changes no op, but it does change the number of graphs.
         return [*list_ops(instance.run), f"{_compiled_graphs() - self._graphs_before} compiled graphs"]
+
+    def module_paths(self, code: Any) -> dict[int, str]:
+        """A model's own path is the name of its class. Compiling a module does not rename it."""
+        return {
+            id(module): path.replace("._orig_mod", "") or type(module).__name__
+            for model in held_by(getattr(code, "__self__", code), torch.nn.Module)
+            for path, module in getattr(model, "_orig_mod", model).named_modules()
+        }
 
     def bytes_in_use(self) -> int:
         return torch.cuda.memory_allocated() if self._on_cuda else bytes_of_live_tensors()

@@ -15,9 +15,10 @@ from rlxbench.backends.wgpu.views import Block, View, ceil_div
 from rlxbench.core.ops_digest import describe_tensor
 from rlxbench.core.policy import Policy
 
+KERNELS = Path(__file__).with_name("kernels")
 # A line that starts with `#` is a Jinja statement, and `##` starts a Jinja comment. WGSL does not use the character.
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("kernels")),
+    loader=jinja2.FileSystemLoader(KERNELS),
     undefined=jinja2.StrictUndefined,
     line_statement_prefix="#",
     line_comment_prefix="##",

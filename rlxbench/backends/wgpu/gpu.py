@@ -16,6 +16,8 @@ _USAGE = wgpu.BufferUsage
 
 Copy = tuple[Any, int, int, Any]
 """A buffer, an offset and a size, and then the buffer to copy those bytes to."""
+ONE_PASS = (_api.ffi.NULL,)
+"""The descriptors of a submission that is not timed."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,30 @@ class CompiledDispatch:
     pipeline: Any
     bind_group: Any
     grid: tuple[int, int]
+
+
+class Stopwatch:
+    """The timestamps of some compute passes. Each pass is submitted with its own one of `descriptors`."""
+
+    def __init__(self, device: Any, passes: int) -> None:
+        self._device = device
+        self._queries = device.create_query_set(type="timestamp", count=2 * passes)
+        indices = [{"beginningOfPassWriteIndex": 2 * n, "endOfPassWriteIndex": 2 * n + 1} for n in range(passes)]
+        self._writes = [
+            _api.ffi.new("WGPUPassTimestampWrites *", {"querySet": self._queries._internal, **each}) for each in indices
+        ]
+        self.descriptors = [
+            _api.ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}) for writes in self._writes
+        ]
+
+    def read(self) -> np.ndarray:
+        """Return a row for each pass, with the ticks at which it last began and ended."""
+        passes = len(self.descriptors)
+        resolved = self._device.create_buffer(size=16 * passes, usage=_USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
+        encoder = self._device.create_command_encoder()
+        encoder.resolve_query_set(self._queries, 0, 2 * passes, resolved, 0)
+        self._device.queue.submit([encoder.finish()])
+        return np.frombuffer(self._device.queue.read_buffer(resolved), np.int64).reshape(passes, 2)
 
 
 def adapters() -> list[Any]:
@@ -99,22 +125,26 @@ class WgpuDevice:
         return _api.GPUShaderModule("", handle, self._device)
 
     def submit(
-        self, dispatches: Sequence[CompiledDispatch], descriptor: Any = _api.ffi.NULL, copies: Sequence[Copy] = ()
+        self,
+        dispatches: Sequence[CompiledDispatch],
+        descriptors: Sequence[Any] = ONE_PASS,
+        copies: Sequence[Copy] = (),
     ) -> None:
-        """Submit the dispatches as one compute pass, followed by the copies. `descriptor` describes the pass.
+        """Submit the dispatches, and then the copies. They are one compute pass, unless each has a descriptor.
 
         This calls the native library directly, because wgpu's Python wrappers take longer than a small kernel does.
         """
         lib = _api.lib
         null = _api.ffi.NULL
         encoder = lib.wgpuDeviceCreateCommandEncoder(self._device._internal, null)
-        compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
-        for dispatch in dispatches:
-            lib.wgpuComputePassEncoderSetPipeline(compute, dispatch.pipeline._internal)
-            lib.wgpuComputePassEncoderSetBindGroup(compute, 0, dispatch.bind_group._internal, 0, null)
-            lib.wgpuComputePassEncoderDispatchWorkgroups(compute, *dispatch.grid, 1)
-        lib.wgpuComputePassEncoderEnd(compute)
-        lib.wgpuComputePassEncoderRelease(compute)
+        for number, descriptor in enumerate(descriptors):
+            compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
+            for dispatch in dispatches if len(descriptors) == 1 else dispatches[number : number + 1]:
+                lib.wgpuComputePassEncoderSetPipeline(compute, dispatch.pipeline._internal)
+                lib.wgpuComputePassEncoderSetBindGroup(compute, 0, dispatch.bind_group._internal, 0, null)
+                lib.wgpuComputePassEncoderDispatchWorkgroups(compute, *dispatch.grid, 1)
+            lib.wgpuComputePassEncoderEnd(compute)
+            lib.wgpuComputePassEncoderRelease(compute)
         for source, offset, size, target in copies:
             lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source._internal, offset, target._internal, 0, size)
         commands = _api.libf.wgpuCommandEncoderFinish(encoder, null)  # Unlike `lib`, `libf` raises on an error.
@@ -145,24 +175,22 @@ class WgpuDevice:
 
     def time(self, dispatches: Sequence[CompiledDispatch], count: int) -> list[float] | None:
         """Run the dispatches `count` times, and return each pass's seconds on the device's clock, if it has one."""
-        if "timestamp-query" not in self.features:
+        if not self.has_clock:
             return None
-        queries = self._device.create_query_set(type="timestamp", count=2 * count)
-        stamps = _api.ffi.new("WGPUPassTimestampWrites *", {"querySet": queries._internal})
-        descriptor = _api.ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": stamps})
-        for call in range(count):
-            stamps.beginningOfPassWriteIndex = 2 * call
-            stamps.endOfPassWriteIndex = 2 * call + 1
-            self.submit(dispatches, descriptor)
+        stopwatch = self.stopwatch(count)
+        for descriptor in stopwatch.descriptors:
+            self.submit(dispatches, [descriptor])
             self.wait()
-        resolved = self._device.create_buffer(size=16 * count, usage=_USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
-        encoder = self._device.create_command_encoder()
-        encoder.resolve_query_set(queries, 0, 2 * count, resolved, 0)
-        self._queue.submit([encoder.finish()])
-        ticks = np.frombuffer(self._queue.read_buffer(resolved), np.int64)
-        durations = ticks[1::2] - ticks[::2]
+        durations = np.diff(stopwatch.read()).ravel()
         # A driver may reset its counter, or give zeros for a pass that it could not time.
         return [int(duration) * self.tick_seconds() for duration in durations if duration > 0] or None
+
+    @property
+    def has_clock(self) -> bool:
+        return "timestamp-query" in self.features
+
+    def stopwatch(self, passes: int) -> Stopwatch:
+        return Stopwatch(self._device, passes)
 
     def tick_seconds(self) -> float:
         """Return the length of a timestamp tick: 1 ns on NVIDIA's cards, and tens on others. wgpu has no wrapper."""

@@ -1,17 +1,19 @@
 """The wgpu backend's `Program`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rlxbench.backends.base import Workload, as_sequence, storage_dtype
+from rlxbench.backends.profiling import Recording, Tracer
 from rlxbench.backends.wgpu.arena import plan_arena
 from rlxbench.backends.wgpu.dispatch import Target
-from rlxbench.backends.wgpu.gpu import CompiledDispatch, WgpuDevice
+from rlxbench.backends.wgpu.gpu import ONE_PASS, CompiledDispatch, WgpuDevice
 from rlxbench.backends.wgpu.graph import GraphOps, Node
 from rlxbench.backends.wgpu.lowering import Lowering
+from rlxbench.backends.wgpu.profile import profile_dispatches
 from rlxbench.backends.wgpu.views import Block, View
 from rlxbench.core.ops import Execution
 from rlxbench.core.ops_digest import digest_of_ops
@@ -54,8 +56,8 @@ class PlannedProgram:
             compiled.append(self._gpu.compile(dispatch.source, bindings, dispatch.grid))
         return compiled
 
-    def run(self) -> None:
-        self._gpu.submit(self._compiled_dispatches, copies=self._copies)
+    def run(self, descriptors: Sequence[Any] = ONE_PASS) -> None:
+        self._gpu.submit(self._compiled_dispatches, descriptors, self._copies)
         self._on_host = [self._gpu.read_host_buffer(copy[-1]) for copy in self._copies]
         self._gpu.wait()
 
@@ -74,6 +76,9 @@ class PlannedProgram:
 
     def launches(self) -> int:
         return len(self._compiled_dispatches)
+
+    def profile(self, tracer: Tracer) -> Recording:
+        return profile_dispatches(tracer, self._gpu, self.dispatches, self.run)
 
     def ops_digest(self) -> str:
         return digest_of_ops(f"{each.kernel} {each.operands} {each.version}" for each in self.dispatches)

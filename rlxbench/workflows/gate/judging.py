@@ -33,7 +33,7 @@ def judge(rounds: Rounds, rig: str, catalog: Catalog, least: float) -> Judged:
             checked=checked,
             work_changed=evidence.work_changed,
         )
-        if evidence.ending and _is_skipped_by_both(evidence.ending):
+        if evidence.ending and evidence.ending.is_skipped_by_both:
             skip_reasons[cell] = str(evidence.ending.head.reason)
         if evidence.ending:
             judgements += _judge_ending(undecided, evidence.ending)
@@ -106,10 +106,6 @@ def _judge_ending(undecided: Judgement, ending: Pair) -> Iterator[Judgement]:
         yield replace(judgement, verdict=Verdict.UNSURE if judgement.pairs else Verdict.NEW, reason=at_base)
     elif base.status.is_finding:
         yield replace(judgement, verdict=Verdict.INCOMPARABLE, reason=f"{at_base}; {at_head}")
-
-
-def _is_skipped_by_both(pair: Pair) -> bool:
-    return pair.base.status is Status.SKIPPED and pair.head.status is Status.SKIPPED
 
 
 def _describe_environments(evidence_by_cell: Mapping[Cell, CellEvidence]) -> Iterator[str]:

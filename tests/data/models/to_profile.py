@@ -1,0 +1,100 @@
+"""Models whose ops the tests of profiling look for, by the text of their lines."""
+
+import rlxbench
+
+
+class Layers(rlxbench.Training):
+    backend = "torch"
+    sizes = {"small": (8,)}
+    variants = ("plain", "checkpointed", "broken_graph")
+    n: int
+
+    def inputs(self, draw):
+        return {"x": draw.activation(self.n, self.n)}
+
+    def build(self):
+        import torch
+        from torch.utils.checkpoint import checkpoint
+
+        variant = self.variant
+
+        class Net(torch.nn.Module):
+            def __init__(self, n):
+                super().__init__()
+                self.layers = torch.nn.ModuleList([torch.nn.Linear(n, n), torch.nn.Linear(n, n)])
+
+            def forward(self, x):
+                for layer in self.layers:
+                    x = checkpoint(layer, x, use_reentrant=False) if variant == "checkpointed" else layer(x)
+                if variant == "broken_graph":
+                    torch._dynamo.graph_break()
+                x = x.sin()
+                x = x.cos()
+                return x.tanh()
+
+        return torch.compile(Net(self.n), backend="eager") if variant == "broken_graph" else Net(self.n)
+
+    def loss(self, model, x):
+        return model(x).sum()
+
+
+class Routed(rlxbench.Training):
+    """The shape of one op differs from step to step."""
+
+    backend = "torch"
+    sizes = {"small": (8,)}
+    n: int
+
+    def inputs(self, draw):
+        return {"x": draw.activation(self.n, self.n)}
+
+    def build(self):
+        import torch
+
+        model = torch.nn.Linear(self.n, self.n)
+        model.steps = 0
+        return model
+
+    def loss(self, model, x):
+        model.steps += 1
+        x[: model.steps % 2].neg()
+        return model(x).square().sum()
+
+
+class Jitted(rlxbench.Model):
+    backend = "jax"
+    sizes = {"small": (64,)}
+    n: int
+
+    def inputs(self, draw):
+        return {"x": draw.activation(self.n, self.n)}
+
+    def build(self):
+        import jax
+
+        def f(x):
+            y = jax.numpy.sort(x)
+            return y @ x
+
+        return jax.jit(f)
+
+
+class Unwatchable(rlxbench.Model):
+    """It raises when the digest's mode watches it, which no other mode of rlxbench's makes it do."""
+
+    backend = "torch"
+    sizes = {"small": (8,)}
+    n: int
+
+    def inputs(self, draw):
+        return {"x": draw.activation(self.n, self.n)}
+
+    def build(self):
+        from torch.utils._python_dispatch import _get_current_dispatch_mode
+
+        def f(x):
+            if hasattr(_get_current_dispatch_mode(), "ops"):
+                raise RuntimeError("watched")
+            return x @ x
+
+        return f
