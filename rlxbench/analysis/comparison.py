@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlxbench.core.explanation import Explanation
 from rlxbench.core.series import AVERAGED, FEW_SAMPLES, KERNEL_TIME, RESTATED, TIME, TIMED
 from rlxbench.core.verdict import SUSPECT_FROM, Estimate, Verdict, relative_change
 from rlxbench.store.series_id import SeriesId
@@ -120,6 +121,7 @@ class Comparison:
     hardware: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Each rig's cards and processors
     command: Sequence[str] = ()  # The command that repeats this comparison
     gate_command: Sequence[str] = ()  # The command that would settle the unsure cells, once they are added to it
+    explanations: Sequence[Explanation] = ()  # Of the gate's worst cells
 
     @property
     def fails(self) -> bool:

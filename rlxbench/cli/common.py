@@ -44,6 +44,9 @@ Variants = Annotated[Repeated, typer.Option("--variant", metavar="NAME", help="A
 Results = Annotated[
     Path | None, typer.Option("--results", metavar="DIR", help="Any project's asv results. By default, this one's.")
 ]
+Traces = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where to write the traces for Perfetto. By default, your cache.")
+]
 FindingId = Annotated[str, typer.Argument(metavar="ID", help="A finding, as `rlxbench regressions` names it.")]
 OnlyRig = Annotated[str | None, typer.Option("--machine", metavar="NAME", help="One rig. By default, all of them.")]
 
@@ -56,6 +59,12 @@ def check_one_format(**formats: bool) -> None:
     if sum(formats.values()) > 1:
         *others, last = (f"--{name}" for name in formats)
         raise UsageError(f"Choose one of {', '.join(others)} and {last}.")
+
+
+def make_traces_folder(folder: Path | None) -> None:
+    """Make the folder before anything is measured, so that a bad path costs no time. Raises `OSError`."""
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
 
 
 def notify(message: str) -> None:

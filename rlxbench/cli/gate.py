@@ -17,32 +17,42 @@ from rlxbench.cli.common import (
     notify,
 )
 from rlxbench.cli.verdicts import DEFAULT_LEAST_PERCENT, Comment, Everything, LeastPercent, Strict, print_and_exit
-from rlxbench.workflows.gate.request import DEFAULT_BUDGET, GateRequest, run_gate
+from rlxbench.workflows.gate.request import run_gate
+from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, GateRequest
 
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="Another interpreter for this side.")]
+SidesAndPatterns = Annotated[
+    Repeated,
+    typer.Argument(
+        metavar="[BASE [HEAD]] [PATTERN]...",
+        help="BASE is by default the merge base, and HEAD the working tree, which is written as a dot.",
+    ),
+]
+BudgetSeconds = Annotated[float, typer.Option("--budget", metavar="SECONDS", min=1, help="When to stop measuring.")]
+SameOutput = Annotated[
+    bool, typer.Option("--same-output", help="Fail if a model computes something else than at BASE.")
+]
 
 
 def gate(
-    arguments: Annotated[
-        Repeated,
-        typer.Argument(
-            metavar="[BASE [HEAD]] [PATTERN]...",
-            help="BASE is by default the merge base, and HEAD the working tree, which is written as a dot.",
-        ),
-    ] = None,
+    arguments: SidesAndPatterns = None,
     device: Devices = None,
     policy: Policies = None,
     size: Sizes = None,
     variant: Variants = None,
     profile: ProfileName = None,
     machine: Machine = None,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="When to stop measuring.")] = DEFAULT_BUDGET,
+    budget: BudgetSeconds = DEFAULT_BUDGET,
     least: LeastPercent = DEFAULT_LEAST_PERCENT,
     base_python: Python = None,
     head_python: Python = None,
-    same_output: Annotated[
-        bool, typer.Option("--same-output", help="Fail if a model computes something else than at BASE.")
-    ] = False,
+    same_output: SameOutput = False,
+    explain_budget: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", min=0, help="Further time to explain the worst cells. By default, the profile's."
+        ),
+    ] = None,
     strict: Strict = False,
     everything: Everything = False,
     json: Json = False,
@@ -63,5 +73,6 @@ def gate(
         base_python=base_python,
         head_python=head_python,
         same_output=same_output,
+        explain_budget=explain_budget,
     )
     print_and_exit(run_gate(request, notify), strict=strict, json=json, markdown=markdown, everything=everything)

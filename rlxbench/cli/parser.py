@@ -14,6 +14,7 @@ from rlxbench.cli import (
     conform,
     devices,
     doctor,
+    explain,
     gate,
     init,
     publish,
@@ -26,7 +27,7 @@ from rlxbench.cli import (
 
 _COMMANDS_BY_HEADING: dict[str, list[Callable[..., None]]] = {
     "Measure": [init.init, run.run, track.track],
-    "Review a change": [compare.compare, gate.gate, comment.comment],
+    "Review a change": [compare.compare, gate.gate, explain.explain, comment.comment],
     "History": [regressions.regressions, bisect.bisect, ack.ack, publish.publish, publish.serve],
     "Rigs": [devices.devices, doctor.doctor, sync.sync, remote.remote, conform.conform],
 }

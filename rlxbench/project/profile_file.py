@@ -60,6 +60,7 @@ class _BudgetTable(TomlTable, frozen=True):
     timeout: Positive | None = None
     lock_wait: NonNegative | None = None
     rig_wait: NonNegative | None = None
+    explain: NonNegative | None = None
 
 
 class _ProfileFile(_AxesTable, frozen=True):

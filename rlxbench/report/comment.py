@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rlxbench.analysis.comparison import Comparison
 from rlxbench.report.commands import settling_commands
-from rlxbench.report.comparison import HEADLINES, as_table, headline, notable_groups, notes_on, shorten, summary
+from rlxbench.report.comparison import HEADLINES, as_table, headline, notable_groups, notes_on, summary
+from rlxbench.report.explanation import TOP_ROWS, markdown_blocks
 from rlxbench.report.markdown import code_block, escape, table, unescape
+from rlxbench.report.numbers import shorten
 
 MARKER = "<!-- rlxbench -->"
 """Ends a comment, so that a later run can find it."""
@@ -31,7 +33,7 @@ _LINE_PREFIXES = ("> ", "- ")
 
 
 def as_comment(comparison: Comparison) -> str:
-    """Return the verdict, the worst changes and how they were measured, with the other rows folded and cut to fit."""
+    """Return the verdict, the worst changes with their causes, and the other rows, folded and cut to fit."""
     notable = notable_groups(comparison)[:_MAX_UNFOLDED_ROWS]
     others = [group for group in comparison.groups if group not in notable]
     headings, rows = as_table(comparison, [*notable, *others])
@@ -41,6 +43,8 @@ def as_comment(comparison: Comparison) -> str:
     blocks = [_HEADING + headline(comparison), escape(summary(comparison))]
     if notable:
         blocks.append("\n".join([*table_head, *row_lines[: len(notable)]]))
+    for explanation in comparison.explanations:
+        blocks += markdown_blocks(explanation, TOP_ROWS)
     for note in notes_on(comparison)[:_MAX_NOTES]:
         blocks.append(f"> {escape(shorten(note, _LONGEST_NOTE))}")
     for rig, command in settling_commands(comparison)[:_MAX_NOTES]:

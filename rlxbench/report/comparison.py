@@ -10,15 +10,15 @@ from rich.text import Text
 from rlxbench.analysis.comparison import Comparison, Conclusion, Judgement, JudgementGroup, some_of
 from rlxbench.core.series import KERNEL_TIME
 from rlxbench.core.verdict import Verdict, relative_change
+from rlxbench.report import explanation
 from rlxbench.report.commands import settling_commands
-from rlxbench.report.numbers import counted, figure, percent, percent_range
+from rlxbench.report.numbers import counted, figure, percent, percent_range, shorten
 from rlxbench.report.terminal import plain_table
 from rlxbench.report.unchecked import describe_unchecked, marked
 from rlxbench.report.work import describe_work
 
-# Both were chosen by hand, to keep a report short. `--all` and `--json` have every row.
+# Chosen by hand, to keep a report short. `--all` and `--json` have every row.
 _MAX_DOUBTFUL_ROWS = 10  # of suspects, and again of cells that could not be compared
-_LONGEST_TEXT = 300  # characters
 
 _FINDING_HEADLINES = {Verdict.FAILED: "Cells failed.", Verdict.LOST: "Cells were lost.", Verdict.WORSE: "Worse."}
 _INCONCLUSIVE_HEADLINE = "Inconclusive."
@@ -49,6 +49,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "cells": [_json_row(judgement) for judgement in comparison.judgements],
         "notes": [*comparison.left_out, *comparison.notes],
         "settle": [command for _, command in settling_commands(comparison)],
+        "explanations": [explanation.as_json(each) for each in comparison.explanations],
     }
 
 
@@ -87,6 +88,9 @@ def show_comparison(console: Console, comparison: Comparison, *, everything: boo
         ]
         console.print()
         plain_table(console, headings, styled_rows, right=("before", "after", "change", "pairs"))
+    for each in comparison.explanations:
+        explanation.show_explanation(console, each, None if everything else explanation.TOP_ROWS)
+        console.print()
     for note in notes_on(comparison):
         console.print(Text(note, "yellow"), soft_wrap=True)
     for rig, command in settling_commands(comparison):
@@ -211,8 +215,3 @@ def _table_row(group: JudgementGroup, rig_label: str) -> dict[str, str]:
         "pairs": str(lead.pairs or ""),
         "why": lead.reason or describe_work(lead.work_changed),
     }
-
-
-def shorten(text: str, longest: int = _LONGEST_TEXT) -> str:
-    """Return the text in at most `longest` characters, ending in an ellipsis if it was cut."""
-    return text if len(text) <= longest else text[: longest - 1] + "…"

@@ -1,4 +1,4 @@
-"""Figures as people read them."""
+"""Figures, counts and long texts as people read them."""
 
 import math
 import re
@@ -9,6 +9,7 @@ _TIME_UNITS = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
 _SIZE_UNITS = ((1e9, "GB"), (1e6, "MB"))
 _COUNT_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 _PREFIXED_UNIT = re.compile(r"[kKMGTP]i?[A-Z]")  # such as GFLOP/s and MiB/s
+_LONGEST_TEXT = 300  # characters. Chosen by hand, to keep a report short.
 _ROUNDS_TO_ONE = 0.9995  # at three digits, so that a time is shown as "1.00 ms" and never as "1000 µs"
 
 
@@ -74,3 +75,8 @@ def _size(byte_count: float) -> str:
         if byte_count >= scale:
             return f"{significant(byte_count / scale)} {unit}"
     return f"{significant(byte_count / 1e3)} kB"
+
+
+def shorten(text: str, longest: int = _LONGEST_TEXT) -> str:
+    """Return the text in at most `longest` characters, ending in an ellipsis if it was cut."""
+    return text if len(text) <= longest else text[: longest - 1] + "…"

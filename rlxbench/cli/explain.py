@@ -1,0 +1,93 @@
+"""`rlxbench explain`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from rlxbench.cli.common import (
+    Devices,
+    Json,
+    Machine,
+    Policies,
+    ProfileName,
+    Sizes,
+    Traces,
+    Variants,
+    check_one_format,
+    make_traces_folder,
+    notify,
+    out,
+    print_json,
+)
+from rlxbench.cli.gate import BudgetSeconds, Python, SameOutput, SidesAndPatterns
+from rlxbench.cli.verdicts import DEFAULT_LEAST_PERCENT, LeastPercent
+from rlxbench.report.explanation import MOST_ROWS, as_json, markdown_blocks, show_explanation
+from rlxbench.report.markdown import escape
+from rlxbench.workflows.explain import ExplainResult, run_explain
+from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, GateRequest
+
+
+def explain(
+    arguments: SidesAndPatterns = None,
+    device: Devices = None,
+    policy: Policies = None,
+    size: Sizes = None,
+    variant: Variants = None,
+    profile: ProfileName = None,
+    machine: Machine = None,
+    budget: BudgetSeconds = DEFAULT_BUDGET,
+    least: LeastPercent = DEFAULT_LEAST_PERCENT,
+    base_python: Python = None,
+    head_python: Python = None,
+    same_output: SameOutput = False,
+    traces: Traces = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if a cell has no explanation, too.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List every op that changed.")] = False,
+    json: Json = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the tables as Markdown.")] = False,
+) -> None:
+    """Profile two commits in turn, and list the ops and lines that account for the change."""
+    check_one_format(json=json, markdown=markdown)
+    request = GateRequest(
+        arguments=arguments or (),
+        devices=device,
+        policies=policy,
+        sizes=size,
+        variants=variant,
+        profile=profile,
+        machine=machine,
+        budget=budget,
+        least=least / 100,
+        base_python=base_python,
+        head_python=head_python,
+        same_output=same_output,
+    )
+    make_traces_folder(traces)
+    result = run_explain(request, traces, notify)
+    most = None if everything else MOST_ROWS
+    if json:
+        print_json(_as_json(result))
+    elif markdown:
+        blocks = [block for cell in result.cells for block in markdown_blocks(cell.explanation, most)]
+        print("\n\n".join([*blocks, *map(escape, result.notes)]))
+    else:
+        _show(result, most)
+    fails = any(cell.has_failed or (strict and cell.explanation.reason) for cell in result.cells)
+    raise typer.Exit(1 if fails else 0)
+
+
+def _as_json(result: ExplainResult) -> dict[str, Any]:
+    cells = [as_json(cell.explanation) | {"traces": list(map(str, cell.trace_files))} for cell in result.cells]
+    return {"base": result.base, "head": result.head, "cells": cells, "notes": result.notes}
+
+
+def _show(result: ExplainResult, most: int | None) -> None:
+    for cell in result.cells:
+        show_explanation(out, cell.explanation, most)
+        out.print()
+    for note in result.notes:
+        out.print(note, style="yellow", soft_wrap=True)
+    paths = [path for cell in result.cells for path in cell.trace_files]
+    if paths:
+        place = " and ".join(map(str, paths)) if len(result.cells) == 1 else f"in {paths[0].parent}"
+        out.print(f"The traces, for ui.perfetto.dev, are {place}", soft_wrap=True)

@@ -1,0 +1,64 @@
+"""From what a user asks of `rlxbench explain` to explanations and traces."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlxbench.analysis.comparison import some_of
+from rlxbench.core.cell import Status
+from rlxbench.core.errors import UsageError
+from rlxbench.core.explanation import Explanation
+from rlxbench.report.perfetto import write_trace
+from rlxbench.workflows.explaining import Explained, Explainer
+from rlxbench.workflows.gate.setup import GateRequest, GateSetup, set_up_gate
+
+
+@dataclass(frozen=True)
+class ExplainedCell:
+    explanation: Explanation
+    trace_files: Sequence[Path]  # BASE's and HEAD's, or none
+    has_failed: bool  # at HEAD, or is wrong there
+
+
+@dataclass(frozen=True)
+class ExplainResult:
+    base: str  # the two commits' hashes
+    head: str
+    cells: Sequence[ExplainedCell]  # the one that slowed most first
+    notes: Sequence[str]
+
+
+def run_explain(request: GateRequest, traces: Path | None, notify: Callable[[str], None]) -> ExplainResult:
+    """Explain each cell that the gate would measure, and write the traces into that folder."""
+    with set_up_gate(request, notify) as setup:
+        if not setup.cells:
+            raise UsageError("This project has only plain asv benchmarks. `asv profile` profiles those.")
+        explainer = Explainer(setup.profile, request.budget, request.least, notify, request.same_output)
+        explained = explainer.explain(*setup.build_sides(), [Explanation(cell=cell) for cell in setup.cells])
+        notes = setup.describe_left_out()
+
+    skipped = [each for each in explained if each.ending and each.ending.is_skipped_by_both]
+    reasons = [str(each.ending.head.reason) for each in skipped if each.ending]
+    if len(skipped) == len(explained):
+        raise UsageError(f"No cell ran on either side: {some_of(reasons)}.")
+    if skipped:
+        names = some_of((str(each.explanation.cell) for each in skipped), 1)
+        notes.append(f"Both sides skip {names}: {some_of(reasons, 2)}.")
+    cells = [_with_traces(each, setup, traces) for each in explained if each not in skipped]
+    return ExplainResult(setup.base.commit, setup.head.commit, sorted(cells, key=_order), notes)
+
+
+def _with_traces(explained: Explained, setup: GateSetup, folder: Path | None) -> ExplainedCell:
+    cell = explained.explanation.cell
+    sides = (f"base {setup.base.commit[:8]}", f"head {setup.head.commit[:8]}")
+    named = zip(sides, explained.traces or (), strict=False)
+    paths = [write_trace(folder, cell, side, trace) for side, trace in named]
+    status = explained.ending.head.status if explained.ending else Status.OK
+    return ExplainedCell(explained.explanation, paths, status.is_finding)
+
+
+def _order(cell: ExplainedCell) -> tuple[bool, bool, float]:
+    """Return a sort key that puts first the failures, then the cells that have rows, and then the largest slowdown."""
+    explanation = cell.explanation
+    ratio = explanation.head / explanation.base if explanation.base and explanation.head else 0
+    return not cell.has_failed, not explanation.rows, -ratio

@@ -1,0 +1,165 @@
+"""Explaining cells: profiling BASE and HEAD in a few pairs of fresh workers, within a time budget.
+
+`explain`, the gate, `bisect` and `track` all come through here. In each pair of workers, the cells are timed and
+checked first, and only then profiled, since a profiler slows its process for good.
+"""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from rlxbench.analysis.op_difference import PAIRS_FOR_A_SPEED, ProfiledPair, changed_ops, new_graph_breaks
+from rlxbench.core.cell import Cell, Outcome, Status
+from rlxbench.core.explanation import Explanation, OpChange
+from rlxbench.core.op_profile import Span
+from rlxbench.core.series import TIME
+from rlxbench.measure.conditions.monitor import Unfit
+from rlxbench.measure.lock import LockError
+from rlxbench.measure.pairs import Pair, PairBench, Side
+from rlxbench.measure.process import OutOfTime
+from rlxbench.measure.runner import NoFigures
+from rlxbench.project.profile import Profile
+
+# Chosen by hand. An op that seems merely slower or faster gets up to this many pairs, any of which may dismiss it.
+_MOST_PAIRS = 5
+_MOST_GRAPH_BREAKS = 3  # that get a note. Chosen by hand, to keep a report short.
+_BUDGET_ENDED = "the budget ended before it was profiled"
+
+
+@dataclass(frozen=True)
+class Explained:
+    """A cell's explanation, with what is not stored of it."""
+
+    explanation: Explanation
+    traces: tuple[Sequence[Span], Sequence[Span]] | None = None  # of one call at BASE, and one at HEAD
+    ending: Pair | None = None  # a pair in which a side had no figure
+    was_rig_unfit: bool = False  # and that is why there is no explanation
+
+
+@dataclass
+class _Evidence:
+    known: Explanation  # what was known of the cell beforehand
+    timed: list[Pair] = field(default_factory=list)
+    profiled: list[ProfiledPair] = field(default_factory=list)
+    ending: Pair | None = None
+    trouble: str | None = None  # why it can be measured or profiled no more
+
+    @property
+    def seconds(self) -> tuple[float, float] | None:
+        """The wall times of BASE and HEAD. As in the gate, HEAD's is BASE's times the paired change."""
+        if self.known.base is not None and self.known.head is not None:
+            return self.known.base, self.known.head
+        if not self.timed:
+            return None
+        base = statistics.median_low(pair.base.figures[TIME.key] for pair in self.timed)
+        return base, base * math.exp(statistics.median(pair.changes[TIME.key] for pair in self.timed))
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """The rules for explaining."""
+
+    profile: Profile
+    seconds: float  # the budget
+    least: float  # the smallest relative change that counts
+    notify: Callable[[str], None]
+    same_output: bool = False
+
+    def explain(self, base: Side, head: Side, known: Iterable[Explanation]) -> list[Explained]:
+        """Complete what is known of each cell. One whose wall times are known is not timed again."""
+        catalog = self.profile.catalog
+        evidence = {
+            each.cell: _Evidence(replace(each, checked=catalog.patterns[each.cell.pattern].checked)) for each in known
+        }
+        unfit = None
+        with PairBench(base, head, self.profile, self.seconds, self.notify, same_output=self.same_output) as bench:
+            try:
+                for pairs_done in range(_MOST_PAIRS):
+                    wanted = {cell: each for cell, each in evidence.items() if self._needs_another_pair(each)}
+                    bench.renew(list(wanted), pairs_ahead=max(1, PAIRS_FOR_A_SPEED - pairs_done))
+                    _take_round(bench, wanted)
+            except OutOfTime:
+                pass
+            except Unfit as error:
+                unfit = str(error)
+        return [self._conclude(each, unfit) for each in evidence.values()]
+
+    def _needs_another_pair(self, evidence: _Evidence) -> bool:
+        if evidence.trouble or len(evidence.profiled) < PAIRS_FOR_A_SPEED:
+            return not evidence.trouble
+        assert evidence.seconds
+        rows = changed_ops(evidence.profiled, evidence.seconds, self.least)
+        return any(row.change in (OpChange.SLOWER, OpChange.FASTER) for row in rows)
+
+    def _conclude(self, evidence: _Evidence, unfit: str | None) -> Explained:
+        explanation = replace(evidence.known, pairs=len(evidence.profiled))
+        if evidence.timed:
+            explanation = replace(explanation, work_changed=evidence.timed[0].work_changed)
+        if seconds := evidence.seconds:
+            explanation = replace(explanation, base=seconds[0], head=seconds[1])
+        if evidence.ending or not (seconds and evidence.profiled):
+            explanation = replace(explanation, reason=evidence.trouble or unfit or _BUDGET_ENDED)
+            return Explained(explanation, ending=evidence.ending, was_rig_unfit=explanation.reason == unfit)
+
+        pairs = evidence.profiled
+        explanation = replace(explanation, rows=changed_ops(pairs, seconds, self.least), notes=list(_notes(pairs)))
+        return Explained(explanation, (pairs[-1].base[-1].trace, pairs[-1].head[-1].trace))
+
+
+def _take_round(bench: PairBench, evidence: Mapping[Cell, _Evidence]) -> None:
+    """Give each cell one more pair. Raises `OutOfTime` and `Unfit`."""
+    devices = [cell.device for cell in evidence]
+    for _, on_device in groupby(
+        sorted(evidence, key=lambda cell: devices.index(cell.device)), lambda cell: cell.device
+    ):
+        cells = list(on_device)
+        for cell in cells:
+            if evidence[cell].known.base is None:
+                _require_time(bench)
+                _time(bench, cell, evidence[cell])
+        # If the budget ends meanwhile, the cells that slowed most have been profiled.
+        for cell in sorted((cell for cell in cells if not evidence[cell].trouble), key=lambda c: -_ratio(evidence[c])):
+            _require_time(bench)
+            try:
+                evidence[cell].profiled.append(ProfiledPair(*bench.profile(cell)))
+            except (NoFigures, LockError) as error:
+                evidence[cell].trouble = f"it could not be profiled: {error}"
+
+
+def _time(bench: PairBench, cell: Cell, evidence: _Evidence) -> None:
+    pair = bench.measure(cell, counts=not evidence.timed)
+    troubles = [_describe(name, outcome) for name, outcome in (("HEAD", pair.head), ("BASE", pair.base))]
+    evidence.trouble = next(filter(None, troubles), None)
+    if evidence.trouble:
+        evidence.ending = pair
+    else:
+        evidence.timed.append(pair)
+
+
+def _describe(side: str, outcome: Outcome) -> str | None:
+    return None if outcome.status is Status.OK else f"{outcome.status} at {side}: {outcome.reason}"
+
+
+def _require_time(bench: PairBench) -> None:
+    if bench.seconds_left() <= 0:
+        raise OutOfTime(_BUDGET_ENDED)
+
+
+def _ratio(evidence: _Evidence) -> float:
+    assert evidence.seconds
+    base, head = evidence.seconds
+    return head / base
+
+
+def _notes(pairs: Sequence[ProfiledPair]) -> Iterator[str]:
+    base = pairs[-1].base[-1]
+    head = pairs[-1].head[-1]
+    yield from map(str, new_graph_breaks(pairs[-1])[:_MOST_GRAPH_BREAKS])
+    yield from dict.fromkeys([*base.problems, *head.problems])
+    if len(pairs) < PAIRS_FOR_A_SPEED:
+        yield (
+            f"There was time for {len(pairs)} of {PAIRS_FOR_A_SPEED} pairs of processes, "
+            "so an op that is merely slower is not listed."
+        )
