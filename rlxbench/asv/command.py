@@ -155,7 +155,7 @@ class RunningCommand:
         if not is_ours(benchmark):
             return stock(benchmark, spawner, index, **kwargs)
         if kwargs["profile"]:
-            raise util.UserError(f"cProfile cannot see {benchmark['name']}, which runs in a worker process.")
+            raise util.UserError(f"cProfile cannot see into a worker. Use `asv profile {benchmark['name']}`.")
         cell = cells_of(benchmark)[index]
         if benchmark["name"] in self._served[cell]:  # This is another round, and no sample may count twice.
             self._service.forget_figures(cell)

@@ -16,7 +16,7 @@ def setup() -> None:
     if sys.platform == "win32":
         raise util.UserError(NATIVE_WINDOWS)
     # These import modules that Windows lacks. They also import our environment type, which is how asv finds it.
-    from rlxbench.asv import compare, console, gh_pages, git, publish, results, run
+    from rlxbench.asv import compare, console, gh_pages, git, profile, publish, results, run
 
-    for part in (console, git, results, run, compare, publish, gh_pages):
+    for part in (console, git, results, run, profile, compare, publish, gh_pages):
         part.install()

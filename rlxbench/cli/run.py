@@ -12,19 +12,25 @@ from rlxbench.cli.common import (
     ProfileName,
     Repeated,
     Sizes,
+    Traces,
     Variants,
     check_one_format,
     each_with_progress,
+    make_traces_folder,
     notify,
     out,
     print_json,
 )
+from rlxbench.core.errors import UsageError
 from rlxbench.patterns.built_in import PATTERNS
 from rlxbench.project.flags import flag
+from rlxbench.report import breakdown
 from rlxbench.report.markdown import as_markdown
+from rlxbench.report.perfetto import write_trace
 from rlxbench.report.rows import as_csv, as_row
 from rlxbench.report.sheets import launch_sheets, notes, sheets
 from rlxbench.report.terminal import show
+from rlxbench.workflows.breakdown import profile_measured
 from rlxbench.workflows.working_tree import plan_sweep
 
 
@@ -39,6 +45,8 @@ def run(
     profile: ProfileName = None,
     machine: Machine = None,
     long: Annotated[bool, typer.Option("--long", help="A row for each cell, with all of its figures.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Also show where each cell's time goes.")] = False,
+    traces: Traces = None,
     json: Json = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the tables as Markdown.")] = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print a row for each cell, with the columns of --json.")] = False,
@@ -49,17 +57,32 @@ def run(
     """
     check_one_format(json=json, markdown=markdown, csv=csv)
     launches_only = flag("FK_BENCH_OPS")
+    if explain and (csv or launches_only):
+        raise UsageError("--explain goes with neither --csv nor FK_BENCH_OPS. --json has every op.")
+    if traces and not explain:
+        raise UsageError("--traces needs --explain.")
+    make_traces_folder(traces)
     plan = plan_sweep(patterns or (), device, policy, size, variant, profile, machine, launches_only=launches_only)
     outcomes = plan.measure(notify, each_with_progress)
+    breakdowns = profile_measured(plan.rig, plan.profile, outcomes, notify) if explain else []
+    for each in breakdowns:
+        if each.trace:
+            path = write_trace(traces, each.outcome.cell, "working tree", each.trace)
+            notify(f"The trace, for ui.perfetto.dev, is {path}")
 
     catalog = plan.profile.catalog
     laid_out = launch_sheets(catalog, outcomes) if launches_only else sheets(catalog, outcomes, long=long)
     if json:
-        print_json([as_row(outcome, catalog) for outcome in outcomes])
+        ops = {each.outcome.cell: breakdown.json_rows(each) for each in breakdowns}
+        rows = [as_row(outcome, catalog) | ({"ops": ops.get(outcome.cell)} if explain else {}) for outcome in outcomes]
+        print_json(rows)
     elif csv:
         print(as_csv(outcomes, catalog), end="")
     elif markdown:
-        print(as_markdown(laid_out, notes(outcomes)))
+        print("\n\n".join([as_markdown(laid_out, notes(outcomes)), *map(breakdown.as_markdown, breakdowns)]))
     else:
         show(out, laid_out, notes(outcomes))
+        for each in breakdowns:
+            breakdown.show_breakdown(out, each)
+            out.print()
     raise typer.Exit(1 if any(outcome.status.is_finding for outcome in outcomes) else 0)

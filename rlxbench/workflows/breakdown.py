@@ -1,0 +1,32 @@
+"""Showing where cells' time goes, for `rlxbench run --explain` and `asv profile`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from rlxbench.analysis.breakdown import Breakdown, break_down
+from rlxbench.core.cell import Outcome, Status
+from rlxbench.core.files import WORKING_TREE
+from rlxbench.measure.runner import NoFigures, Runner
+from rlxbench.project.profile import Profile
+from rlxbench.project.rigs import Rig
+
+
+def profile_measured(
+    rig: Rig,
+    profile: Profile,
+    outcomes: Iterable[Outcome],
+    notify: Callable[[str], None],
+    code: Path = WORKING_TREE,
+    variables: Mapping[str, str] | None = None,
+) -> list[Breakdown]:
+    """Profile each cell that got figures, in workers that have timed nothing and never will."""
+    breakdowns = []
+    with Runner.for_profile(rig, profile, named=(), notify=notify) as runner:
+        runner.use(code, variables)
+        for outcome in outcomes:
+            if outcome.status is Status.OK:
+                try:
+                    breakdowns.append(break_down(outcome, runner.profile(outcome.cell)))
+                except NoFigures as no_figures:
+                    breakdowns.append(Breakdown(outcome, notes=[f"It could not be profiled: {no_figures}."]))
+    return breakdowns
