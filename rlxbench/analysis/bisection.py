@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rlxbench.core.explanation import Explanation
 from rlxbench.core.verdict import Estimate, Verdict
 
 
@@ -16,6 +17,7 @@ class Bisection:
     least: float  # The smallest relative change that counts
     skipped: Sequence[str] = ()  # The commits that could not be measured
     subjects: Mapping[str, str] = field(default_factory=dict)  # Of the suspects, by commit
+    explanation: Explanation | None = None  # Of the change across the suspects
 
     @property
     def is_confirmed(self) -> bool:

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from rlxbench.analysis.survey import Change, CommitGap
+from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
-from rlxbench.core.series import RESTATED, TIME
+from rlxbench.core.series import COUNTED, JUDGED, RESTATED, TIME
 from rlxbench.stats.change_point import ChangeKind
 from rlxbench.store.timeline import Timeline
 
@@ -69,6 +70,12 @@ class Finding:
     @property
     def rigs(self) -> list[str]:
         return sorted({member.change.rig for member in self.members})
+
+    def slowed_cells(self) -> list[tuple[Change, Cell]]:
+        """Return each change in a time that the gate measures, with its cell. The most important comes first."""
+        changes = [member.change for member in self.members if member.change.series_id.series in JUDGED]
+        times = [change for change in changes if change.series_id.series not in COUNTED]
+        return [(change, change.series_id.cell) for change in times if change.series_id.cell]
 
 
 def find_findings(changes: Sequence[Change], timeline: Timeline, reason_for: AcknowledgedReason) -> list[Finding]:

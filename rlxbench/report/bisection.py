@@ -4,6 +4,7 @@ from typing import Any
 
 from rlxbench.analysis.bisection import Bisection
 from rlxbench.core.verdict import Estimate, relative_change
+from rlxbench.report import explanation
 from rlxbench.report.numbers import percent, percent_range
 
 
@@ -17,6 +18,7 @@ def as_json(result: Bisection) -> dict[str, Any]:
         "confirmed": result.is_confirmed,
         "change": relative_change(result.estimate.change) if result.estimate else None,
         "skipped": result.skipped,
+        "explanation": explanation.as_json(result.explanation) if result.explanation else None,
     }
 
 

@@ -9,7 +9,8 @@ from rlxbench.analysis.rig_shift import RIG_MOVED
 from rlxbench.analysis.survey import Change
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.errors import UsageError
-from rlxbench.core.series import COUNTED, JUDGED, TIMED
+from rlxbench.core.explanation import Explanation
+from rlxbench.core.series import TIMED
 from rlxbench.core.verdict import LEAST_CHANGE, Estimate, relative_change
 from rlxbench.measure.pairs import Side
 from rlxbench.project.builds import Builds
@@ -19,6 +20,7 @@ from rlxbench.project.rigs import Rig
 from rlxbench.report.numbers import percent
 from rlxbench.stats.change_point import ChangeKind
 from rlxbench.workflows.bisect import bisect
+from rlxbench.workflows.explaining import Explainer
 from rlxbench.workflows.gate.paired import Gate
 from rlxbench.workflows.stored import review_history
 
@@ -42,6 +44,13 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
     meter = _ChangeMeter(change, commits[-1], gate, Builds(project), rig)
     notify(f"Measuring {series_id} over {commits[0][:8]}..{commits[-1][:8]}")
     result = bisect(commits, meter.measure, least)
+    if result.is_confirmed and profile.budget.explain:
+        notify(f"Finding out why takes up to {profile.budget.explain:g} s more.")
+        before = commits[commits.index(result.suspects[0]) - 1]
+        explainer = Explainer(profile, profile.budget.explain, least, notify)
+        sides = (meter.build(before), meter.build(result.suspects[-1]))
+        (explained,) = explainer.explain(*sides, [Explanation(cell=series_id.cell)])
+        result = replace(result, explanation=explained.explanation)
     return replace(result, subjects=project.git.subjects(list(result.suspects)))
 
 
@@ -58,19 +67,13 @@ def _change_to_measure(finding: Finding, catalog: Catalog, rig: Rig) -> Change:
         )
     if finding.lead.kind is ChangeKind.FAILURE:
         raise UsageError(f"{finding.id} is a failure, not a slowdown. `rlxbench track` on its range finds the commit.")
-    changes = [member.change for member in finding.members if _is_time_of_known_pattern(member.change, catalog)]
+    changes = [change for change, cell in finding.slowed_cells() if cell.pattern in catalog.patterns]
     if not changes:
         raise UsageError(
             f"{finding.id} is in {finding.lead.series_id}, which is not a time that the gate measures. "
             f"Use `asv find` on {finding.lead.series_id.benchmark}."
         )
     return max(changes, key=lambda change: (change.rig == rig.name, change.series_id.series in TIMED, change.change))
-
-
-def _is_time_of_known_pattern(change: Change, catalog: Catalog) -> bool:
-    cell = change.series_id.cell
-    series = change.series_id.series
-    return series in JUDGED and series not in COUNTED and cell is not None and cell.pattern in catalog.patterns
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,8 @@ class _ChangeMeter:
         """Return the series' change from one commit to the other, or None if it cannot be measured."""
         series_id = self.change.series_id
         try:
-            base_side = self._build(base)
-            head_side = self._build(head)
+            base_side = self.build(base)
+            head_side = self.build(head)
         except Unbuilt as unbuilt:
             if head == self.last_commit:
                 raise
@@ -104,5 +107,5 @@ class _ChangeMeter:
         self.gate.notify(f"{base[:8]} to {head[:8]}: {result}")
         return estimate
 
-    def _build(self, commit: str) -> Side:
+    def build(self, commit: str) -> Side:
         return Side(commit, self.builds.code_of(commit, commit[:8]), self.rig, self.builds.variables)
