@@ -11,6 +11,8 @@ from rlxbench.analysis.anchored_changes import judged_by_anchors
 from rlxbench.analysis.findings import Finding, FindingState, find_findings
 from rlxbench.analysis.survey import Survey, survey
 from rlxbench.project.git import Repository
+from rlxbench.store.explanations import StoredExplanation, read_explanations
+from rlxbench.store.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Review:
     quiet: Sequence[absences.QuietRig]
     hidden: Sequence[absences.HiddenRuns]
     subjects: Mapping[str, str]  # of the commits that findings end at
+    explanations: Mapping[str, StoredExplanation]  # by a finding's id
 
     @property
     def notes(self) -> list[str]:
@@ -53,4 +56,26 @@ def review(
         list(absences.find_quiet_rigs(found, time.time())),
         list(absences.find_hidden_runs(found)),
         repository.subjects(sorted(ends)) if found.timeline.is_gits else {},
+        _explanations_of(findings, results, found.timeline),
     )
+
+
+def _explanations_of(findings: Sequence[Finding], results: Path, timeline: Timeline) -> dict[str, StoredExplanation]:
+    """Return the last stored explanation of one of each finding's cells, across commits that enclose the finding.
+
+    Other rigs' runs may have narrowed a finding since its own rig explained it.
+    """
+    by_rig = {rig: list(read_explanations(results / rig)) for rig in {rig for each in findings for rig in each.rigs}}
+    places = timeline.places
+    explanations = {}
+    for finding in (finding for finding in findings if finding.lead.change > 0 and not finding.lead.environment):
+        fitting = [
+            stored
+            for change, cell in finding.slowed_cells()
+            for stored in by_rig[change.rig]
+            if stored.explanation.cell == cell and stored.since in places and stored.until in places
+            if places[stored.since] <= finding.since and finding.until <= places[stored.until]
+        ]
+        if fitting:
+            explanations[finding.id] = max(fitting, key=lambda each: (not each.explanation.reason, each.time))
+    return explanations

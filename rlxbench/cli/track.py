@@ -11,8 +11,10 @@ from rlxbench.cli.common import Machine, ProfileName, each_with_progress, notify
 from rlxbench.cli.publish import announce
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
+from rlxbench.core.explanation import Explanation
 from rlxbench.core.measurement import Measurement
 from rlxbench.project.project import settings_here, this_project
+from rlxbench.report.explanation import TOP_ROWS, show_explanation
 from rlxbench.report.numbers import counted
 from rlxbench.report.sheets import notes, sheets, tally
 from rlxbench.report.terminal import show
@@ -83,3 +85,7 @@ class _Printer:
         outcomes = worth_showing([measurement.outcome for measurement in measurements], self._named_devices)
         show(out, sheets(self._catalog, outcomes), notes(outcomes))
         out.print(f"Cells: {tally(outcomes)}\n")
+
+    def explained(self, explanation: Explanation) -> None:
+        show_explanation(out, explanation, TOP_ROWS)
+        out.print()

@@ -12,6 +12,7 @@ from rlxbench.analysis.comparison import name_series, some_of
 from rlxbench.analysis.findings import Finding, FindingMember, FindingState
 from rlxbench.analysis.review import Review
 from rlxbench.analysis.survey import FittedSeries
+from rlxbench.report import explanation
 from rlxbench.report.numbers import counted, figure, percent
 from rlxbench.report.unchecked import describe_unchecked, marked
 from rlxbench.report.work import describe_work
@@ -44,6 +45,10 @@ def as_json(review: Review) -> dict[str, Any]:
         "quiet": [{"machine": quiet.rig, "commit": quiet.commit, "behind": quiet.behind} for quiet in review.quiet],
         "hidden": [_hidden_row(hidden) for hidden in review.hidden],
         "unchecked": [_series_fields(fitted.series_id, fitted.history.rig) for fitted in _unchecked_series(review)],
+        "explanations": [
+            {"group": group, "range": [stored.since, stored.until], **explanation.as_json(stored.explanation)}
+            for group, stored in review.explanations.items()
+        ],
         "problems": list(review.survey.problems),
         "notes": review.notes,
     }
@@ -93,7 +98,7 @@ def _hidden_row(hidden: HiddenRuns) -> dict[str, Any]:
 
 
 def show_review(console: Console, review: Review, *, everything: bool) -> None:
-    """Print two lines for each finding, the notes and a summary. Without `everything`, long lists are cut short."""
+    """Print each finding with its cause, the notes and a summary. Without `everything`, long lists are cut short."""
     notes = [*describe_unchecked(fitted.series_id for fitted in _unchecked_series(review)), *notes_on(review)]
     shown_notes = notes if everything else notes[:_MAX_NOTES]
     shown_findings = review.findings if everything else _first_in_each_state(review.findings)
@@ -101,6 +106,8 @@ def show_review(console: Console, review: Review, *, everything: bool) -> None:
         label = Text(f"{finding.id:11} {finding.state:12}", _STYLES.get(finding.state, "dim"))
         console.print(Text.assemble(label, f" {headline(finding)}"), soft_wrap=True)
         console.print(Text(f"{'':25}{describe_where(finding, review)}", "dim"), soft_wrap=True)
+        if cause := _describe_cause(finding, review):
+            console.print(f"{'':25}{cause}", soft_wrap=True)
     for note in shown_notes:
         console.print(Text(note, "yellow"), soft_wrap=True)
     left_out = len(review.findings) - len(shown_findings) + len(notes) - len(shown_notes)
@@ -172,6 +179,14 @@ def describe_where(finding: Finding, review: Review) -> str:
     if not lead.is_confirmed:
         return f"{where}; more runs will tell"
     return where
+
+
+def _describe_cause(finding: Finding, review: Review) -> str | None:
+    stored = review.explanations.get(finding.id)
+    cause = explanation.describe_cause(stored.explanation) if stored else None
+    if stored and cause and stored.explanation.cell != finding.lead.series_id.cell:
+        return f"{cause}, on {stored.explanation.cell}"
+    return cause
 
 
 def _describe_range(finding: Finding, timeline: Timeline) -> str:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from rlxbench.core.cell import Cause, Cell
 from rlxbench.core.errors import UsageError
+from rlxbench.core.explanation import Explanation
 from rlxbench.core.measurement import Measurement
 from rlxbench.measure.ceilings import ceilings, keep, wanted_for
 from rlxbench.measure.commit import CommitMeasurer
@@ -21,6 +22,7 @@ from rlxbench.store.asv_format import ResultFile, Row
 from rlxbench.store.carry import Lineage
 from rlxbench.store.index import update_index
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
+from rlxbench.workflows.track.explaining import explain_findings
 from rlxbench.workflows.track.missing import MissingCells, StoredCommit, Wanted
 from rlxbench.workflows.track.narrowing import next_to_narrow, skipped_between
 from rlxbench.workflows.track.order import coarse_to_fine
@@ -43,6 +45,8 @@ class Progress(Protocol):
     def each_cell(self, cells: Sequence[Cell]) -> Iterable[Cell]: ...
 
     def end_commit(self, measurements: Sequence[Measurement]) -> None: ...
+
+    def explained(self, explanation: Explanation) -> None: ...
 
 
 class Stop(Enum):
@@ -120,7 +124,22 @@ class Tracker:
                 if tracked.stop:
                     break
         self._store_ceilings(asked[0])
+        if tracked.measured and self._profile.budget.explain and not tracked.stop and not _is_spent(deadline, tracked):
+            self._explain_findings(tracked, deadline)
         return tracked
+
+    def _explain_findings(self, tracked: Tracked, deadline: float | None) -> None:
+        notify = self._progress.notify
+        explanations = explain_findings(
+            self._project, self._rig, self._profile, self._cells, self._environments, notify
+        )
+        try:
+            for explanation in explanations:
+                self._progress.explained(explanation)
+                if _is_spent(deadline, tracked):
+                    return
+        except UsageError as error:  # Measuring does not depend on what a search needs, such as acknowledged.toml.
+            notify(f"No finding is explained: {error}")
 
     def _require_something_to_track(self) -> None:
         catalog = self._profile.catalog
