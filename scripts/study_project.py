@@ -1,4 +1,4 @@
-"""A small repository to plant slowdowns in, for the studies of the gate and of anchors.
+"""A small repository to plant slowdowns in, for the studies of the gate, of anchors and of explanations.
 
 Its package is a thin backend over each real one, installed as another package's device: `torch-cuda` becomes
 `studytorch-cuda`. The backend hands each program that it loads to `plant` in src/planted.py, and a commit that
@@ -121,9 +121,12 @@ class StudyProject:
     def gate(self, head: str, *options: str) -> dict[str, Any]:
         """Run the gate on the model patterns, from `base` to `head`, and return its JSON."""
         devices = ",".join(map(study_device, self._devices))
-        arguments = ["gate", "base", head, *MODEL_NAMES, f"--device={devices}", *options, "--json"]
+        return self.json("gate", "base", head, *MODEL_NAMES, f"--device={devices}", "--explain-budget=0", *options)
+
+    def json(self, *arguments: str) -> dict[str, Any]:
+        """Run a command of rlxbench in the repository, and return its JSON."""
         done = subprocess.run(
-            [sys.executable, "-P", "-m", "rlxbench", *arguments],
+            [sys.executable, "-P", "-m", "rlxbench", *arguments, "--json"],
             cwd=self.repository,
             env=self._variables(),
             capture_output=True,
