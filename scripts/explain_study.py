@@ -21,7 +21,7 @@ _DEVICES = {
     "cpu": {"wgpu": "wgpu-cpu", "ndarray": "numpy-cpu", "jax": "jax-cpu"},
     "cuda": {"wgpu": "wgpu-gpu", "ndarray": "cupy-cuda", "jax": "jax-cuda"},
 }
-_SIZES = {"cpu": "small", "cuda": "base"}  # of bert_layer
+_SIZES = {"cpu": "small", "cuda": "medium"}  # of bert_layer
 _UNCHANGED = ("bert", "eager", "compiled", "wgpu", "ndarray", "jax", "bert", "eager", "ndarray", "jax")
 
 
