@@ -13,7 +13,7 @@ import rlxbench
 
 class Bert(rlxbench.Model):
     backend = "torch"
-    sizes = {"cpu": (1, 256), "cuda": (16, 512)}
+    sizes = {"cpu": (1, 256), "cuda": (8, 512)}
     batch: int
     tokens: int
 

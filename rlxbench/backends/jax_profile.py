@@ -15,7 +15,8 @@ from rlxbench.backends.jax_hlo import Instruction, instructions_in
 from rlxbench.backends.profiling import Event, Recording, Tracer
 
 _HOLDS_OTHER_OPS = ("call", "conditional", "while")
-_NUMBER = re.compile(r"([._]\d+|\.clone)+$")  # XLA numbers its ops, and any edit renumbers them.
+_NUMBER = re.compile(r"([._]+\d+|[._]clone)+$")  # XLA numbers its ops, and any edit renumbers them.
+_LAST_NUMBER = re.compile(r"_+\d+$")
 
 _Programs = Mapping[str, Sequence[Mapping[str, Instruction]]]
 """The instructions of each compiled program, by the program's name, which several may share."""
@@ -35,7 +36,8 @@ def profile(tracer: Tracer, run: Callable[[], object]) -> Recording:
     programs = defaultdict(list)
     for executable in get_backend().live_executables():
         for module in executable.hlo_modules():
-            programs[module.name].append(instructions_in(module.to_string()))
+            instructions = instructions_in(module.to_string())
+            programs[module.name].append({_as_kernel_name(name): each for name, each in instructions.items()})
     kernels = list(_kernels(list(data.planes), programs))
     if not kernels:
         return Recording(problem="JAX's profiler saw no op, so XLA's time lies where the host waits for it.")
@@ -69,6 +71,13 @@ def _kernels(planes: list[Any], programs: _Programs) -> Iterator[Event]:
 
 def _instruction(programs: _Programs, program: str, name: str) -> Instruction | None:
     """Return the instruction that ran, unless programs of the same name disagree about it."""
-    spellings = (name, ".".join(name.rsplit("_", 1)))  # The kernel of `fusion.2` is `fusion_2`.
-    candidates = [each[spelling] for each in programs.get(program, ()) for spelling in spellings if spelling in each]
+    name = _as_kernel_name(name)
+    candidates = [instructions[name] for instructions in programs.get(program, ()) if name in instructions]
+    if not candidates and _LAST_NUMBER.search(name):  # An op with several kernels, such as a sort, numbers them.
+        return _instruction(programs, program, _LAST_NUMBER.sub("", name))
     return candidates[0] if candidates and all(each == candidates[0] for each in candidates) else None
+
+
+def _as_kernel_name(op: str) -> str:
+    """Return an op's name as its kernel spells it, such as `fusion_2` for `fusion.2`."""
+    return re.sub(r"\W", "_", op)

@@ -32,6 +32,8 @@ _THREAD_VARIABLES = (
 # glibc raises these as a process frees large blocks, so a cell's page faults would depend on the cells
 # before it. They are fixed where a long-running program ends up.
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+PROFILING_VARIABLES = {"JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY": "true"}
+"""For workers that will be profiled. JAX's cache would otherwise give a program the source lines of another commit."""
 # These were chosen by hand.
 _SHORTEST_WAIT_SECONDS = 0.1  # for an answer, when the run's time is up
 _LIVENESS_SECONDS = 0.25  # between looks at whether a silent worker is alive

@@ -56,7 +56,11 @@ class _Slices:
         call_ends = self._calls[np.searchsorted(self._calls[:, 0], self._step_starts, "right") - 1, 1]
         self._step_ends = np.minimum(np.append(steps[1:, 0], call_ends[-1]), call_ends)
 
-        ops = [op for op in recording.get("ops", ()) if self._is_in_a_call(op["start"])]
+        ops = [
+            {"asked_at": min(op["start"] + _CLOCK_SKEW_NANOSECONDS, _middle_of(op)), **op}
+            for op in recording.get("ops", ())
+            if self._is_in_a_call(op["start"])
+        ]
         self.ops = sorted(ops, key=lambda op: (op["start"], -op["end"]))
         self.kernels = [kernel for kernel in recording.get("kernels", ()) if self._is_in_a_call(_launch(kernel))]
         self._waits = [wait for wait in recording.get("waits", ()) if self._is_in_a_call(wait[0])]
@@ -145,9 +149,10 @@ class _Slices:
         return nanoseconds - in_instructions * (1 - min(self._quick_step["plain"] / traced, 1))
 
     def _identify(self, event: _Event, launched: Sequence[_Event] = ()) -> Op:
-        asked_at = event.get("asked_at", min(event["start"] + _CLOCK_SKEW_NANOSECONDS, _middle_of(event)))
-        numbers = event["sites"] or [self._step_sites[self._step_at(asked_at)]]
-        site, *fused_sites = (self.sites[number] for number in numbers)
+        numbers = event["sites"]
+        if not numbers and "asked_at" in event:  # A kernel with neither has no place, as the host has since moved on.
+            numbers = [self._step_sites[self._step_at(event["asked_at"])]]
+        site, *fused_sites = [self.sites[number] for number in numbers] or [Site()]
         if "module" in event:
             site = Site(event["module"])
         kernels = [kernel["name"] for kernel in launched] or event.get("kernel", "").split("; ")

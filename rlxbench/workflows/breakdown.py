@@ -6,6 +6,7 @@ from pathlib import Path
 from rlxbench.analysis.breakdown import Breakdown, break_down
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.files import WORKING_TREE
+from rlxbench.measure.process import PROFILING_VARIABLES
 from rlxbench.measure.runner import NoFigures, Runner
 from rlxbench.project.profile import Profile
 from rlxbench.project.rigs import Rig
@@ -22,7 +23,7 @@ def profile_measured(
     """Profile each cell that got figures, in workers that have timed nothing and never will."""
     breakdowns = []
     with Runner.for_profile(rig, profile, named=(), notify=notify) as runner:
-        runner.use(code, variables)
+        runner.use(code, {**(variables or {}), **PROFILING_VARIABLES})
         for outcome in outcomes:
             if outcome.status is Status.OK:
                 try:

@@ -18,7 +18,7 @@ from rlxbench.core.series import TIME
 from rlxbench.measure.conditions.monitor import Unfit
 from rlxbench.measure.lock import LockError
 from rlxbench.measure.pairs import Pair, PairBench, Side
-from rlxbench.measure.process import OutOfTime
+from rlxbench.measure.process import PROFILING_VARIABLES, OutOfTime
 from rlxbench.measure.runner import NoFigures
 from rlxbench.project.profile import Profile
 
@@ -73,6 +73,7 @@ class Explainer:
         evidence = {
             each.cell: _Evidence(replace(each, checked=catalog.patterns[each.cell.pattern].checked)) for each in known
         }
+        base, head = (replace(side, variables={**side.variables, **PROFILING_VARIABLES}) for side in (base, head))
         unfit = None
         with PairBench(base, head, self.profile, self.seconds, self.notify, same_output=self.same_output) as bench:
             try:

@@ -84,6 +84,10 @@ def test_where_a_profiler_tells_no_waits_the_host_waits_whenever_the_device_is_b
     assert costs(read(kernels=[event("fusion", 60, 90)]))["Python", "second"] == (20, 0)
 
 
+def test_a_kernel_whose_launch_is_unknown_is_placed_at_no_line():
+    assert costs(read(kernels=[event("gemm", 60, 90)]))["gemm", ""] == (0, 30)
+
+
 def test_a_backward_op_is_placed_at_its_forward_ops_line():
     assert costs(read(ops=[event("MmBackward0", 60, 70, asked_at=10)]))["MmBackward0", "first"] == (10, 0)
 
