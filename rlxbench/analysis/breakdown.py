@@ -23,7 +23,7 @@ class Breakdown:
     """The ops of a cell that has been measured."""
 
     outcome: Outcome  # from a process that was not profiled
-    rows: Sequence[BreakdownRow] = ()  # the dearest first
+    rows: Sequence[BreakdownRow] = ()  # the costliest first
     notes: Sequence[str] = ()
     trace: Sequence[Span] = ()
 

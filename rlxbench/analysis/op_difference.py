@@ -57,7 +57,7 @@ class _Side:
         having = {feature: self.total(op for op in ops if feature in features(op)) for feature in present}
         return {feature for feature, costs in having.items() if costs[..., _CALLS].all()}
 
-    def dearest(self, ops: Sequence[Op]) -> Op:
+    def costliest(self, ops: Sequence[Op]) -> Op:
         return max(ops, key=lambda op: self.costs[op][..., _HOST : _DEVICE + 1].sum())
 
 
@@ -129,10 +129,10 @@ def _rows_after_graph_break(
     if clock is None:
         return rows
     own_rows = sorted(filter(None, (_row(match, base, head, least) for match in symptoms)), key=lambda row: -row.added)
-    dearest = ", ".join(list(dict.fromkeys(row.name for row in own_rows))[:_NAMED_SYMPTOMS])
+    costliest = ", ".join(list(dict.fromkeys(row.name for row in own_rows))[:_NAMED_SYMPTOMS])
     old = _typical(before)._replace(calls=0)
     new = _typical(after)._replace(calls=len(breaks))
-    detail = f"all that came and went, led by {dearest}" if dearest else ""
+    detail = f"all that came and went, led by {costliest}" if costliest else ""
     return [*rows, OpRow(_GRAPH_BREAK, breaks[0].site, OpChange.NEW, old, new, clock == _DEVICE, detail)]
 
 
@@ -217,9 +217,9 @@ def _describe_difference(lost: set[str], gained: set[str]) -> str:
 def _site(match: Match, base: _Side, head: _Side) -> Site:
     """Return the place that a reader should look at. That is where an op differs from all of BASE's, if any does."""
     if not match.head:
-        return site_of(base.dearest(match.base), match.base)
+        return site_of(base.costliest(match.base), match.base)
     old = {(op.site.module, op.site.code, op.operands, op.kernels) for op in match.base}
     ops = [op for op in match.head if (op.site.module, op.site.code, op.operands, op.kernels) not in old] or match.head
-    lead = head.dearest(ops)
+    lead = head.costliest(ops)
     new_lines = [site for site in (lead.site, *lead.fused_sites) if site.code not in base.codes]
     return site_of(lead._replace(site=new_lines[0]) if new_lines else lead, ops)

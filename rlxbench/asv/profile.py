@@ -27,7 +27,7 @@ from rlxbench.report.perfetto import write_trace
 from rlxbench.report.sheets import notes
 from rlxbench.report.terminal import TextConsole, show
 from rlxbench.store.index import Index
-from rlxbench.workflows.breakdown import profile_measured
+from rlxbench.workflows.explain.breakdown import profile_measured
 
 
 def install() -> None:

@@ -184,7 +184,7 @@ class ArrayBackend(Backend):
         return None
 
     def list_ops(self, function: Function, tensors: dict[str, Tensor]) -> list[str] | None:
-        """Return a line for each op of a call, with its shapes and types, or None if that would be dear."""
+        """Return a line for each op of a call, with its shapes and types, or None if that would take long."""
         return None
 
     def profile(self, tracer: Tracer, run: Callable[[], object]) -> Recording:

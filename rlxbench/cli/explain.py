@@ -23,7 +23,7 @@ from rlxbench.cli.gate import BudgetSeconds, Python, SameOutput, SidesAndPattern
 from rlxbench.cli.verdicts import DEFAULT_LEAST_PERCENT, LeastPercent
 from rlxbench.report.explanation import MOST_ROWS, as_json, markdown_blocks, show_explanation
 from rlxbench.report.markdown import escape
-from rlxbench.workflows.explain import ExplainResult, run_explain
+from rlxbench.workflows.explain.request import ExplainReport, run_explain
 from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, GateRequest
 
 
@@ -76,12 +76,12 @@ def explain(
     raise typer.Exit(1 if fails else 0)
 
 
-def _as_json(result: ExplainResult) -> dict[str, Any]:
+def _as_json(result: ExplainReport) -> dict[str, Any]:
     cells = [as_json(cell.explanation) | {"traces": list(map(str, cell.trace_files))} for cell in result.cells]
     return {"base": result.base, "head": result.head, "cells": cells, "notes": result.notes}
 
 
-def _show(result: ExplainResult, most: int | None) -> None:
+def _show(result: ExplainReport, most: int | None) -> None:
     for cell in result.cells:
         show_explanation(out, cell.explanation, most)
         out.print()

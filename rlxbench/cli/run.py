@@ -30,7 +30,7 @@ from rlxbench.report.perfetto import write_trace
 from rlxbench.report.rows import as_csv, as_row
 from rlxbench.report.sheets import launch_sheets, notes, sheets
 from rlxbench.report.terminal import show
-from rlxbench.workflows.breakdown import profile_measured
+from rlxbench.workflows.explain.breakdown import profile_measured
 from rlxbench.workflows.working_tree import plan_sweep
 
 

@@ -61,7 +61,7 @@ class GraphBreak(NamedTuple):
         return f"torch.compile breaks its graph at {self.site.source or 'a line of a library'}: {self.reason}."
 
 
-class Track(StrEnum):
+class Lane(StrEnum):
     """A row of a trace."""
 
     PYTHON = "Python lines"
@@ -72,7 +72,7 @@ class Track(StrEnum):
 class Span(NamedTuple):
     """A stretch of a trace, in seconds since the call began."""
 
-    track: Track
+    lane: Lane
     op: Op
     start: float
     end: float

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rlxbench.core.op_profile import PYTHON, Cost, GraphBreak, Op, OpProfile, Site, Span, Track
+from rlxbench.core.op_profile import PYTHON, Cost, GraphBreak, Lane, Op, OpProfile, Site, Span
 
 _Event = Mapping[str, Any]
 """An `Event` of `backends/profiling.py`, whose stacks the tracer has turned into `sites`."""
@@ -111,17 +111,17 @@ class _Slices:
         """Return the spans of the last call."""
         origin = int(self._calls[-1, 0])
 
-        def span(track: Track, op: Op, start: int, end: int) -> Span:
-            return Span(track, op, (start - origin) / 1e9, (end - origin) / 1e9)
+        def span(lane: Lane, op: Op, start: int, end: int) -> Span:
+            return Span(lane, op, (start - origin) / 1e9, (end - origin) / 1e9)
 
         (steps,) = np.nonzero(self._step_starts >= origin)
         longest = steps[np.argsort((self._step_starts - self._step_ends)[steps])[:_MOST_LINES_IN_A_TRACE]]
         lines = zip(
             *(each[longest].tolist() for each in (self._step_sites, self._step_starts, self._step_ends)), strict=True
         )
-        spans = [span(Track.PYTHON, Op(PYTHON, self.sites[site]), start, end) for site, start, end in lines]
-        for track, events in ((Track.OPS, self.ops), (Track.DEVICE, self.kernels)):
-            spans += [span(track, self._identify(each), *_span_of(each)) for each in events if each["start"] >= origin]
+        spans = [span(Lane.PYTHON, Op(PYTHON, self.sites[site]), start, end) for site, start, end in lines]
+        for lane, events in ((Lane.OPS, self.ops), (Lane.DEVICE, self.kernels)):
+            spans += [span(lane, self._identify(each), *_span_of(each)) for each in events if each["start"] >= origin]
         return sorted(spans, key=lambda each: (each.start, -each.end))
 
     def _working_nanoseconds(self) -> np.ndarray:

@@ -34,7 +34,7 @@ def json_rows(breakdown: Breakdown) -> list[dict[str, Any]]:
 
 
 def show_breakdown(console: Console, breakdown: Breakdown) -> None:
-    """Print the cell's time, its dearest ops, and the totals."""
+    """Print the cell's time, its costliest ops, and the totals."""
     console.print(Text(_headline(breakdown), "bold"), soft_wrap=True)
     if breakdown.rows:
         headings, rows = _as_table(breakdown)

@@ -8,37 +8,37 @@ from typing import Any
 
 from rlxbench.core.cell import Cell
 from rlxbench.core.files import cache_folder, write_atomically
-from rlxbench.core.op_profile import PYTHON, Span, Track
+from rlxbench.core.op_profile import PYTHON, Lane, Span
 
 _VERSION = 1
 _NOT_FOR_A_FILE_NAME = re.compile(r"[^\w.-]+")
 
 
 def write_trace(folder: Path | None, cell: Cell, side: str, trace: Sequence[Span]) -> Path:
-    """Write a trace with a row for each track, and return its path. Raises `OSError`.
+    """Write a trace with a row for each lane, and return its path. Raises `OSError`.
 
     `side` names the code that ran. With no folder, the trace goes to the user's cache.
     """
     title = f"{cell} {side}"
     events = [{"ph": "M", "pid": 1, "name": "process_name", "args": {"name": title}}]
-    for row, (track, spans) in enumerate(_rows(trace), 1):
-        events.append({"ph": "M", "pid": 1, "tid": row, "name": "thread_name", "args": {"name": track}})
+    for row, (lane, spans) in enumerate(_rows(trace), 1):
+        events.append({"ph": "M", "pid": 1, "tid": row, "name": "thread_name", "args": {"name": lane}})
         events += [_event(span, row) for span in spans]
     path = (folder or cache_folder() / "traces") / f"{_NOT_FOR_A_FILE_NAME.sub('-', title)}.json"
     write_atomically(path, json.dumps({"version": _VERSION, "traceEvents": events}))
     return path
 
 
-def _rows(trace: Sequence[Span]) -> list[tuple[Track, list[Span]]]:
-    """Return each track's spans in as few rows as keep them apart. Perfetto drops a span that overlaps another."""
-    rows: list[tuple[Track, list[Span]]] = []
+def _rows(trace: Sequence[Span]) -> list[tuple[Lane, list[Span]]]:
+    """Return each lane's spans in as few rows as keep them apart. Perfetto drops a span that overlaps another."""
+    rows: list[tuple[Lane, list[Span]]] = []
     for span in trace:
-        row = next((spans for track, spans in rows if track is span.track and spans[-1].end <= span.start), None)
+        row = next((spans for lane, spans in rows if lane is span.lane and spans[-1].end <= span.start), None)
         if row is None:
-            rows.append((span.track, [span]))
+            rows.append((span.lane, [span]))
         else:
             row.append(span)
-    return sorted(rows, key=lambda row: list(Track).index(row[0]))
+    return sorted(rows, key=lambda row: list(Lane).index(row[0]))
 
 
 def _event(span: Span, row: int) -> dict[str, Any]:

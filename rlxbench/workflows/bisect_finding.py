@@ -20,7 +20,7 @@ from rlxbench.project.rigs import Rig
 from rlxbench.report.numbers import percent
 from rlxbench.stats.change_point import ChangeKind
 from rlxbench.workflows.bisect import bisect
-from rlxbench.workflows.explaining import Explainer
+from rlxbench.workflows.explain.explainer import Explainer
 from rlxbench.workflows.gate.paired import Gate
 from rlxbench.workflows.stored import review_history
 

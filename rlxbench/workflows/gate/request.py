@@ -8,7 +8,7 @@ from rlxbench.core.explanation import Explanation
 from rlxbench.core.series import COUNTED, TIME
 from rlxbench.core.verdict import Verdict
 from rlxbench.report.commands import as_options, least_option
-from rlxbench.workflows.explaining import Explainer
+from rlxbench.workflows.explain.explainer import Explainer
 from rlxbench.workflows.gate.paired import Gate
 from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, WORKING_TREE_NAME, GateRequest, GateSetup, set_up_gate
 

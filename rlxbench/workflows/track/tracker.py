@@ -22,7 +22,7 @@ from rlxbench.store.asv_format import ResultFile, Row
 from rlxbench.store.carry import Lineage
 from rlxbench.store.index import update_index
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
-from rlxbench.workflows.track.explaining import explain_findings
+from rlxbench.workflows.track.explanations import explain_findings
 from rlxbench.workflows.track.missing import MissingCells, StoredCommit, Wanted
 from rlxbench.workflows.track.narrowing import next_to_narrow, skipped_between
 from rlxbench.workflows.track.order import coarse_to_fine

@@ -9,26 +9,26 @@ from rlxbench.core.cell import Status
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.report.perfetto import write_trace
-from rlxbench.workflows.explaining import Explained, Explainer
+from rlxbench.workflows.explain.explainer import Explainer, ExplanationWithTraces
 from rlxbench.workflows.gate.setup import GateRequest, GateSetup, set_up_gate
 
 
 @dataclass(frozen=True)
-class ExplainedCell:
+class CellReport:
     explanation: Explanation
     trace_files: Sequence[Path]  # BASE's and HEAD's, or none
     has_failed: bool  # at HEAD, or is wrong there
 
 
 @dataclass(frozen=True)
-class ExplainResult:
+class ExplainReport:
     base: str  # the two commits' hashes
     head: str
-    cells: Sequence[ExplainedCell]  # the one that slowed most first
+    cells: Sequence[CellReport]  # the one that slowed most first
     notes: Sequence[str]
 
 
-def run_explain(request: GateRequest, traces: Path | None, notify: Callable[[str], None]) -> ExplainResult:
+def run_explain(request: GateRequest, traces: Path | None, notify: Callable[[str], None]) -> ExplainReport:
     """Explain each cell that the gate would measure, and write the traces into that folder."""
     with set_up_gate(request, notify) as setup:
         if not setup.cells:
@@ -45,19 +45,19 @@ def run_explain(request: GateRequest, traces: Path | None, notify: Callable[[str
         names = some_of((str(each.explanation.cell) for each in skipped), 1)
         notes.append(f"Both sides skip {names}: {some_of(reasons, 2)}.")
     cells = [_with_traces(each, setup, traces) for each in explained if each not in skipped]
-    return ExplainResult(setup.base.commit, setup.head.commit, sorted(cells, key=_order), notes)
+    return ExplainReport(setup.base.commit, setup.head.commit, sorted(cells, key=_order), notes)
 
 
-def _with_traces(explained: Explained, setup: GateSetup, folder: Path | None) -> ExplainedCell:
+def _with_traces(explained: ExplanationWithTraces, setup: GateSetup, folder: Path | None) -> CellReport:
     cell = explained.explanation.cell
     sides = (f"base {setup.base.commit[:8]}", f"head {setup.head.commit[:8]}")
     named = zip(sides, explained.traces or (), strict=False)
     paths = [write_trace(folder, cell, side, trace) for side, trace in named]
     status = explained.ending.head.status if explained.ending else Status.OK
-    return ExplainedCell(explained.explanation, paths, status.is_finding)
+    return CellReport(explained.explanation, paths, status.is_finding)
 
 
-def _order(cell: ExplainedCell) -> tuple[bool, bool, float]:
+def _order(cell: CellReport) -> tuple[bool, bool, float]:
     """Return a sort key that puts first the failures, then the cells that have rows, and then the largest slowdown."""
     explanation = cell.explanation
     ratio = explanation.head / explanation.base if explanation.base and explanation.head else 0

@@ -29,7 +29,7 @@ _BUDGET_ENDED = "the budget ended before it was profiled"
 
 
 @dataclass(frozen=True)
-class Explained:
+class ExplanationWithTraces:
     """A cell's explanation, with what is not stored of it."""
 
     explanation: Explanation
@@ -67,7 +67,7 @@ class Explainer:
     notify: Callable[[str], None]
     same_output: bool = False
 
-    def explain(self, base: Side, head: Side, known: Iterable[Explanation]) -> list[Explained]:
+    def explain(self, base: Side, head: Side, known: Iterable[Explanation]) -> list[ExplanationWithTraces]:
         """Complete what is known of each cell. One whose wall times are known is not timed again."""
         catalog = self.profile.catalog
         evidence = {
@@ -94,7 +94,7 @@ class Explainer:
         rows = changed_ops(evidence.profiled, evidence.seconds, self.least)
         return any(row.change in (OpChange.SLOWER, OpChange.FASTER) for row in rows)
 
-    def _conclude(self, evidence: _Evidence, unfit: str | None) -> Explained:
+    def _conclude(self, evidence: _Evidence, unfit: str | None) -> ExplanationWithTraces:
         explanation = replace(evidence.known, pairs=len(evidence.profiled))
         if evidence.timed:
             explanation = replace(explanation, work_changed=evidence.timed[0].work_changed)
@@ -102,11 +102,11 @@ class Explainer:
             explanation = replace(explanation, base=seconds[0], head=seconds[1])
         if evidence.ending or not (seconds and evidence.profiled):
             explanation = replace(explanation, reason=evidence.trouble or unfit or _BUDGET_ENDED)
-            return Explained(explanation, ending=evidence.ending, was_rig_unfit=explanation.reason == unfit)
+            return ExplanationWithTraces(explanation, ending=evidence.ending, was_rig_unfit=explanation.reason == unfit)
 
         pairs = evidence.profiled
         explanation = replace(explanation, rows=changed_ops(pairs, seconds, self.least), notes=list(_notes(pairs)))
-        return Explained(explanation, (pairs[-1].base[-1].trace, pairs[-1].head[-1].trace))
+        return ExplanationWithTraces(explanation, (pairs[-1].base[-1].trace, pairs[-1].head[-1].trace))
 
 
 def _take_round(bench: PairBench, evidence: Mapping[Cell, _Evidence]) -> None:

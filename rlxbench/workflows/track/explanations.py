@@ -16,7 +16,7 @@ from rlxbench.project.rigs import Rig
 from rlxbench.stats.change_point import ChangeKind
 from rlxbench.store.explanations import StoredExplanation, store_explanation
 from rlxbench.store.journal import timestamp
-from rlxbench.workflows.explaining import Explainer
+from rlxbench.workflows.explain.explainer import Explainer
 
 
 def explain_findings(
