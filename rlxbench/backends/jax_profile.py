@@ -75,7 +75,9 @@ def _instruction(programs: _Programs, program: str, name: str) -> Instruction | 
     candidates = [instructions[name] for instructions in programs.get(program, ()) if name in instructions]
     if not candidates and _LAST_NUMBER.search(name):  # An op with several kernels, such as a sort, numbers them.
         return _instruction(programs, program, _LAST_NUMBER.sub("", name))
-    return candidates[0] if candidates and all(each == candidates[0] for each in candidates) else None
+    # A function that was compiled twice has stacks that differ further out, where the harness called it.
+    meanings = {(each.result, *(stack[0] for stack in each.stacks)) for each in candidates}
+    return candidates[0] if len(meanings) == 1 else None
 
 
 def _as_kernel_name(op: str) -> str:

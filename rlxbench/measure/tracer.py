@@ -72,6 +72,7 @@ class _Files:
     """Tells whose each source file is."""
 
     def __init__(self, package: Path, project_folders: Sequence[str]) -> None:
+        self._project_folders = project_folders
         libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
         libraries += [folder for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages")]
         ranks = dict.fromkeys(project_folders, _PROJECT) | dict.fromkeys(libraries, _LIBRARY)
@@ -100,7 +101,10 @@ class _Files:
         folder = next(Path(folder) for folder, _ in self._folders if file.startswith(folder))
         root = folder.parent if self.rank(file) == _RLXBENCH else folder
         code = linecache.getline(file, line).strip()[:_LONGEST_CODE]
-        return {"module": module, "file": os.path.relpath(file, root), "function": function, "line": line, "code": code}
+        path = os.path.relpath(file, root)
+        if any(Path(folder, "src", path).is_file() for folder in self._project_folders):  # A build leaves `src` out.
+            path = f"src/{path}"
+        return {"module": module, "file": path, "function": function, "line": line, "code": code}
 
 
 class _Tracer:

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from sleeping import UNIT_SECONDS, roughly
-from support import ProtocolProject
+from support import Project, ProtocolProject
 
 from rlxbench.report.comment import joined_comments
 
@@ -83,12 +83,19 @@ def test_a_budget_that_ends_is_no_clean_bill(project):
     assert "There is no explanation: the budget ended before it was profiled." in output
 
 
+def test_a_line_of_a_built_wheel_has_its_path_in_the_repository(tmp_path):
+    project = Project(tmp_path, builds_wheels=True)
+    project.plant(f"time.sleep({UNIT_SECONDS})")
+    (cell,) = project.json("explain", project.first, project.commit())["cells"]
+    assert cell["ops"][0]["where"].startswith("src/toy.py:")
+
+
 def test_a_commit_that_only_speaks_the_first_protocol_is_explained_by_its_lines(tmp_path):
     project = ProtocolProject(tmp_path)
     project.plant(f"time.sleep({UNIT_SECONDS})")
     (cell,) = project.json("explain", project.first, project.commit())["cells"]
     assert cell["ops"][0]["code"] == f"time.sleep({UNIT_SECONDS})"
-    assert cell["ops"][0]["where"].startswith("rlxbench/_entry.py:")
+    assert cell["ops"][0]["where"].startswith("src/rlxbench/_entry.py:")
 
 
 def test_if_only_one_side_tells_its_ops_none_of_them_is_new(tmp_path):

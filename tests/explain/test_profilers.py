@@ -72,6 +72,17 @@ def test_each_compiled_op_of_jax_has_the_line_that_it_came_from(profile, device)
     assert not [op for op, cost in found.costs.items() if cost.host and op.name != "Python"]
 
 
+@pytest.mark.parametrize("device", ["jax-cpu", "jax-cuda"])
+def test_a_jax_step_that_compiles_twice_keeps_its_lines(profile, device):
+    lines = {op.site.code for op, cost in profile(device, "jax_step").costs.items() if cost.device}
+    assert lines & {'y = x @ model["w"]', "return (y * y).mean()"}
+
+
+def test_models_in_a_dictionary_go_by_their_keys(profile):
+    found = places(profile("torch-cpu", "two_models"), "aten::linear")
+    assert [module for module, _, _ in found] == ["decoder.0", "encoder.0"]
+
+
 @pytest.mark.parametrize("device", ["wgpu-cpu", "wgpu-gpu"])
 def test_each_dispatch_of_wgpu_is_timed_and_names_its_tile(profile, device):
     dispatches = {op: cost for op, cost in profile(device, "ffn", size="tiny").costs.items() if cost.device}

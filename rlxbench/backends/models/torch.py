@@ -194,12 +194,16 @@ class TorchFramework(Framework):
         return [*list_ops(instance.run), f"{_compiled_graphs() - self._graphs_before} compiled graphs"]
 
     def module_paths(self, code: Any) -> dict[int, str]:
-        """A model's own path is the name of its class. Compiling a module does not rename it."""
-        return {
-            id(module): path.replace("._orig_mod", "") or type(module).__name__
-            for model in held_by(getattr(code, "__self__", code), torch.nn.Module)
-            for path, module in getattr(model, "_orig_mod", model).named_modules()
-        }
+        """A model's own path is the name of its class. Several models' paths start with their keys, or their classes."""
+        parts = code.items() if isinstance(code, Mapping) else [("", getattr(code, "__self__", code))]
+        models = [(str(key), model) for key, part in parts for model in held_by(part, torch.nn.Module)]
+        paths = {}
+        for key, compiled_or_not in models:
+            model = getattr(compiled_or_not, "_orig_mod", compiled_or_not)
+            name = key or type(model).__name__
+            for path, module in model.named_modules(prefix=name if len(models) > 1 else ""):
+                paths[id(module)] = path.replace("._orig_mod", "") or name
+        return paths
 
     def bytes_in_use(self) -> int:
         return torch.cuda.memory_allocated() if self._on_cuda else bytes_of_live_tensors()

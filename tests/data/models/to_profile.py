@@ -98,3 +98,38 @@ class Unwatchable(rlxbench.Model):
             return x @ x
 
         return f
+
+
+class JaxStep(rlxbench.Training):
+    backend = "jax"
+    sizes = {"small": (64,)}
+    n: int
+
+    def inputs(self, draw):
+        return {"x": draw.activation(self.n, self.n)}
+
+    def build(self):
+        import jax
+
+        return {"w": jax.numpy.eye(self.n)}
+
+    def loss(self, model, x):
+        y = x @ model["w"]
+        return (y * y).mean()
+
+
+class TwoModels(rlxbench.Model):
+    backend = "torch"
+    sizes = {"small": (8,)}
+    n: int
+
+    def inputs(self, draw):
+        return {"x": draw.activation(self.n, self.n)}
+
+    def build(self):
+        from torch import nn
+
+        return {name: nn.Sequential(nn.Linear(self.n, self.n)) for name in ("encoder", "decoder")}
+
+    def timed_call(self, model, x):
+        return model["decoder"](model["encoder"](x))
