@@ -109,6 +109,8 @@ class Trial:
     ) -> TrialResult:
         """Measure those of the wanted series that the cell has. Raises `WrongOutput`, and whatever a worker raises."""
         assert not any(side.worker.is_profiled for side in self._sides)
+        # This goes first. Some models do more on every few calls, and only now is the number of calls always the same.
+        ops_digests = self._on_each_side(methodcaller("ops_digest")) if digests else {}
         wall = self._wall_times_in_turns() if self._is_paired else self._wall_times_alone()
         if after_sampling:
             after_sampling(wall.by_side[0])
@@ -117,7 +119,6 @@ class Trial:
         device = self._device_times_in_turns() if self._is_paired else self._device_times_alone(wall)
         cold = self._cold_device_times(device) if KERNEL_COLD in wanted else []
         counts = self._on_each_side(methodcaller("count", wanted))
-        ops_digests = self._on_each_side(methodcaller("ops_digest")) if digests else {}
         # BASE goes first, as HEAD may be held against its output.
         errors = [self._take_turn(number, methodcaller("check")) for number in range(len(self._sides))]
 

@@ -19,8 +19,8 @@ def catalog():
     return with_files(BUILT_IN, [ROOT / "tests/data/models/to_profile.py"])
 
 
-def new_runner(catalog):
-    return Runner(Rig("test"), Budget(min_seconds=0, max_seconds=0, when_unfit="ignore"), catalog=catalog)
+def new_runner(catalog, seconds=0):
+    return Runner(Rig("test"), Budget(min_seconds=seconds, max_seconds=seconds, when_unfit="ignore"), catalog=catalog)
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,7 @@ def test_nothing_is_timed_in_a_worker_that_has_been_profiled(catalog):
             runner.measure(cell())
 
 
-def test_a_models_digest_follows_its_ops_and_graphs_and_is_missing_where_it_would_mislead(catalog):
+def test_a_models_digest_follows_its_ops_and_graphs_and_is_missing_if_they_cannot_be_watched(catalog):
     with new_runner(catalog) as runner:
 
         def digest(device, pattern, variant="default"):
@@ -125,6 +125,13 @@ def test_a_models_digest_follows_its_ops_and_graphs_and_is_missing_where_it_woul
         digests = [digest("torch-cpu", "layers", variant) for variant in ("plain", "checkpointed", "broken_graph")]
         assert None not in digests and len(set(digests)) == 3
         assert digest("torch-cpu", "layers", "plain") == digests[0]
-        assert digest("torch-cpu", "routed") is None
         assert digest("torch-cpu", "unwatchable") is None
         assert digest("jax-cpu", "jitted")
+
+
+def test_a_models_digest_does_not_depend_on_how_long_it_was_timed(catalog):
+    digests = set()
+    for seconds in (0, 0.2):
+        with new_runner(catalog, seconds) as runner:
+            digests.add(runner.measure(cell("torch-cpu", "f32", "small", "counting"), wanted=()).ops_digest)
+    assert len(digests) == 1 and None not in digests

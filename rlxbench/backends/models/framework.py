@@ -179,7 +179,7 @@ class Framework:
         return Observation()
 
     def list_ops(self, instance: "Instance") -> list[str] | None:
-        """Return a line for each op of a steady call, or None if that would take long. This may call the instance."""
+        """Return a line for each op of the next call, or None if that would take long. This may call the instance."""
         return None
 
     def module_paths(self, code: Any) -> dict[int, str]:

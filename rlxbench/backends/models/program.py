@@ -83,15 +83,9 @@ class ModelProgram:
         return self._backend.profile(tracer, self.run)
 
     def ops_digest(self) -> str | None:
-        """Return the digest of a call's ops. A training step has none if it differs from the next, as with routing."""
-        digests = set()
-        for _ in range(2 if self._framework.trains else 1):
-            self._framework.seed()
-            ops = self._framework.list_ops(self._timed)
-            if ops is None:
-                return None
-            digests.add(digest_of_ops(ops))
-        return digests.pop() if len(digests) == 1 else None
+        self._framework.seed()
+        ops = self._framework.list_ops(self._timed)
+        return None if ops is None else digest_of_ops(ops)
 
     def outputs(self) -> list[np.ndarray]:
         """Make one more call, on the random numbers that the reference gets, and return its outputs."""

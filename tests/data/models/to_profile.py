@@ -38,8 +38,8 @@ class Layers(rlxbench.Training):
         return model(x).sum()
 
 
-class Routed(rlxbench.Training):
-    """The shape of one op differs from step to step."""
+class Counting(rlxbench.Training):
+    """The shape of one op tells how many steps there have been."""
 
     backend = "torch"
     sizes = {"small": (8,)}
@@ -57,7 +57,7 @@ class Routed(rlxbench.Training):
 
     def loss(self, model, x):
         model.steps += 1
-        x[: model.steps % 2].neg()
+        x.new_zeros(model.steps)
         return model(x).square().sum()
 
 
