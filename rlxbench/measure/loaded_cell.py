@@ -5,6 +5,8 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Precision
 from rlxbench.core.op_profile import OpProfile
@@ -108,7 +110,7 @@ class LoadedCell:
         self.worker.ask(
             "profile", path=str(path), seconds=seconds, with_ops=with_ops, project_folders=list(map(str, folders))
         )
-        return read_recording(json.loads(path.read_bytes()))
+        return read_recording(json.loads(path.read_bytes()), np.load(f"{path}.npy"))
 
     def inspect(self, times: Sequence[float]) -> None:
         """Find out what can be told right after the timed calls, which took those seconds."""

@@ -12,23 +12,19 @@ from typing import Any
 import numpy as np
 
 from rlxbench.core.op_profile import PYTHON, Cost, GraphBreak, Lane, Op, OpProfile, Site, Span
+from rlxbench.measure.tracer_cost import Calibration, untraced
 
 _Event = Mapping[str, Any]
 """An `Event` of `backends/profiling.py`, whose stacks the tracer has turned into `sites`."""
 
 _MOST_LINES_IN_A_TRACE = 20_000  # Chosen by hand, so that a long loop does not make a trace slow to open.
-# These were chosen by hand, from the steps of traced loops on a virtual machine.
-_QUICK_STEPS_PER_LINE = 2  # A line of instructions alone seldom takes longer than this many of the calibration's.
-_TIGHT_LOOP_STEPS = 1000
-_TIGHT_LOOP_QUICK_SHARE = 0.9
-_LONGEST_INTERRUPT_NANOSECONDS = 100_000
 _CLOCK_SKEW_NANOSECONDS = 5000  # Chosen by hand: a profiler's clock may run a little behind Python's.
-_CUT_SHORT = "A call ran too many lines of Python to follow. The rest of its time lies at the last that was followed."
+_CUT_SHORT = "A call ran too many lines of Python to follow. The rest of its time is one row."
 
 
-def read_recording(recording: Mapping[str, Any]) -> OpProfile:
-    """Return the profile in a file that `tracer.py` wrote."""
-    slices = _Slices(recording)
+def read_recording(recording: Mapping[str, Any], steps: np.ndarray) -> OpProfile:
+    """Return the profile in the two files that `tracer.py` wrote."""
+    slices = _Slices(recording, steps)
     problems = [recording.get("problem"), _CUT_SHORT if recording["was_cut_short"] else None]
     return OpProfile(
         costs=slices.costs(),
@@ -45,16 +41,13 @@ def read_recording(recording: Mapping[str, Any]) -> OpProfile:
 class _Slices:
     """A recording, with an owner for each slice. The owners are numbered: first the sites' lines, and then the ops."""
 
-    def __init__(self, recording: Mapping[str, Any]) -> None:
+    def __init__(self, recording: Mapping[str, Any], steps: np.ndarray) -> None:
         self._calls = np.array(recording["calls"], np.int64)
         self.sites = [Site(**fields) for fields in recording["sites"]]
-        self._quick_step = recording["quick_step"]
-        steps = np.array(recording["steps"], np.int64)
-        self._step_starts = steps[:, 1]
-        self._step_sites = steps[:, 2]
-        self._begins_line = steps[:, 3]
+        self._calibration = Calibration(**recording["calibration"])
+        left_at, self._step_sites, self._begins_line, self._step_starts, self._library_calls = steps.T
         call_ends = self._calls[np.searchsorted(self._calls[:, 0], self._step_starts, "right") - 1, 1]
-        self._step_ends = np.minimum(np.append(steps[1:, 0], call_ends[-1]), call_ends)
+        self._step_ends = np.minimum(np.append(left_at[1:], call_ends[-1]), call_ends)
 
         ops = [
             {"asked_at": min(op["start"] + _CLOCK_SKEW_NANOSECONDS, _middle_of(op)), **op}
@@ -89,7 +82,8 @@ class _Slices:
         host = np.bincount(self._owners[:-1], working, owners)
         in_python = working * (self._owners[:-1] < len(self.sites))
         by_step = np.bincount(self._step_of_slice[:-1], in_python, len(self._step_sites))
-        python = np.bincount(self._step_sites, self._untraced(by_step), len(self.sites))
+        by_step = untraced(by_step, self._step_sites, self._library_calls, self._calibration)
+        python = np.bincount(self._step_sites, by_step, len(self.sites))
         waits = np.bincount(np.array([self._owner_at(start) for start, _ in self._waits], int), minlength=owners)
         steps = np.bincount(self._step_sites, minlength=len(self.sites))
         lines_begun = np.bincount(self._step_sites, self._begins_line, len(self.sites))
@@ -131,22 +125,6 @@ class _Slices:
         if not self._always_waits:
             is_waiting &= self._covered_by(self._waits)
         return np.diff(self._edges) * (is_in_a_step & ~is_waiting)[:-1]
-
-    def _untraced(self, nanoseconds: np.ndarray) -> np.ndarray:
-        """Return how long steps would take if they were not traced.
-
-        Python runs each instruction many times more slowly under a tracer, and compiled code no more slowly. So the
-        start of a step is taken to be instructions, and shrinks as the calibration's loop did. The rest is left alone.
-        """
-        traced = max(self._quick_step["traced"], 1)  # A Mac's clock counts whole microseconds.
-        quick_up_to = _QUICK_STEPS_PER_LINE * traced
-        steps = np.bincount(self._step_sites)
-        quick_steps = np.bincount(self._step_sites, nanoseconds <= quick_up_to)
-        # A tight loop runs for so long under the tracer that it also meets many times as many interrupts.
-        is_in_a_tight_loop = (steps >= _TIGHT_LOOP_STEPS) & (quick_steps >= _TIGHT_LOOP_QUICK_SHARE * steps)
-        limits = np.where(is_in_a_tight_loop, _LONGEST_INTERRUPT_NANOSECONDS, quick_up_to)
-        in_instructions = np.minimum(nanoseconds, limits[self._step_sites])
-        return nanoseconds - in_instructions * (1 - min(self._quick_step["plain"] / traced, 1))
 
     def _identify(self, event: _Event, launched: Sequence[_Event] = ()) -> Op:
         numbers = event["sites"]

@@ -7,6 +7,7 @@ Only the project's lines are followed, or rlxbench's where none of the project's
 counts towards the line that called it. cProfile would not do, as it knows no lines, and misses NumPy's operators.
 """
 
+import copy
 import gc
 import json
 import linecache
@@ -22,6 +23,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 # Whose a file is. A line is followed unless it was called from a line of a higher rank.
 _LIBRARY = 0
 _RLXBENCH = 1
@@ -29,19 +32,23 @@ _PROJECT = 2
 
 # These were chosen by hand.
 _MOST_CALLS = 10  # in one recording
-_MOST_STEPS = 200_000  # in one recording, to bound its size. Later lines count towards the last that was followed.
+_MOST_STEPS = 500_000  # in one recording, to bound its memory
 _CALIBRATION_TURNS = 1000
 _LONGEST_CODE = 120  # characters
 
 _Place = tuple[str, str, str, int]
 """A module's path, a file, a function and a line."""
 _NOWHERE: _Place = ("", "", "", 0)
+_BEYOND_THE_LIMIT: _Place = ("the lines beyond those that were followed", "", "", 0)
 
 
 def record(
     program: Any, path: str, seconds: float, with_ops: bool, package: Path, project_folders: Sequence[str]
 ) -> None:
-    """Profile calls of the program for about that long, and write what `measure/recording.py` reads."""
+    """Profile calls of the program for about that long, and write what `measure/recording.py` reads.
+
+    That is a JSON file, and beside it a NumPy file with a row for each step.
+    """
     files = _Files(package, project_folders)
     tracer = _Tracer(files, seconds, getattr(program, "prepare", None))
     if with_ops and hasattr(program, "profile"):
@@ -51,18 +58,15 @@ def record(
         tracer.make_calls(program.run)
 
     sites: dict[_Place, int] = {}
-    steps = [
-        (left, entered, sites.setdefault(place, len(sites)), begins_line)
-        for (left, place, begins_line), entered in zip(tracer.steps, tracer.entered, strict=True)
-    ]
+    steps = [(left, sites.setdefault(place, len(sites)), begins_line) for left, place, begins_line in tracer.steps]
+    np.save(f"{path}.npy", np.column_stack([steps, tracer.entered, tracer.library_calls]))
     for event in (*recording.get("ops", ()), *recording.get("kernels", ()), *recording.get("graph_breaks", ())):
         places = filter(None, map(files.own_place, event.pop("stacks", ())))
         event["sites"] = list(dict.fromkeys(sites.setdefault(place, len(sites)) for place in places))
     recording |= {
         "calls": tracer.calls,
-        "steps": steps,
         "sites": [files.describe(place) for place in sites],
-        "quick_step": _time_a_quick_step(),
+        "calibration": _calibrate(),
         "was_cut_short": len(steps) >= _MOST_STEPS,
     }
     Path(path).write_text(json.dumps(recording))
@@ -113,11 +117,12 @@ class _Tracer:
     def __init__(self, files: _Files, seconds: float, prepare: Callable[[], None] | None) -> None:
         self.most_calls = 1 + _MOST_CALLS
         self.module_paths: dict[int, str] = {}
-        self.hooks = [hook.__code__ for hook in (_Tracer._on_call, _Tracer._on_step, _Files.rank)]
+        self.hooks = [hook.__code__ for hook in (_Tracer._on_call, _Tracer._on_step, _Tracer._step, _Files.rank)]
         self.calls: list[tuple[int, int]] = []  # the start and the end of each
         self.steps: list[tuple[int, _Place, bool]] = []  # when a place was left, the next, and whether a line begins
         # When each step was entered. It is noted last, and in memory that grows rarely, to leave the tracer's work out.
         self.entered = array("q")
+        self.library_calls = array("q")  # in each step: the functions that started, and were not followed
         self._files = files
         self._seconds = seconds
         self._prepare = prepare
@@ -131,10 +136,11 @@ class _Tracer:
             self.calls.clear()
             self.steps.clear()
             del self.entered[:]
+            del self.library_calls[:]
             deadline = time.monotonic() + self._seconds
             while len(self.calls) < _MOST_CALLS:
                 self._make_call(run)
-                if time.monotonic() > deadline or len(self.steps) > _MOST_STEPS / 2:
+                if time.monotonic() > deadline or len(self.steps) > _MOST_STEPS / 10:
                     return
         finally:
             gc.enable()
@@ -145,8 +151,7 @@ class _Tracer:
         self._stack = [(_RLXBENCH, _NOWHERE)]
         usual_hook = sys.gettrace()
         start = time.time_ns()
-        self.steps.append((start, _NOWHERE, False))
-        self.entered.append(start)
+        self._step(start, _NOWHERE, False)
         sys.settrace(self._on_call)
         try:
             run()
@@ -162,6 +167,7 @@ class _Tracer:
             rank = self._files.rank(code.co_filename)
         callers_rank, place = self._stack[-1]
         if rank < callers_rank and code.co_name != "forward":
+            self.library_calls[-1] += 1
             return None
         left = time.time_ns()
         module = place[0]
@@ -170,8 +176,7 @@ class _Tracer:
         frame.f_trace_lines = rank >= callers_rank
         place = (module, place[1], place[2], place[3])
         self._stack.append((max(rank, callers_rank), place))
-        self.steps.append((left, place, False))
-        self.entered.append(time.time_ns())
+        self._step(left, place, False)
         return self._on_step
 
     def _on_step(self, frame: FrameType, event: str, argument: object) -> Any:
@@ -179,34 +184,53 @@ class _Tracer:
         left = time.time_ns()
         if len(self.steps) >= _MOST_STEPS:
             sys.settrace(None)
+            self._step(left, _BEYOND_THE_LIMIT, False)
         elif event == "line":
             rank, place = self._stack[-1]
             place = (place[0], frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 0)
             self._stack[-1] = (rank, place)
-            self.steps.append((left, place, True))
-            self.entered.append(time.time_ns())
+            self._step(left, place, True)
         elif event == "return" and len(self._stack) > 1:
             self._stack.pop()
-            self.steps.append((left, self._stack[-1][1], False))
-            self.entered.append(time.time_ns())
+            self._step(left, self._stack[-1][1], False)
         return self._on_step
 
+    def _step(self, left: int, place: _Place, begins_line: bool) -> None:
+        self.steps.append((left, place, begins_line))
+        self.library_calls.append(0)
+        self.entered.append(time.time_ns())
 
-def _time_a_quick_step() -> dict[str, float]:
-    """Return the nanoseconds of a step that does little, when it is `traced` and when it is `plain`.
+
+def _calibrate() -> dict[str, float]:
+    """Return the nanoseconds of a quick step and of a library's call, each when it is traced and when it is not.
 
     The standard library's `profile` calibrates itself in the same way.
     """
+    nested = {number: [str(number), {"key": number}] for number in range(_CALIBRATION_TURNS // 20)}
 
     def loop() -> None:
         remainders = []
         for number in range(_CALIBRATION_TURNS):
             remainders.append(number % 7)
 
+    def library() -> None:
+        copy.deepcopy(nested)
+
+    steps, _ = _trace_steps(loop)
+    library_steps, calls = _trace_steps(library)
+    return {
+        "traced_step": statistics.median(steps),
+        "plain_step": min(timeit.repeat(loop, number=1, repeat=3)) * 1e9 / len(steps),
+        "traced_call": sum(library_steps) / calls,
+        "plain_call": min(timeit.repeat(library, number=1, repeat=3)) * 1e9 / calls,
+    }
+
+
+def _trace_steps(function: Callable[[], None]) -> tuple[list[int], int]:
+    """Trace a function of this file, and return the nanoseconds of each step and the number of calls of libraries."""
     files = _Files(Path(__file__).parent, [])
     files.ranks[__file__] = _RLXBENCH
     tracer = _Tracer(files, seconds=0, prepare=None)
-    tracer.make_calls(loop)
-    gaps = [left - entered for (left, _, _), entered in zip(tracer.steps[1:], tracer.entered, strict=False)]
-    plain = min(timeit.repeat(loop, number=1, repeat=3)) * 1e9
-    return {"traced": statistics.median(gaps), "plain": plain / len(gaps)}
+    tracer.make_calls(function)
+    steps = [left - entered for (left, _, _), entered in zip(tracer.steps[1:], tracer.entered, strict=False)]
+    return steps, sum(tracer.library_calls)

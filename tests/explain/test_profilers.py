@@ -106,6 +106,12 @@ def test_a_backend_with_no_profiler_has_its_time_at_a_line(profile, device, code
     assert code in max(found.costs, key=lambda op: found.costs[op].host).site.code
 
 
+def test_the_time_after_too_many_lines_is_put_on_none_of_them(profile):
+    found = profile("numpy-cpu", "much_python")
+    (rest,) = [cost for op, cost in found.costs.items() if "beyond" in op.site.module]
+    assert rest.host >= 0.019 and "too many lines" in found.problems[0]
+
+
 def test_nothing_is_timed_in_a_worker_that_has_been_profiled(catalog):
     with new_runner(catalog) as runner:
         runner.profile(cell())

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from support import cell
 
@@ -23,11 +24,15 @@ def event(name, start, end, asked_at=None, **fields):
     return {"name": name, "start": at(start), "end": at(end), "sites": [], **asked, **fields}
 
 
-def read(slowdown=1, **fields):
-    """Read a call of 100 µs. Its first line takes 40, the tracer 10, and its second line 50."""
-    steps = [(at(0), at(0), 0, True), (at(40), at(50), 1, True)]
-    recording = {"calls": [(at(0), at(100))], "steps": steps, "sites": SITES, "was_cut_short": False}
-    return read_recording(recording | {"quick_step": {"traced": 1000, "plain": 1000 / slowdown}} | fields)
+def read(slowdown=1, steps=((0, 0, 0), (40, 50, 1)), library_calls=0, **fields):
+    """Read a call of 100 µs. By default, its first line takes 40, the tracer 10, and its second line 50.
+
+    A step has the times at which the last was left and it was entered, and its site.
+    """
+    rows = [(at(left), site, True, at(entered), library_calls) for left, entered, site in steps]
+    calibration = {"traced_step": 1e3, "plain_step": 1e3 / slowdown, "traced_call": 1e3, "plain_call": 500}
+    recording = {"calls": [(at(0), at(100))], "sites": SITES, "was_cut_short": False, "calibration": calibration}
+    return read_recording(recording | fields, np.array(rows))
 
 
 def costs(profile):
@@ -46,9 +51,13 @@ def test_the_tracers_own_time_counts_for_nothing_and_only_the_start_of_a_step_sh
 def test_an_interrupt_shrinks_with_a_tight_loop_and_a_loop_of_library_calls_keeps_its_time(usual, expected):
     starts = [*range(0, 1010 * usual, usual)]
     end = starts[-1] + usual + 50  # The last step is interrupted.
-    steps = [(at(start), at(start), 0, True) for start in starts]
+    steps = [(start, start, 0) for start in starts]
     profile = read(slowdown=4, steps=steps, calls=[(at(0), at(end))])
     assert costs(profile) == {("Python", "first"): (expected, 0)}
+
+
+def test_a_line_shrinks_by_as_much_as_its_calls_of_libraries_can_account_for():
+    assert costs(read(library_calls=40)) == {("Python", "first"): (21, 0), ("Python", "second"): (30, 0)}
 
 
 def test_an_op_keeps_only_the_time_that_the_ops_within_it_leave():
@@ -62,7 +71,7 @@ def test_an_op_keeps_only_the_time_that_the_ops_within_it_leave():
 
 
 def test_a_line_that_an_op_runs_in_turn_keeps_its_own_time():
-    steps = [(at(time), at(time), site, True) for time, site in ((0, 0), (20, 1), (30, 0), (35, 1), (60, 0))]
+    steps = [(time, time, site) for time, site in ((0, 0), (20, 1), (30, 0), (35, 1), (60, 0))]
     assert costs(read(steps=steps, ops=[event("hooked", 10, 70)])) == {
         ("Python", "first"): (40, 0),
         ("Python", "second"): (35, 0),

@@ -133,3 +133,23 @@ class TwoModels(rlxbench.Model):
 
     def timed_call(self, model, x):
         return model["decoder"](model["encoder"](x))
+
+
+class MuchPython(rlxbench.Model):
+    backend = "numpy"
+    sizes = {"small": (8,)}
+    n: int
+
+    def inputs(self, draw):
+        return {"x": draw.activation(self.n, self.n)}
+
+    def build(self):
+        import time
+
+        def f(x):
+            for _ in range(300_000):
+                pass
+            time.sleep(0.02)
+            return x @ x
+
+        return f
