@@ -39,7 +39,8 @@ def track(
     profile: ProfileName = None,
     machine: Machine = None,
     budget: Annotated[
-        float | None, typer.Option(metavar="SECONDS", min=0, help="Begin no further commit after this long.")
+        float | None,
+        typer.Option(metavar="SECONDS", min=0, help="Begin no further commit or explanation after this long."),
     ] = None,
     publish: Annotated[bool, typer.Option(help="Write the dashboard afterwards.")] = True,
 ) -> None:

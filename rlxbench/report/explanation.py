@@ -102,7 +102,9 @@ def markdown_blocks(explanation: Explanation, most: int | None) -> Iterator[str]
 
 
 def describe_cause(explanation: Explanation) -> str | None:
-    """Return a phrase for the op that added most time, or None if none did."""
+    """Return a phrase for the op that added most time, or for why that is not known, or None if none did."""
+    if explanation.reason:
+        return f"not explained: {shorten(explanation.reason)}"
     if not explanation.rows or explanation.rows[0].added <= 0:
         return None
     row = explanation.rows[0]

@@ -1,8 +1,9 @@
 """The explanations that `track` has stored for a rig's findings, in results/<rig>/explanations.jsonl."""
 
+import contextlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import msgspec
@@ -20,19 +21,19 @@ class StoredExplanation:
     since: str  # the two commits that were profiled
     until: str
     explanation: Explanation
+    budget: float  # the seconds that it was given
 
 
 def read_explanations(folder: Path) -> Iterator[StoredExplanation]:
     """Yield the rig's explanations, oldest first. Lines that make no sense are passed over."""
     path = folder / _FILE
-    for record in parse_lines(path.read_bytes() if path.is_file() else b"").values():
-        try:
-            if record.get("version") == _VERSION:
-                yield msgspec.convert(record, StoredExplanation)
-        except msgspec.ValidationError:
-            continue
+    for line, record in parse_lines(path.read_bytes() if path.is_file() else b"").items():
+        if record.get("version") == _VERSION:
+            with contextlib.suppress(msgspec.DecodeError):  # Unlike Python's parser, this refuses NaN.
+                yield msgspec.json.decode(line, type=StoredExplanation)
 
 
 def store_explanation(folder: Path, stored: StoredExplanation) -> None:
     """Append the explanation to the rig's. Raises `OSError`."""
-    append_lines(folder / _FILE, [json.dumps({"version": _VERSION, **msgspec.to_builtins(stored)}).encode()])
+    text = json.dumps({"version": _VERSION, **asdict(stored)}, ensure_ascii=False)
+    append_lines(folder / _FILE, [text.encode(errors="replace")])  # A path need not be valid Unicode.

@@ -45,12 +45,11 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
     notify(f"Measuring {series_id} over {commits[0][:8]}..{commits[-1][:8]}")
     result = bisect(commits, meter.measure, least)
     if result.is_confirmed and profile.budget.explain:
-        notify(f"Finding out why takes up to {profile.budget.explain:g} s more.")
         before = commits[commits.index(result.suspects[0]) - 1]
         explainer = Explainer(profile, profile.budget.explain, least, notify)
         sides = (meter.build(before), meter.build(result.suspects[-1]))
-        (explained,) = explainer.explain(*sides, [Explanation(cell=series_id.cell)])
-        result = replace(result, explanation=explained.explanation)
+        (explanation,) = explainer.explain_after_a_verdict(*sides, [Explanation(cell=series_id.cell)])
+        result = replace(result, explanation=explanation)
     return replace(result, subjects=project.git.subjects(list(result.suspects)))
 
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from sleeping import UNIT_SECONDS, roughly
-from support import Project, ProtocolProject
+from support import Project, ProtocolProject, press_ctrl_c, wait_for
 
 from rlxbench.report.comment import joined_comments
 
@@ -138,11 +138,26 @@ def test_a_profiler_that_fails_costs_the_gate_only_its_explanation(project):
     assert report["explanations"][0]["reason"].startswith("it could not be profiled: AssertionError")
 
 
+def test_ctrl_c_while_the_gate_explains_leaves_its_report(project):
+    hanging = "    if sys.gettrace():\n        open(os.path.expanduser('~/profiled'), 'w')\n        time.sleep(60)\n"
+    project.write("mypkg.py", SLOW.replace("    return", f"{hanging}    return") + "import os, sys\n")
+    gate = project.start("rlxbench", "gate", project.first, project.commit())
+    wait_for((project.home / "profiled").exists, 120)
+    output = press_ctrl_c(gate)
+    assert gate.returncode == 1
+    assert "Worse. From" in output and "There is no explanation: it was interrupted." in output
+
+
 def test_track_stores_one_explanation_that_sync_carries_and_bisect_ends_with_one(project, tmp_path):
     project.profile(explain=60, anchor=True)
     base = project.commit()
     project.rlxbench("track", "--no-publish")
     head = slow_down(project)
+    project.profile(explain=0.001, anchor=True)
+    project.rlxbench("track", "--no-publish")
+    assert "not explained: the budget ended" in project.rlxbench("regressions", status=1)
+    project.profile(explain=60, anchor=True)
+    project.commit()
     assert CAUSE in project.rlxbench("track", "--no-publish")
     project.commit()
     assert "Finding out why" not in project.rlxbench("track", "--no-publish")

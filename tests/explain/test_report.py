@@ -47,8 +47,18 @@ def test_a_short_report_keeps_a_large_saving_and_counts_the_rows_that_it_leaves_
 
 
 def test_a_stored_explanation_comes_back_whole_beside_lines_that_cannot_be_read(tmp_path):
-    (tmp_path / "explanations.jsonl").write_text('{"version": 1}\n{"version": 2, "time": "0"}\n{"cut sh')
-    store_explanation(tmp_path, StoredExplanation("2026", "a", "b", EXPLANATION))
+    good = StoredExplanation("2026", "a", "b", EXPLANATION, budget=60)
+    store_explanation(tmp_path, good)
+    line = (tmp_path / "explanations.jsonl").read_text()
+    edits = [
+        ("0.014", "NaN"),
+        ("0.014", "1e999"),
+        ("net.py", "\\ud800"),
+        ('"version": 1', '"version": 2'),
+        ("cell", "x"),
+    ]
+    (tmp_path / "explanations.jsonl").write_text("".join(line.replace(*edit) for edit in edits) + line[:20])
+    store_explanation(tmp_path, good)
     (stored,) = read_explanations(tmp_path)
     assert list(stored.explanation.rows) == ROWS
     assert (stored.since, stored.until, stored.explanation.checked) == ("a", "b", False)

@@ -35,7 +35,6 @@ class ExplanationWithTraces:
     explanation: Explanation
     traces: tuple[Sequence[Span], Sequence[Span]] | None = None  # of one call at BASE, and one at HEAD
     ending: Pair | None = None  # a pair in which a side had no figure
-    was_rig_unfit: bool = False  # and that is why there is no explanation
 
 
 @dataclass
@@ -87,6 +86,17 @@ class Explainer:
                 unfit = str(error)
         return [self._conclude(each, unfit) for each in evidence.values()]
 
+    def explain_after_a_verdict(self, base: Side, head: Side, known: Sequence[Explanation]) -> list[Explanation]:
+        """Do the same where a verdict waits to be printed, which neither Ctrl-C nor any error must cost."""
+        self.notify(f"Finding out why takes up to {self.seconds:g} s more. Ctrl-C skips that.")
+        try:
+            return [each.explanation for each in self.explain(base, head, known)]
+        except KeyboardInterrupt:
+            reason = "it was interrupted"
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+        return [replace(each, reason=reason) for each in known]
+
     def _needs_another_pair(self, evidence: _Evidence) -> bool:
         if evidence.trouble or len(evidence.profiled) < PAIRS_FOR_A_SPEED:
             return not evidence.trouble
@@ -102,7 +112,7 @@ class Explainer:
             explanation = replace(explanation, base=seconds[0], head=seconds[1])
         if evidence.ending or not (seconds and evidence.profiled):
             explanation = replace(explanation, reason=evidence.trouble or unfit or _BUDGET_ENDED)
-            return ExplanationWithTraces(explanation, ending=evidence.ending, was_rig_unfit=explanation.reason == unfit)
+            return ExplanationWithTraces(explanation, ending=evidence.ending)
 
         pairs = evidence.profiled
         explanation = replace(explanation, rows=changed_ops(pairs, seconds, self.least), notes=list(_notes(pairs)))

@@ -39,9 +39,9 @@ def _measure(setup: GateSetup, request: GateRequest, notify: Callable[[str], Non
     worst = _slower_cells(comparison)[:_MOST_EXPLAINED]
     if not (worst and seconds):
         return comparison
-    notify(f"Worse: {some_of(str(each.cell) for each in worst)}. Finding out why takes up to {seconds:g} s more.")
-    explained = Explainer(setup.profile, seconds, request.least, notify).explain(*sides, worst)
-    return replace(comparison, explanations=[each.explanation for each in explained])
+    notify(f"Worse: {some_of(str(each.cell) for each in worst)}.")
+    explainer = Explainer(setup.profile, seconds, request.least, notify)
+    return replace(comparison, explanations=explainer.explain_after_a_verdict(*sides, worst))
 
 
 def _slower_cells(comparison: Comparison) -> list[Explanation]:
