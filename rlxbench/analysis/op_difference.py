@@ -18,7 +18,9 @@ from rlxbench.core.op_profile import PYTHON, Cost, GraphBreak, Op, OpProfile, Si
 
 PAIRS_FOR_A_SPEED = 3
 """The fewest pairs on which an op is called slower or faster. Chosen by hand, and tried with explain_study.py."""
-_LEAST_SHARE = 0.005  # Chosen by hand: a row must move at least this share of the cell's time.
+# Chosen by hand: a row must move at least this share of the cell's time, and this share of the cell's change.
+LEAST_SHARE_OF_TIME = 0.005
+_LEAST_SHARE_OF_CHANGE = 0.02
 _GRAPH_BREAK = "graph break"
 _NAMED_SYMPTOMS = 3  # Chosen by hand, to fit a line.
 _CHANGES_IN_CALLS = (OpChange.NEW, OpChange.GONE, OpChange.MORE_CALLS, OpChange.FEWER_CALLS)
@@ -77,7 +79,8 @@ def changed_ops(pairs: Sequence[ProfiledPair], seconds: tuple[float, float], lea
         rows = _rows_after_graph_break(breaks, matches, base, head, least)
     else:
         rows = [_row(match, base, head, least) for match in matches]
-    listed = [row for row in rows if row and abs(row.added) >= _LEAST_SHARE * min(seconds)]
+    floor = max(LEAST_SHARE_OF_TIME * min(seconds), _LEAST_SHARE_OF_CHANGE * (max(seconds) - min(seconds)))
+    listed = [row for row in rows if row and abs(row.added) >= floor]
     return sorted(listed, key=lambda row: -row.added)
 
 

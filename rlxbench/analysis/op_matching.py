@@ -33,7 +33,8 @@ def match_ops(base_calls: Mapping[Op, float], head_calls: Mapping[Op, float]) ->
     for key in (by_line, _by_layer_and_operands, _by_code_and_operands, _by_operands):
         matches += _take_matches(left, key, needs_equal_calls=True)
     matches += _take_matches(left, by_line)
-    matches += _take_matches(left, _by_similar_line(left))
+    for scope in (_by_function, _by_function_in_any_file):
+        matches += _take_matches(left, _by_similar_line(left, scope))
     matches += _take_matches(left, _by_function)
     return [*matches, *_groups(left, by_line)]
 
@@ -45,6 +46,10 @@ def by_line(op: Op) -> Hashable:
 
 def _by_function(op: Op) -> Hashable:
     return op.name, op.site.layer, op.site.file, op.site.function
+
+
+def _by_function_in_any_file(op: Op) -> Hashable:
+    return op.name, op.site.layer, op.site.function
 
 
 def _by_layer_and_operands(op: Op) -> Hashable:
@@ -59,15 +64,15 @@ def _by_operands(op: Op) -> Hashable:
     return None if op.name == PYTHON else (op.name, op.operands)
 
 
-def _by_similar_line(left: Sequence[Mapping[Op, float]]) -> _Key:
-    """Return a key that takes an edited line for the line of the same function at BASE that is most like it."""
+def _by_similar_line(left: Sequence[Mapping[Op, float]], scope: _Key) -> _Key:
+    """Return a key that takes an edited line for the line of the same scope at BASE that is most like it."""
     earlier_code: dict[Hashable, str] = {}  # by HEAD's line
-    for match in _groups(left, _by_function):
+    for match in _groups(left, scope):
         unmatched = {op.site.code: by_line(op) for op in match.head}
         for code in dict.fromkeys(op.site.code for op in match.base):
             for similar in difflib.get_close_matches(code, unmatched, n=1):
                 earlier_code[unmatched.pop(similar)] = code
-    return lambda op: (_by_function(op), earlier_code.get(by_line(op), op.site.code))
+    return lambda op: (scope(op), earlier_code.get(by_line(op), op.site.code))
 
 
 def _take_matches(left: Sequence[dict[Op, float]], key: _Key, *, needs_equal_calls: bool = False) -> Iterator[Match]:

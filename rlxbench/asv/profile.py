@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from rlxbench.asv.grid import cells_of
 from rlxbench.asv.patch import Stock, by_name, wrap
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
-from rlxbench.core.errors import UsageError
+from rlxbench.core.errors import UsageError, describe_os_error
 from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.series import TIME
 from rlxbench.core.terminal import to_stderr
@@ -23,7 +22,7 @@ from rlxbench.project.machine import rig_name
 from rlxbench.project.project import Project
 from rlxbench.project.settings import settings_for
 from rlxbench.report.breakdown import show_breakdown
-from rlxbench.report.perfetto import write_trace
+from rlxbench.report.perfetto import traces_folder, write_trace
 from rlxbench.report.sheets import notes
 from rlxbench.report.terminal import TextConsole, show
 from rlxbench.store.index import Index
@@ -48,6 +47,12 @@ def _run(stock: Stock, *args: Any, **kwargs: Any) -> Any:
     cells = named if len(named) == 1 else [cell for cell in profile.cells() if cell in named]
     if not cells:
         raise UsageError(f"The {profile.name} profile has no cell of {name}. RLXBENCH_PROFILE chooses another.")
+    output = Path(arguments["output"]) if arguments.get("output") else None
+    is_one_file = output is not None and len(cells) == 1 and not output.is_dir()
+    try:
+        folder = traces_folder(output.parent if output and is_one_file else output)
+    except OSError as error:
+        raise UsageError(describe_os_error(error)) from None
     code = WORKING_TREE
     variables = {}
     label = "working tree"
@@ -64,15 +69,13 @@ def _run(stock: Stock, *args: Any, **kwargs: Any) -> Any:
         runner.use(code, variables)
         outcomes = [runner.measure(cell, [TIME]) for cell in cells]
     breakdowns = profile_measured(rig, profile, outcomes, to_stderr, code, variables)
-    output = Path(arguments["output"]) if arguments.get("output") else None
     console = TextConsole()
     show(console, (), notes(outcomes))
     for breakdown in breakdowns:
         show_breakdown(console, breakdown)
-        if output and len(breakdowns) == 1:
-            path = Path(shutil.move(write_trace(None, breakdown.outcome.cell, label, breakdown.trace), output))
-        else:
-            path = write_trace(output, breakdown.outcome.cell, label, breakdown.trace)
+        path = write_trace(folder, breakdown.outcome.cell, label, breakdown.trace)
+        if output and is_one_file:
+            path = path.replace(output)
         console.print(f"The trace, for ui.perfetto.dev, is {path}\n", soft_wrap=True)
     return 1 if not breakdowns or any(outcome.status.is_finding for outcome in outcomes) else 0
 

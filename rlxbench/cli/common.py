@@ -61,12 +61,6 @@ def check_one_format(**formats: bool) -> None:
         raise UsageError(f"Choose one of {', '.join(others)} and {last}.")
 
 
-def make_traces_folder(folder: Path | None) -> None:
-    """Make the folder before anything is measured, so that a bad path costs no time. Raises `OSError`."""
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-
-
 def notify(message: str) -> None:
     """Print a message on standard error, above the progress bar if there is one."""
     _err.print(message, soft_wrap=True)

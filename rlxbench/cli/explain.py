@@ -14,7 +14,6 @@ from rlxbench.cli.common import (
     Traces,
     Variants,
     check_one_format,
-    make_traces_folder,
     notify,
     out,
     print_json,
@@ -23,6 +22,7 @@ from rlxbench.cli.gate import BudgetSeconds, Python, SameOutput, SidesAndPattern
 from rlxbench.cli.verdicts import DEFAULT_LEAST_PERCENT, LeastPercent
 from rlxbench.report.explanation import MOST_ROWS, as_json, markdown_blocks, show_explanation
 from rlxbench.report.markdown import escape
+from rlxbench.report.perfetto import traces_folder
 from rlxbench.workflows.explain.request import ExplainReport, run_explain
 from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, GateRequest
 
@@ -62,8 +62,7 @@ def explain(
         head_python=head_python,
         same_output=same_output,
     )
-    make_traces_folder(traces)
-    result = run_explain(request, traces, notify)
+    result = run_explain(request, traces_folder(traces), notify)
     most = None if everything else MOST_ROWS
     if json:
         print_json(_as_json(result))

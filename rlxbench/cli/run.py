@@ -16,7 +16,6 @@ from rlxbench.cli.common import (
     Variants,
     check_one_format,
     each_with_progress,
-    make_traces_folder,
     notify,
     out,
     print_json,
@@ -26,7 +25,7 @@ from rlxbench.patterns.built_in import PATTERNS
 from rlxbench.project.flags import flag
 from rlxbench.report import breakdown
 from rlxbench.report.markdown import as_markdown
-from rlxbench.report.perfetto import write_trace
+from rlxbench.report.perfetto import traces_folder, write_trace
 from rlxbench.report.rows import as_csv, as_row
 from rlxbench.report.sheets import launch_sheets, notes, sheets
 from rlxbench.report.terminal import show
@@ -61,13 +60,13 @@ def run(
         raise UsageError("--explain goes with neither --csv nor FK_BENCH_OPS. --json has every op.")
     if traces and not explain:
         raise UsageError("--traces needs --explain.")
-    make_traces_folder(traces)
+    folder = traces_folder(traces) if explain else None
     plan = plan_sweep(patterns or (), device, policy, size, variant, profile, machine, launches_only=launches_only)
     outcomes = plan.measure(notify, each_with_progress)
     breakdowns = profile_measured(plan.rig, plan.profile, outcomes, notify) if explain else []
     for each in breakdowns:
-        if each.trace:
-            path = write_trace(traces, each.outcome.cell, "working tree", each.trace)
+        if folder and each.trace:
+            path = write_trace(folder, each.outcome.cell, "working tree", each.trace)
             notify(f"The trace, for ui.perfetto.dev, is {path}")
 
     catalog = plan.profile.catalog

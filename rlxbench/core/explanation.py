@@ -22,6 +22,11 @@ class OpChange(StrEnum):
     SLOWER = "slower"
     FASTER = "faster"
 
+    @property
+    def is_of_speed(self) -> bool:
+        """Whether nothing changed but the time."""
+        return self in (OpChange.SLOWER, OpChange.FASTER)
+
 
 @dataclass(frozen=True)
 class OpRow:

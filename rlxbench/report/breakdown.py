@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from rlxbench.analysis.breakdown import Breakdown, BreakdownRow
+from rlxbench.analysis.op_difference import LEAST_SHARE_OF_TIME
 from rlxbench.core.series import TIME
 from rlxbench.report.explanation import LONGEST_NAME, count_of_calls, where
 from rlxbench.report.markdown import escape, table
@@ -58,6 +59,12 @@ def _headline(breakdown: Breakdown) -> str:
     return f"{cell}: where a call's {duration(outcome.figures[TIME.key])} go"
 
 
+def _rows_to_show(breakdown: Breakdown) -> Sequence[BreakdownRow]:
+    floor = LEAST_SHARE_OF_TIME * breakdown.outcome.figures[TIME.key]
+    worth_showing = sum(max(row.cost.host, row.cost.device) >= floor for row in breakdown.rows)
+    return breakdown.rows[: min(max(worth_showing, 1), _MOST_ROWS)]
+
+
 def _as_table(breakdown: Breakdown) -> tuple[list[str], list[list[str]]]:
     seconds = breakdown.outcome.figures[TIME.key]
     texts = [
@@ -70,14 +77,14 @@ def _as_table(breakdown: Breakdown) -> tuple[list[str], list[list[str]]]:
             "where": where(row.site),
             "code": shorten(row.site.code, LONGEST_NAME),
         }
-        for row in breakdown.rows[:_MOST_ROWS]
+        for row in _rows_to_show(breakdown)
     ]
     headings = [heading for heading in texts[0] if heading == "code" or any(row[heading] for row in texts)]
     return headings, [[row[heading] for heading in headings] for row in texts]
 
 
 def _closing_sentences(breakdown: Breakdown) -> Iterator[str]:
-    rest = breakdown.rows[_MOST_ROWS:]
+    rest = breakdown.rows[len(_rows_to_show(breakdown)) :]
     if rest:
         yield f"That leaves {counted(len(rest), 'smaller row')}, with {_totals(rest)}."
     if breakdown.rows:

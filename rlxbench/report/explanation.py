@@ -127,7 +127,9 @@ def _headline(explanation: Explanation) -> str:
         return f"{cell}:"
     base = explanation.base
     head = explanation.head
-    work = describe_work(explanation.work_changed)
+    # A digest sees no Python, and must not gainsay a row.
+    has_only_speeds = all(row.change.is_of_speed for row in explanation.rows)
+    work = describe_work(explanation.work_changed) if explanation.work_changed or has_only_speeds else ""
     change = f"{duration(base)} → {duration(head)}, {percent(head / base - 1)}"
     return f"{cell}: {change}, and {work}." if work else f"{cell}: {change}."
 

@@ -14,17 +14,24 @@ _VERSION = 1
 _NOT_FOR_A_FILE_NAME = re.compile(r"[^\w.-]+")
 
 
-def write_trace(folder: Path | None, cell: Cell, side: str, trace: Sequence[Span]) -> Path:
-    """Write a trace with a row for each lane, and return its path. Raises `OSError`.
+def traces_folder(chosen: Path | None) -> Path:
+    """Make the folder for traces, which by default is in the user's cache, and return it. Raises `OSError`.
 
-    `side` names the code that ran. With no folder, the trace goes to the user's cache.
+    Call this before measuring, so that a bad path costs no time.
     """
+    folder = chosen or cache_folder() / "traces"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def write_trace(folder: Path, cell: Cell, side: str, trace: Sequence[Span]) -> Path:
+    """Write a trace with a row for each lane, and return its path. `side` names the code that ran."""
     title = f"{cell} {side}"
     events = [{"ph": "M", "pid": 1, "name": "process_name", "args": {"name": title}}]
     for row, (lane, spans) in enumerate(_rows(trace), 1):
         events.append({"ph": "M", "pid": 1, "tid": row, "name": "thread_name", "args": {"name": lane}})
         events += [_event(span, row) for span in spans]
-    path = (folder or cache_folder() / "traces") / f"{_NOT_FOR_A_FILE_NAME.sub('-', title)}.json"
+    path = folder / f"{_NOT_FOR_A_FILE_NAME.sub('-', title)}.json"
     write_atomically(path, json.dumps({"version": _VERSION, "traceEvents": events}))
     return path
 

@@ -191,3 +191,14 @@ def test_run_and_asv_profile_show_where_the_time_goes(project):
 def test_asv_profile_leaves_a_plain_benchmark_to_asv(project):
     project.write("benchmarks/plain.py", "def time_sum():\n    sum(range(10))\n")
     assert "function calls" in project.asv("profile", "plain.time_sum")
+
+
+def test_a_folder_for_traces_that_cannot_be_made_is_named_before_anything_is_measured(project):
+    project.write("mypkg.py", "raise SystemExit('measured')")
+    project.write("file", "")
+    for output in (
+        project.rlxbench("explain", "HEAD", "--traces=file/traces", status=2),
+        project.rlxbench("run", "--explain", status=2, XDG_CACHE_HOME="file"),
+        project.asv("profile", project.benchmark, "--output=file/traces/one.json", status=1),
+    ):
+        assert "Cannot use file/" in output and "Traceback" not in output and "measured" not in output

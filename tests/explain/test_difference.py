@@ -104,6 +104,16 @@ def test_a_negligible_new_op_is_not_listed():
     assert rows({}, {op(): Cost(1, 0.01)}) == []
 
 
+def test_an_op_that_is_negligible_beside_the_change_is_not_listed():
+    assert [row.name for row in rows({op(): Cost(1, 1)}, {op(): Cost(1, 2), op("big"): Cost(1, 100)})] == ["big"]
+
+
+def test_an_edited_line_in_a_renamed_file_is_no_row():
+    old = op(PYTHON, "y = x @ w  # a comment")
+    new = old._replace(site=replace(old.site, file="renamed.py", code="y = x @ w"))
+    assert rows({old: Cost(1, 2)}, {new: Cost(1, 2)}) == []
+
+
 def test_one_pair_shows_a_new_op_but_not_a_slower_one():
     assert told(rows({op(): Cost(1, 2)}, {op(): Cost(1, 4), op("copy"): Cost(1, 1)}, pairs=1)) == [("copy", "new", 1)]
 

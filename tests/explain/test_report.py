@@ -1,6 +1,7 @@
 """How an explanation reads."""
 
 import io
+from dataclasses import replace
 
 from support import cell
 
@@ -62,3 +63,11 @@ def test_a_stored_explanation_comes_back_whole_beside_lines_that_cannot_be_read(
     (stored,) = read_explanations(tmp_path)
     assert list(stored.explanation.rows) == ROWS
     assert (stored.since, stored.until, stored.explanation.checked) == ("a", "b", False)
+
+
+def test_the_same_ops_are_not_claimed_above_a_new_row():
+    def headline(rows):
+        return next(markdown_blocks(replace(EXPLANATION, work_changed=False, rows=rows), None))
+
+    assert headline(ROWS[2:3]).endswith("+40.0 %, and the same ops ran.")
+    assert headline(ROWS).endswith("+40.0 %.")

@@ -12,7 +12,7 @@ from itertools import groupby
 
 from rlxbench.analysis.op_difference import PAIRS_FOR_A_SPEED, ProfiledPair, changed_ops, new_graph_breaks
 from rlxbench.core.cell import Cell, Outcome, Status
-from rlxbench.core.explanation import Explanation, OpChange
+from rlxbench.core.explanation import Explanation
 from rlxbench.core.op_profile import Span
 from rlxbench.core.series import TIME
 from rlxbench.measure.conditions.monitor import Unfit
@@ -102,7 +102,7 @@ class Explainer:
             return not evidence.trouble
         assert evidence.seconds
         rows = changed_ops(evidence.profiled, evidence.seconds, self.least)
-        return any(row.change in (OpChange.SLOWER, OpChange.FASTER) for row in rows)
+        return any(row.change.is_of_speed for row in rows)
 
     def _conclude(self, evidence: _Evidence, unfit: str | None) -> ExplanationWithTraces:
         explanation = replace(evidence.known, pairs=len(evidence.profiled))

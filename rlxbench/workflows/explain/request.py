@@ -28,7 +28,7 @@ class ExplainReport:
     notes: Sequence[str]
 
 
-def run_explain(request: GateRequest, traces: Path | None, notify: Callable[[str], None]) -> ExplainReport:
+def run_explain(request: GateRequest, traces: Path, notify: Callable[[str], None]) -> ExplainReport:
     """Explain each cell that the gate would measure, and write the traces into that folder."""
     with set_up_gate(request, notify) as setup:
         if not setup.cells:
@@ -48,7 +48,7 @@ def run_explain(request: GateRequest, traces: Path | None, notify: Callable[[str
     return ExplainReport(setup.base.commit, setup.head.commit, sorted(cells, key=_order), notes)
 
 
-def _with_traces(explained: ExplanationWithTraces, setup: GateSetup, folder: Path | None) -> CellReport:
+def _with_traces(explained: ExplanationWithTraces, setup: GateSetup, folder: Path) -> CellReport:
     cell = explained.explanation.cell
     sides = (f"base {setup.base.commit[:8]}", f"head {setup.head.commit[:8]}")
     named = zip(sides, explained.traces or (), strict=False)
