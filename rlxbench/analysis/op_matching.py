@@ -68,11 +68,15 @@ def _by_similar_line(left: Sequence[Mapping[Op, float]], scope: _Key) -> _Key:
     """Return a key that takes an edited line for the line of the same scope at BASE that is most like it."""
     earlier_code: dict[Hashable, str] = {}  # by HEAD's line
     for match in _groups(left, scope):
-        unmatched = {op.site.code: by_line(op) for op in match.head}
+        unmatched = {_without_comment(op.site.code): by_line(op) for op in match.head}
         for code in dict.fromkeys(op.site.code for op in match.base):
-            for similar in difflib.get_close_matches(code, unmatched, n=1):
+            for similar in difflib.get_close_matches(_without_comment(code), unmatched, n=1):
                 earlier_code[unmatched.pop(similar)] = code
     return lambda op: (scope(op), earlier_code.get(by_line(op), op.site.code))
+
+
+def _without_comment(code: str) -> str:
+    return code.partition("  #")[0]
 
 
 def _take_matches(left: Sequence[dict[Op, float]], key: _Key, *, needs_equal_calls: bool = False) -> Iterator[Match]:

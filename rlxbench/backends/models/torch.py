@@ -194,7 +194,7 @@ class TorchFramework(Framework):
         return [*list_ops(instance.run), f"{_compiled_graphs() - self._graphs_before} compiled graphs"]
 
     def module_paths(self, code: Any) -> dict[int, str]:
-        """A model's own path is the name of its class. Several models' paths start with their keys, or their classes."""
+        """A model's own path is the name of its class. Several models' paths start with their keys or classes."""
         parts = code.items() if isinstance(code, Mapping) else [("", getattr(code, "__self__", code))]
         models = [(str(key), model) for key, part in parts for model in held_by(part, torch.nn.Module)]
         paths = {}
