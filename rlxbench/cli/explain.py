@@ -20,7 +20,8 @@ from rlxbench.cli.common import (
 )
 from rlxbench.cli.gate import BudgetSeconds, Python, SameOutput, SidesAndPatterns
 from rlxbench.cli.verdicts import DEFAULT_LEAST_PERCENT, LeastPercent
-from rlxbench.report.explanation import MOST_ROWS, as_json, markdown_blocks, show_explanation
+from rlxbench.core.explanation import Explanation
+from rlxbench.report.explanation import MOST_ROWS, as_json, describe_those_not_timed, markdown_blocks, show_explanation
 from rlxbench.report.markdown import escape
 from rlxbench.report.perfetto import traces_folder
 from rlxbench.workflows.explain.request import ExplainReport, run_explain
@@ -67,8 +68,8 @@ def explain(
     if json:
         print_json(_as_json(result))
     elif markdown:
-        blocks = [block for cell in result.cells for block in markdown_blocks(cell.explanation, most)]
-        print("\n\n".join([*blocks, *map(escape, result.notes)]))
+        blocks = [block for explanation in _timed(result) for block in markdown_blocks(explanation, most)]
+        print("\n\n".join([*blocks, *map(escape, _notes(result))]))
     else:
         _show(result, most)
     fails = any(cell.has_failed or (strict and cell.explanation.reason) for cell in result.cells)
@@ -80,11 +81,19 @@ def _as_json(result: ExplainReport) -> dict[str, Any]:
     return {"base": result.base, "head": result.head, "cells": cells, "notes": result.notes}
 
 
+def _timed(result: ExplainReport) -> list[Explanation]:
+    return [cell.explanation for cell in result.cells if cell.explanation.base is not None]
+
+
+def _notes(result: ExplainReport) -> list[str]:
+    return [*describe_those_not_timed([cell.explanation for cell in result.cells]), *result.notes]
+
+
 def _show(result: ExplainReport, most: int | None) -> None:
-    for cell in result.cells:
-        show_explanation(out, cell.explanation, most)
+    for explanation in _timed(result):
+        show_explanation(out, explanation, most)
         out.print()
-    for note in result.notes:
+    for note in _notes(result):
         out.print(note, style="yellow", soft_wrap=True)
     paths = [path for cell in result.cells for path in cell.trace_files]
     if paths:

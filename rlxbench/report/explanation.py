@@ -1,11 +1,13 @@
 """An explanation for a terminal, as Markdown and as JSON."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from rlxbench.analysis.comparison import some_of
 from rlxbench.core.cell import AXES, Cell
 from rlxbench.core.explanation import Explanation, OpRow
 from rlxbench.core.op_profile import Site
@@ -101,6 +103,16 @@ def markdown_blocks(explanation: Explanation, most: int | None) -> Iterator[str]
         yield escape(shorten(sentence))
 
 
+def describe_those_not_timed(explanations: Sequence[Explanation]) -> Iterator[str]:
+    """Yield a sentence for each reason why cells have not even a wall time."""
+    cells_by_reason = defaultdict(list)
+    for explanation in explanations:
+        if explanation.base is None:
+            cells_by_reason[explanation.reason].append(str(explanation.cell))
+    for reason, cells in cells_by_reason.items():
+        yield f"There is no explanation of {some_of(cells)}: {reason}."
+
+
 def describe_cause(explanation: Explanation) -> str | None:
     """Return a phrase for the op that added most time, or for why that is not known, or None if none did."""
     if explanation.reason:
@@ -184,9 +196,9 @@ def _closing_sentences(explanation: Explanation, shown: int) -> Iterator[str]:
     rows = explanation.rows
     if explanation.reason:
         yield f"There is no explanation: {explanation.reason}."
-    elif not rows:
-        yield "No op changed by more than the noise."
-    elif (unexplained := explanation.unexplained) is not None:
+    elif (unexplained := explanation.unexplained) is not None and not rows:
+        yield f"No op changed by more than the noise, which leaves all of the measured {signed(unexplained)} unexplained."
+    elif unexplained is not None:
         subject = "The rows" if shown == len(rows) else f"These and {counted(len(rows) - shown, 'smaller row')}"
         total = sum(row.added for row in rows)
         yield f"{subject} add up to {signed(total)}, which leaves {signed(unexplained)} of the change unexplained."

@@ -55,7 +55,7 @@ def test_explain_blames_a_line_of_the_working_tree_and_writes_both_traces(projec
 def test_lines_that_only_moved_give_no_row(project):
     project.write("mypkg.py", f"# A comment\n{BASE}")
     output = project.rlxbench("explain", project.first, project.commit())
-    assert "No op changed by more than the noise." in output
+    assert "No op changed by more than the noise" in output
 
 
 def test_a_line_that_is_merely_slower_is_listed_and_a_loop_has_its_count(project):
@@ -80,7 +80,7 @@ def test_a_wrong_answer_gets_no_explanation(project):
 def test_a_budget_that_ends_is_no_clean_bill(project):
     project.write("mypkg.py", BASE.replace("def f", "time.sleep(2)\ndef f"))
     output = project.rlxbench("explain", project.first, project.commit(), "--budget=1", "--strict", status=1)
-    assert "There is no explanation: the budget ended before it was profiled." in output
+    assert "There is no explanation" in output and "the budget ended before it was profiled." in output
 
 
 def test_a_line_of_a_built_wheel_has_its_path_in_the_repository(tmp_path):
@@ -153,9 +153,9 @@ def test_track_stores_one_explanation_that_sync_carries_and_bisect_ends_with_one
     base = project.commit()
     project.rlxbench("track", "--no-publish")
     head = slow_down(project)
-    project.profile(explain=0.001, anchor=True)
+    project.profile(explain=0.01, anchor=True)
     project.rlxbench("track", "--no-publish")
-    assert "not explained: the budget ended" in project.rlxbench("regressions", status=1)
+    assert "not explained: the budget" in project.rlxbench("regressions", status=1)
     project.profile(explain=60, anchor=True)
     project.commit()
     assert CAUSE in project.rlxbench("track", "--no-publish")

@@ -8,7 +8,6 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 
 from rlxbench.analysis.op_difference import PAIRS_FOR_A_SPEED, ProfiledPair, changed_ops, new_graph_breaks
 from rlxbench.core.cell import Cell, Outcome, Status
@@ -24,6 +23,7 @@ from rlxbench.project.profile import Profile
 
 # Chosen by hand. An op that seems merely slower or faster gets up to this many pairs, any of which may dismiss it.
 _MOST_PAIRS = 5
+_RESERVED_SHARE = 0.6  # of the budget, for profiling the cells that have been timed. Chosen by hand.
 _MOST_GRAPH_BREAKS = 3  # that get a note. Chosen by hand, to keep a report short.
 _BUDGET_ENDED = "the budget ended before it was profiled"
 
@@ -79,7 +79,7 @@ class Explainer:
                 for pairs_done in range(_MOST_PAIRS):
                     wanted = {cell: each for cell, each in evidence.items() if self._needs_another_pair(each)}
                     bench.renew(list(wanted), pairs_ahead=max(1, PAIRS_FOR_A_SPEED - pairs_done))
-                    _take_round(bench, wanted)
+                    _take_round(bench, wanted, _RESERVED_SHARE * self.seconds)
             except OutOfTime:
                 pass
             except Unfit as error:
@@ -119,19 +119,19 @@ class Explainer:
         return ExplanationWithTraces(explanation, (pairs[-1].base[-1].trace, pairs[-1].head[-1].trace))
 
 
-def _take_round(bench: PairBench, evidence: Mapping[Cell, _Evidence]) -> None:
-    """Give each cell one more pair. Raises `OutOfTime` and `Unfit`."""
-    devices = [cell.device for cell in evidence]
-    for _, on_device in groupby(
-        sorted(evidence, key=lambda cell: devices.index(cell.device)), lambda cell: cell.device
-    ):
-        cells = list(on_device)
-        for cell in cells:
-            if evidence[cell].known.base is None:
+def _take_round(bench: PairBench, evidence: Mapping[Cell, _Evidence], reserved_seconds: float) -> None:
+    """Give each cell one more pair, but begin no new cell in the reserved time. Raises `OutOfTime` and `Unfit`."""
+    for device in dict.fromkeys(cell.device for cell in evidence):
+        on_device = {cell: each for cell, each in evidence.items() if cell.device == device}
+        for cell, each in on_device.items():
+            if each.seconds is None and bench.seconds_left() <= reserved_seconds:
+                each.trouble = "the budget had no room for it. Raise --budget, or choose fewer cells"
+            elif each.known.base is None:
                 _require_time(bench)
-                _time(bench, cell, evidence[cell])
+                _time(bench, cell, each)
         # If the budget ends meanwhile, the cells that slowed most have been profiled.
-        for cell in sorted((cell for cell in cells if not evidence[cell].trouble), key=lambda c: -_ratio(evidence[c])):
+        to_profile = [cell for cell, each in on_device.items() if not each.trouble]
+        for cell in sorted(to_profile, key=lambda cell: -_ratio(evidence[cell])):
             _require_time(bench)
             try:
                 evidence[cell].profiled.append(ProfiledPair(*bench.profile(cell)))
