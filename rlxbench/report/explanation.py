@@ -197,7 +197,7 @@ def _closing_sentences(explanation: Explanation, shown: int) -> Iterator[str]:
     if explanation.reason:
         yield f"There is no explanation: {explanation.reason}."
     elif (unexplained := explanation.unexplained) is not None and not rows:
-        yield f"No op changed by more than the noise, which leaves all of the measured {signed(unexplained)} unexplained."
+        yield f"No op changed by more than the noise, so the measured {signed(unexplained)} is unexplained."
     elif unexplained is not None:
         subject = "The rows" if shown == len(rows) else f"These and {counted(len(rows) - shown, 'smaller row')}"
         total = sum(row.added for row in rows)
