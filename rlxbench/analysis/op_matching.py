@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from rlxbench.core.op_profile import PYTHON, Op
 
+_LOOP_CALLS = 1000  # Chosen by hand, to be far more than a model has layers.
+
 _Key = Callable[[Op], Hashable]
 """Returns what an op is grouped by, or None to leave it for a later key."""
 
@@ -36,7 +38,7 @@ def match_ops(base_calls: Mapping[Op, float], head_calls: Mapping[Op, float]) ->
     for scope in (_by_function, _by_function_in_any_file):
         matches += _take_matches(left, _by_similar_line(left, scope))
     matches += _take_matches(left, _by_function)
-    return [*matches, *_groups(left, by_line)]
+    return _with_loops_joined([*matches, *_groups(left, by_line)], {**base_calls, **head_calls})
 
 
 def by_line(op: Op) -> Hashable:
@@ -77,6 +79,20 @@ def _by_similar_line(left: Sequence[Mapping[Op, float]], scope: _Key) -> _Key:
 
 def _without_comment(code: str) -> str:
     return code.partition("  #")[0]
+
+
+def _with_loops_joined(matches: Sequence[Match], calls: Mapping[Op, float]) -> list[Match]:
+    """Return the matches, with one for all of a function's lines that run very often. A loop is one cause."""
+    others = []
+    loops: dict[Hashable, Match] = {}
+    for match in matches:
+        lead = (match.head or match.base)[0]
+        if lead.name == PYTHON and calls[lead] >= _LOOP_CALLS:
+            loop = loops.get(_by_function(lead), Match([], []))
+            loops[_by_function(lead)] = Match([*loop.base, *match.base], [*loop.head, *match.head])
+        else:
+            others.append(match)
+    return [*others, *loops.values()]
 
 
 def _take_matches(left: Sequence[dict[Op, float]], key: _Key, *, needs_equal_calls: bool = False) -> Iterator[Match]:

@@ -71,6 +71,12 @@ def test_a_new_line_is_blamed_and_not_the_edited_line_beside_it():
     assert [(row.site.code, row.change) for row in rows(base, head)] == [("y = np.array(x.T)", "new")]
 
 
+def test_the_lines_of_a_long_loop_are_one_row_at_its_costliest_line():
+    loop = {op(PYTHON, "for i in steps:"): Cost(5001, 2), op(PYTHON, "total += i"): Cost(5000, 3)}
+    found = rows({}, loop | {op(PYTHON, "save()"): Cost(1, 4)})
+    assert [(row.site.code, round(row.added * 1e3)) for row in found] == [("total += i", 5), ("save()", 4)]
+
+
 def test_layers_are_summed_and_the_one_that_changed_is_named():
     def layers(*changed):
         return {
