@@ -81,7 +81,7 @@ def changed_ops(pairs: Sequence[ProfiledPair], seconds: tuple[float, float], lea
         rows = [_row(match, base, head, least) for match in matches]
     floor = max(LEAST_SHARE_OF_TIME * min(seconds), _LEAST_SHARE_OF_CHANGE * (max(seconds) - min(seconds)))
     listed = [row for row in rows if row and abs(row.added) >= floor]
-    return sorted(listed, key=lambda row: -row.added)
+    return sorted(_borne_out(listed, seconds[1] - seconds[0], floor), key=lambda row: -row.added)
 
 
 def new_graph_breaks(pair: ProfiledPair) -> list[GraphBreak]:
@@ -109,6 +109,16 @@ def site_of(lead: Op, ops: Iterable[Op]) -> Site:
     """Return the site of a row's leading op, with stars in its module if the row has other layers too."""
     is_one_module = all(op.site.module == lead.site.module for op in ops)
     return lead.site if is_one_module else replace(lead.site, module=lead.site.layer)
+
+
+def _borne_out(rows: Sequence[OpRow], change: float, margin: float) -> Sequence[OpRow]:
+    """Return the rows, but for the host's merely slower or faster ones if the measured change speaks against those.
+
+    A profiler can slow an op by itself. While it crawls through a new loop, for one, the next op's threads fall asleep.
+    """
+    others = [row for row in rows if row.is_on_device or not row.change.is_of_speed]
+    unexplained_with, unexplained_without = (abs(change - sum(row.added for row in each)) for each in (rows, others))
+    return others if unexplained_with > unexplained_without + margin else rows
 
 
 def _typical(costs: np.ndarray) -> Cost:

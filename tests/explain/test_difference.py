@@ -120,6 +120,13 @@ def test_an_edited_line_in_a_renamed_file_is_no_row():
     assert rows({old: Cost(1, 2)}, {new: Cost(1, 2)}) == []
 
 
+def test_an_op_that_is_slower_only_under_the_profiler_is_not_listed():
+    base = {op(): Cost(1, 2)}
+    head = {op(): Cost(1, 4), op("copy"): Cost(1, 1)}
+    assert [row.name for row in rows(base, head, seconds=(0.02, 0.021))] == ["copy"]
+    assert [row.name for row in rows(base, head, seconds=(0.02, 0.023))] == ["mm", "copy"]
+
+
 def test_one_pair_shows_a_new_op_but_not_a_slower_one():
     assert told(rows({op(): Cost(1, 2)}, {op(): Cost(1, 4), op("copy"): Cost(1, 1)}, pairs=1)) == [("copy", "new", 1)]
 
@@ -168,7 +175,7 @@ def noisy_explanation(rng, slowdown):
         ]
 
     pairs = [ProfiledPair(side(1), side(slowdown)) for _ in range(5)]
-    return [row.name for row in changed_ops(pairs, (0.02, 0.02), least=0.02)]
+    return [row.name for row in changed_ops(pairs, (0.02, 0.02 + (slowdown - 1) / 1e3), least=0.02)]
 
 
 def test_noise_gives_no_row_and_an_op_that_is_half_as_slow_again_is_found():
