@@ -76,6 +76,7 @@ class Study:
             "require": [study_device(self.args.device)],
             "when_unfit": "ignore",
             "anchor": rig == "anchored",
+            "budget.explain": 0,
         }
         profile.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
         arguments = ["track", tag, f"--machine={rig}", f"--profile={profile}", "--no-publish"]
