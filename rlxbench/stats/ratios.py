@@ -58,6 +58,11 @@ class RatioRun:
     exact: float | None = None  # the true ratio, which is known if the commit is the anchor itself
 
     @property
+    def has_more_than_its_figure(self) -> bool:
+        """Whether it says anything that the run's stored ratio does not."""
+        return len(self.pairs) > 1 or self.exact is not None
+
+    @property
     def is_firm(self) -> bool:
         """Whether the run is known to be no outlier."""
         return self.exact is not None or len(self.pairs) >= PAIRS_TO_CONFIRM

@@ -15,6 +15,15 @@ from rlxbench.store.anchors import CellAnchors
 _NONE = -1  # in place of the number of an anchor
 
 
+class AnchorUse(NamedTuple):
+    """The anchor that a measurement was taken beside."""
+
+    commit: str
+    origin: str  # the first anchor of its chain
+    edition: str | None
+    is_vague: bool  # whether the measurement's pairs are too scattered to say anything
+
+
 class AnchorTimes(NamedTuple):
     """The anchor's own figures in some runs."""
 
@@ -43,28 +52,21 @@ class AnchorTrack:
         costs = np.full((runs, len(ANCHOR_SERIES)), np.nan, np.float32)
         self._times = AnchorTimes(costs, np.full(runs, _NONE, np.int32), np.full(runs, _NONE, np.int32))
         self._works: dict[tuple[int, str | None], int] = {}  # their numbers, by chain and edition
-        self._replaced_times: dict[tuple[int, int], tuple[list[float], int, int]] = {}
+        self._replaced_times: dict[tuple[int, int], tuple[Sequence[float], int, int]] = {}
         self._ratio_runs: dict[tuple[int, int], RatioRun] = {}  # Most runs have one pair, and are left out.
 
-    def add(
-        self, run: int, environment: int, measurement: Measurement, anchors: CellAnchors, *, counts: bool
-    ) -> RatioRun:
-        """Add a measurement that has a ratio, and return its pairs."""
-        assert measurement.anchor
-        costs = anchor_costs(measurement, anchors)
-        chain = self._number(anchors.scale(measurement.anchor.commit).origin)
-        work = self._works.setdefault((chain, measurement.anchor.edition), len(self._works))
-        if counts:
-            self.anchors[run] = self._number(measurement.anchor.commit)
-            self._times.costs[run] = costs
-            self._times.chains[run] = chain
-            self._times.works[run] = work
-        else:
-            self._replaced_times[run, environment] = (costs, chain, work)
-        ratio_run = anchors.run_of(measurement)
-        if len(ratio_run.pairs) > 1 or ratio_run.exact is not None:
-            self._ratio_runs[run, environment] = ratio_run
-        return ratio_run
+    def add_runs(self, runs: np.ndarray, anchor: AnchorUse, costs: np.ndarray) -> None:
+        """Add the runs whose figures that count were measured beside that anchor."""
+        self._times.chains[runs], self._times.works[runs] = self._chain_and_work(anchor)
+        self._times.costs[runs] = costs
+        self.anchors[runs] = self._number(anchor.commit)
+
+    def add_replaced(self, run: int, environment: int, anchor: AnchorUse, costs: Sequence[float]) -> None:
+        """Add a figure that one from another environment has replaced."""
+        self._replaced_times[run, environment] = (costs, *self._chain_and_work(anchor))
+
+    def add_pairs(self, run: int, environment: int, ratio_run: RatioRun) -> None:
+        self._ratio_runs[run, environment] = ratio_run
 
     def times_at(self, runs: np.ndarray, environments: np.ndarray) -> AnchorTimes:
         """Return the anchor's figures beside those of any of the cell's series but its ratio."""
@@ -89,6 +91,10 @@ class AnchorTrack:
     def renumber_ratios(self, numbers: Mapping[tuple[int, int], int]) -> None:
         """Give the ratio of each run and environment the number of its period, as its points then have."""
         self._ratio_runs = {(key[0], numbers[key]): run for key, run in self._ratio_runs.items() if key in numbers}
+
+    def _chain_and_work(self, anchor: AnchorUse) -> tuple[int, int]:
+        chain = self._number(anchor.origin)
+        return chain, self._works.setdefault((chain, anchor.edition), len(self._works))
 
     def _number(self, commit: str) -> int:
         if commit not in self.commits:

@@ -10,7 +10,7 @@ are shown on the scale of the chain's first anchor. Ratios are comparable only w
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
@@ -90,6 +90,11 @@ class CellAnchors:
     def scale(self, anchor: str) -> Scale:
         return self._scales.get(anchor, Scale(anchor, 1.0))
 
+    @property
+    def bridged_scales(self) -> Mapping[str, Scale]:
+        """The scale of each anchor that a bridge has put on another's chain."""
+        return self._scales
+
     def unbridged(self, anchor: str) -> list[str]:
         """Return the anchors of other chains, to which no bridge from this one has been tried."""
         others = [other for other in self.trees if self.scale(other).origin != self.scale(anchor).origin]
@@ -147,6 +152,10 @@ class Anchors:
         """Return the latest choice of an anchor for any cell of the same version of the pattern."""
         event = self._last_chosen.get((key.asv_environment, key.cell.pattern))
         return event if event and event.pattern_version == key.pattern_version else None
+
+    def bridged_scales(self) -> dict[AnchorKey, Mapping[str, Scale]]:
+        """Return all that the file adds to the meaning of a logged ratio."""
+        return {key: anchors.bridged_scales for key, anchors in self._cells.items() if anchors.bridged_scales}
 
     def add(self, event: AnchorEvent) -> None:
         """Raises `OSError`."""

@@ -1,31 +1,44 @@
-"""Adding to a rig's history what only the log knows: skips, reasons, environments, anchors, and changes of work."""
+"""Adding to a rig's history what only the log knows: skips, reasons, environments, anchors, and changes of work.
+
+A history has millions of measurements and few distinct records. So a table holds the number of each cell's record in
+each run, and whatever is worked out for a record is spread over the history through that table.
+"""
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlxbench.core.cell import Cause, Cell, Status
-from rlxbench.core.measurement import Measurement
-from rlxbench.core.series import RELATIVE, Series
+from rlxbench.core.anchor import ANCHOR_SERIES
+from rlxbench.core.cell import Cell
+from rlxbench.core.series import RELATIVE
 from rlxbench.store.anchor_track import AnchorTrack
-from rlxbench.store.anchors import AnchorKey, Anchors
-from rlxbench.store.history import Check, LoggedStatus, ReplacedFigure, RigHistory, SeriesVersion, State
+from rlxbench.store.history import Check, LastRecord, LoggedStatus, ReplacedFigure, RigHistory, SeriesVersion, State
+from rlxbench.store.log_summary import CellRecord, LogSummary, ReplacedAttempt
 from rlxbench.store.ratio_periods import divide_into_periods
-from rlxbench.store.rig_folder import RigFolder
-from rlxbench.store.rule import counting_by_cell
+
+_NONE = -1  # in place of the number of a record or of an environment
 
 
-def annotate(history: RigHistory, folder: RigFolder) -> None:
-    """Complete the history in place from the logs of its runs."""
-    annotator = _Annotator(history, folder.anchors())
-    if not annotator.rows:
+class LoggedRun(NamedTuple):
+    """The log of one run."""
+
+    record_numbers: np.ndarray  # the position of each of the summary's records among all that were read
+    summary: LogSummary
+
+
+def annotate(history: RigHistory, logs: Sequence[LoggedRun | None], records: Sequence[CellRecord]) -> None:
+    """Complete the history in place. `logs` has an item for each of its runs, which is None if that has no log."""
+    if not any(logs):
         return
-    for place, run in enumerate(history.runs):
-        if log := folder.rescaled_measurements(run.logged_commit):
-            annotator.apply(place, [record for record in log if record.asv_environment == history.asv_environment])
+    annotator = _Annotator(history, {run: log for run, log in enumerate(logs) if log}, records)
+    annotator.mark_states()
+    annotator.note_last_records()
+    annotator.add_ratios()
+    annotator.add_replaced_figures()
     annotator.split_by_work()
     annotator.split_by_series_version()
     for row in history.anchor_tracks:
@@ -33,172 +46,173 @@ def annotate(history: RigHistory, folder: RigFolder) -> None:
 
 
 class _Annotator:
-    def __init__(self, history: RigHistory, anchors: Anchors) -> None:
+    def __init__(self, history: RigHistory, logs: Mapping[int, LoggedRun], all_records: Sequence[CellRecord]) -> None:
         self._history = history
-        self._anchors = anchors
+        self._logs = logs
+        self._rows: dict[Cell, list[int]] = defaultdict(list)  # the rows of each cell's series
         self._ratio_rows: dict[Cell, int] = {}
-        self.rows: dict[Cell, list[int]] = defaultdict(list)  # the rows of each cell's series
         for row, series_id in enumerate(history.series_ids):
             if series_id.cell:
-                self.rows[series_id.cell].append(row)
+                self._rows[series_id.cell].append(row)
                 if series_id.series is RELATIVE:
                     self._ratio_rows[series_id.cell] = row
-                    history.anchor_tracks[row] = AnchorTrack(len(history.runs))
         self._status_ids: dict[LoggedStatus, int] = {}
-        self._environment_ids: dict[str, int] = {}  # by fingerprint
-        # Each work that a cell has had, with the first run that logged it.
-        self._works: dict[Cell, list[tuple[int, Mapping[str, str]]]] = defaultdict(list)
-        # By row and version above 1: the runs that have that version of the series.
-        self._runs_of_series_version: dict[tuple[int, int], list[int]] = defaultdict(list)
+        self._environment_ids: dict[str | None, int] = {}  # by fingerprint
+        for log in logs.values():
+            for fingerprint, environment in log.summary.environments.items():
+                if fingerprint not in self._environment_ids:
+                    self._environment_ids[fingerprint] = len(history.environments)
+                    history.environments.append(environment)
 
-    def apply(self, run: int, log: Sequence[Measurement]) -> None:
-        counting = counting_by_cell(log)
-        attempts: dict[Cell, list[Measurement]] = defaultdict(list)
-        if len(log) > len(counting):
-            for attempt in log:
-                attempts[attempt.cell].append(attempt)
-        for cell, rows in self.rows.items():
-            measurement = counting.get(cell)
-            if measurement is None and attempts.get(cell) and attempts[cell][-1].status is Status.SKIPPED:
-                measurement = attempts[cell][-1]  # The commit's figures are of another version of the pattern.
-            if measurement is None or measurement.cause in (Cause.UNFIT, Cause.REMOVED):
-                self._mark_untried(run, rows)
-                continue
-            self._mark_tried(run, rows, measurement)
-            if measurement.status is Status.OK:
-                self._mark_measured(run, cell, measurement)
-                if cell in attempts:
-                    self._keep_replaced_figures(run, rows, measurement, attempts[cell])
+        used = np.unique(np.concatenate([log.record_numbers for log in logs.values()]))
+        self._records = [all_records[number] for number in used.tolist()]
+        cells = dict.fromkeys([*self._rows, *(record.cell for record in self._records)])
+        self._cells = {cell: number for number, cell in enumerate(cells)}
+        # These have a row for each of those cells, and a column for each run.
+        shape = (len(cells), len(history.runs))
+        self._table = np.full(shape, _NONE, np.int32)  # positions in `_records`
+        self._errors = np.full(shape, np.nan)
+        self._anchor_costs = np.full((*shape, len(ANCHOR_SERIES)), np.nan, np.float32)
+        cell_numbers = np.array([self._cells[record.cell] for record in self._records], np.int32)
+        for run, log in logs.items():
+            numbers = np.searchsorted(used, log.record_numbers)
+            self._table[cell_numbers[numbers], run] = numbers
+            self._errors[cell_numbers[numbers], run] = log.summary.errors
+            self._anchor_costs[cell_numbers[numbers], run] = log.summary.anchor_costs
+
+    def mark_states(self) -> None:
+        """Give each series what the record of its cell says, in every run that has a log."""
+        history = self._history
+        rows = [row for of_cell in self._rows.values() for row in of_cell]
+        row_counts = [len(of_cell) for of_cell in self._rows.values()]
+        table = np.repeat(self._table[: len(self._rows)], row_counts, axis=0)
+
+        def spread(of_record: Callable[[CellRecord], Any], missing: int) -> np.ndarray:
+            return self._for_each_record(of_record, missing)[table]
+
+        has_log = np.isin(np.arange(len(history.runs)), list(self._logs))
+        is_tried = spread(lambda record: record.is_tried, False)
+        states = history.states[rows]
+        states[has_log & ~is_tried & (states != State.MEASURED)] = State.UNTRIED
+        # A result file leaves out what was skipped, so each series that an attempt gave no figure is marked here.
+        lacks_figures = spread(lambda record: record.figure_count < len(self._rows.get(record.cell, ())), False)
+        is_skipped = is_tried & lacks_figures & (states == State.UNTRIED)
+        states[is_skipped] = State.SKIPPED
+        history.states[rows] = states
+        versions = spread(lambda record: self._version_id(str(record.pattern_version)), 0)
+        history.version_ids[rows] = np.where(is_skipped, versions, history.version_ids[rows])
+
+        history.logged_status_ids[rows] = spread(lambda record: self._status_id(record) if record.is_tried else 0, 0)
+        logged = spread(lambda record: self._environment_ids.get(record.fingerprint, _NONE), _NONE)
+        history.environment_ids[rows] = np.where(is_tried & (logged != _NONE), logged, history.environment_ids[rows])
+        history.disturbed[rows] = spread(lambda record: record.is_measured and record.is_disturbed, False)
+        history.unchecked[rows] = spread(lambda record: record.is_measured and not record.checked, False)
+
+    def note_last_records(self) -> None:
+        """Note what the log last said of each cell, and how its last output was checked."""
+        is_measured = self._for_each_record(lambda record: record.is_measured, False)
+        for cell, number in self._cells.items():
+            records = self._table[number]
+            for run in np.flatnonzero(records != _NONE)[-1:].tolist():
+                self._history.last_records[cell] = LastRecord(run, self._records[records[run]].status)
+            for run in np.flatnonzero(is_measured[records])[-1:].tolist():
+                error = float(self._errors[number, run])
+                check = Check(None if np.isnan(error) else error, self._records[records[run]].reference)
+                self._history.checks.update(dict.fromkeys(self._rows.get(cell, ()), check))
+
+    def add_ratios(self) -> None:
+        history = self._history
+        for cell, row in self._ratio_rows.items():
+            track = history.anchor_tracks[row] = AnchorTrack(len(history.runs))
+            for record, runs in self._runs_by_record(cell):
+                if record.is_measured and record.anchor:
+                    track.add_runs(runs, record.anchor, self._anchor_costs[self._cells[cell], runs])
+                    # Taking turns cancels a disturbance, unless the pairs show otherwise.
+                    history.disturbed[row, runs] = record.anchor.is_vague
+        for run, log in self._logs.items():
+            for cell, ratio_run in log.summary.ratio_runs.items():
+                if cell in self._ratio_rows:
+                    row = self._ratio_rows[cell]
+                    history.anchor_tracks[row].add_pairs(run, int(history.environment_ids[row, run]), ratio_run)
+
+    def add_replaced_figures(self) -> None:
+        for run, log in self._logs.items():
+            for attempt in log.summary.replaced:
+                self._add_replaced(run, attempt)
+
+    def _add_replaced(self, run: int, attempt: ReplacedAttempt) -> None:
+        history = self._history
+        record = attempt.record
+        environment = self._environment_ids[record.fingerprint]
+        if record.anchor and attempt.ratio_run and record.cell in self._ratio_rows:
+            track = history.anchor_tracks[self._ratio_rows[record.cell]]
+            track.add_replaced(run, environment, record.anchor, attempt.anchor_costs)
+            if attempt.ratio_run.has_more_than_its_figure:
+                track.add_pairs(run, environment, attempt.ratio_run)
+        for row in self._rows.get(record.cell, ()):
+            series = history.series_ids[row].series
+            if series and series.key in attempt.figures:
+                figure = ReplacedFigure(run, attempt.figures[series.key], environment)
+                history.replaced.setdefault(row, []).append(figure)
 
     def split_by_work(self) -> None:
         """Give each work of a cell its own version. A run that did not log its work takes its neighbour's."""
         history = self._history
-        for cell, works in self._works.items():
-            if len(works) < 2:
+        texts = self._for_each_record(
+            lambda record: json.dumps(record.work, sort_keys=True) if record.is_measured and record.work else "", ""
+        )
+        work_numbers = np.unique(texts, return_inverse=True)[1]  # No work has the number 0.
+        for cell, rows in self._rows.items():
+            records = self._table[self._cells[cell]]
+            logged_runs = np.flatnonzero(work_numbers[records])
+            first_runs = logged_runs[np.diff(work_numbers[records[logged_runs]], prepend=0) != 0].tolist()
+            if len(first_runs) < 2:
                 continue
-            starts = [0, *(run for run, _ in works[1:]), len(history.runs)]
-            for (_, work), (start, end) in zip(works, pairwise(starts), strict=True):
-                ids = history.version_ids[self.rows[cell], start:end]
+            spans = pairwise([0, *first_runs[1:], len(history.runs)])
+            for first_run, (start, end) in zip(first_runs, spans, strict=True):
+                ids = history.version_ids[rows, start:end]
                 for number in np.unique(ids[ids > 0]):
-                    version = f"{history.versions[number]} {json.dumps(work, sort_keys=True)}"
-                    history.works[version] = work
+                    version = f"{history.versions[number]} {texts[records[first_run]]}"
+                    history.works[version] = self._records[records[first_run]].work
                     ids[ids == number] = self._version_id(version)
-                history.version_ids[self.rows[cell], start:end] = ids
+                history.version_ids[rows, start:end] = ids
 
     def split_by_series_version(self) -> None:
         """Keep the versions of a series apart. Each run has its own, since an old commit can be measured late."""
+        for cell in dict.fromkeys(record.cell for record in self._records if record.series_versions):
+            for record, runs in self._runs_by_record(cell):
+                for row in self._rows.get(cell, ()):
+                    series = self._history.series_ids[row].series
+                    if record.is_tried and series and record.series_versions.get(series.key, 1) != 1:
+                        self._set_series_version(row, runs, record.series_versions[series.key])
+
+    def _set_series_version(self, row: int, runs: np.ndarray, number: int) -> None:
         history = self._history
-        for (row, number), runs in self._runs_of_series_version.items():
-            ids = history.version_ids[row, runs]
-            for version_id in np.unique(ids[ids > 0]):
-                of_work = history.versions[version_id]
-                version = f"{of_work} series {number}"
-                history.series_versions[version] = SeriesVersion(of_work, number)
-                ids[ids == version_id] = self._version_id(version)
-            history.version_ids[row, runs] = ids
+        ids = history.version_ids[row, runs]
+        for version_id in np.unique(ids[ids > 0]):
+            of_work = history.versions[version_id]
+            version = f"{of_work} series {number}"
+            history.series_versions[version] = SeriesVersion(of_work, number)
+            ids[ids == version_id] = self._version_id(version)
+        history.version_ids[row, runs] = ids
 
-    def _mark_untried(self, run: int, rows: Sequence[int]) -> None:
-        for row in rows:
-            if self._history.states[row, run] != State.MEASURED:
-                self._history.states[row, run] = State.UNTRIED
+    def _for_each_record(self, of_record: Callable[[CellRecord], Any], missing: Any) -> np.ndarray:
+        """Return an array that the table can index. Its last item is what `_NONE` selects."""
+        return np.array([*map(of_record, self._records), missing])
 
-    def _mark_tried(self, run: int, rows: Sequence[int], measurement: Measurement) -> None:
-        history = self._history
-        status = self._status_id(measurement)
-        environment = self._environment_id(measurement)
-        for row in rows:
-            history.logged_status_ids[row, run] = status
-            if environment is not None:
-                history.environment_ids[row, run] = environment
-        if measurement.series_versions:
-            self._note_series_versions(run, rows, measurement)
-        # A result file leaves out what was skipped, so each series that this attempt gave no figure is marked here.
-        if len(measurement.figures) < len(rows):
-            for row in rows:
-                if history.states[row, run] == State.UNTRIED:
-                    history.states[row, run] = State.SKIPPED
-                    history.version_ids[row, run] = self._version_id(str(measurement.pattern_version))
-
-    def _note_series_versions(self, run: int, rows: Sequence[int], measurement: Measurement) -> None:
-        for row in rows:
-            series = self._history.series_ids[row].series
-            if series and (number := _series_version(measurement, series)) != 1:
-                self._runs_of_series_version[row, number].append(run)
-
-    def _mark_measured(self, run: int, cell: Cell, measurement: Measurement) -> None:
-        rows = self.rows[cell]
-        if measurement.disturbed:
-            self._history.disturbed[rows, run] = True
-        self._add_ratio(run, measurement, counts=True)
-        if not measurement.checked:
-            self._history.unchecked[rows, run] = True
-        self._history.checks.update(dict.fromkeys(rows, Check(measurement.error, measurement.reference)))
-        if measurement.work:
-            works = self._works[cell]
-            if not works or works[-1][1] != measurement.work:
-                works.append((run, measurement.work))
-
-    def _add_ratio(self, run: int, measurement: Measurement, *, counts: bool) -> None:
-        row = self._ratio_rows.get(measurement.cell)
-        if row is None or not measurement.has_ratio:
-            return
-        environment = self._environment_id(measurement)
-        if environment is None:
-            environment = int(self._history.environment_ids[row, run])
-        anchors = self._anchors[AnchorKey.of(measurement)]
-        ratio_run = self._history.anchor_tracks[row].add(run, environment, measurement, anchors, counts=counts)
-        if counts:  # Taking turns cancels a disturbance, unless the pairs show otherwise.
-            self._history.disturbed[row, run] = ratio_run.is_vague
-
-    def _keep_replaced_figures(
-        self, run: int, rows: Sequence[int], counting: Measurement, attempts: Sequence[Measurement]
-    ) -> None:
-        """Keep the last undisturbed figure from each environment, which tells an upgrade from a commit."""
-        last_by_environment: dict[int | None, Measurement] = {}
-        for attempt in attempts:
-            if attempt.cause is Cause.REMOVED:
-                last_by_environment.clear()
-            elif attempt.status is Status.OK and not attempt.disturbed and _is_the_same_work(attempt, counting):
-                last_by_environment[self._environment_id(attempt)] = attempt
-        for environment, attempt in last_by_environment.items():
-            if attempt is counting or environment is None:
-                continue
-            self._add_ratio(run, attempt, counts=False)
-            for row in rows:
-                series = self._history.series_ids[row].series
-                if series is None or series.key not in attempt.figures:
-                    continue
-                if _series_version(attempt, series) == _series_version(counting, series):
-                    figure = ReplacedFigure(run, float(attempt.figures[series.key]), environment)
-                    self._history.replaced.setdefault(row, []).append(figure)
+    def _runs_by_record(self, cell: Cell) -> list[tuple[CellRecord, np.ndarray]]:
+        """Return each of the cell's distinct records, with the runs that have it."""
+        records = self._table[self._cells[cell]]
+        numbers = [number for number in dict.fromkeys(records.tolist()) if number != _NONE]
+        return [(self._records[number], np.flatnonzero(records == number)) for number in numbers]
 
     def _version_id(self, version: str) -> int:
         if version not in self._history.versions:
             self._history.versions.append(version)
         return self._history.versions.index(version)
 
-    def _status_id(self, measurement: Measurement) -> int:
-        reason = measurement.reason or measurement.disturbed
-        status = LoggedStatus(measurement.status, measurement.cause, reason, measurement.ops_digest)
-        if status not in self._status_ids:
-            self._status_ids[status] = len(self._history.logged_statuses)
-            self._history.logged_statuses.append(status)
-        return self._status_ids[status]
-
-    def _environment_id(self, measurement: Measurement) -> int | None:
-        fingerprint = measurement.fingerprint
-        if not fingerprint:
-            return None
-        if fingerprint not in self._environment_ids:
-            self._environment_ids[fingerprint] = len(self._history.environments)
-            self._history.environments.append({name: str(value) for name, value in measurement.environment.items()})
-        return self._environment_ids[fingerprint]
-
-
-def _series_version(measurement: Measurement, series: Series) -> int:
-    return measurement.series_versions.get(series.key, 1)
-
-
-def _is_the_same_work(earlier: Measurement, later: Measurement) -> bool:
-    """Release 0.1.0 did not log the work, so a record without one is taken to match."""
-    return earlier.pattern_version == later.pattern_version and (not earlier.work or earlier.work == later.work)
+    def _status_id(self, record: CellRecord) -> int:
+        if record.status not in self._status_ids:
+            self._status_ids[record.status] = len(self._history.logged_statuses)
+            self._history.logged_statuses.append(record.status)
+        return self._status_ids[record.status]

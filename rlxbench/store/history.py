@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlxbench.core.cell import Precision, Status
+from rlxbench.core.cell import Cause, Cell, Precision, Status
 from rlxbench.core.ops_digest import have_ops_changed
 from rlxbench.core.series import OPTIONAL, RESTATED
 from rlxbench.stats.points import Points
@@ -30,10 +30,17 @@ class State(IntEnum):
 class LoggedStatus(NamedTuple):
     """What the record that counts for a cell says."""
 
-    status: str
-    cause: str | None = None
+    status: Status
+    cause: Cause | None = None
     reason: str | None = None
     ops_digest: str | None = None
+
+
+class LastRecord(NamedTuple):
+    """What the log says of a cell, in the last run that logged it."""
+
+    run: int
+    status: LoggedStatus
 
 
 class Check(NamedTuple):
@@ -78,6 +85,7 @@ class RigHistory:
     logged_status_ids: np.ndarray
     logged_statuses: list[LoggedStatus | None] = field(default_factory=lambda: [None])
     checks: dict[int, Check] = field(default_factory=dict)  # by row, when last measured
+    last_records: dict[Cell, LastRecord] = field(default_factory=dict)  # even of cells that have no row
     # Where a cell's work changed within one version of its benchmark, each work has a version of its own.
     works: dict[str | None, Mapping[str, str]] = field(default_factory=dict)
     # So has each version of a series above 1, within each of those.

@@ -53,6 +53,11 @@ class Index:
         write_atomically(results / INDEX_FILE, self.encode())
 
     @property
+    def ours(self) -> list[str]:
+        """The names of the benchmarks that are series of our cells."""
+        return [name for name, entry in self.benchmarks.items() if is_ours(entry)]
+
+    @property
     def plain(self) -> dict[str, Benchmark]:
         """The plain asv benchmarks."""
         return {name: entry for name, entry in self.benchmarks.items() if not is_ours(entry)}
@@ -93,9 +98,8 @@ class Index:
     @cached_property
     def _names(self) -> dict[str, dict[Series, BenchmarkName]]:
         names: dict[str, dict[Series, BenchmarkName]] = {}
-        for benchmark in sorted(self.benchmarks):
-            name = parse_name(benchmark)
-            if name and is_ours(self.benchmarks[benchmark]):
+        for benchmark in sorted(self.ours):
+            if name := parse_name(benchmark):
                 names.setdefault(name.pattern, {})[name.series] = name
         return names
 

@@ -3,24 +3,25 @@
 A long history has millions of values, so they are held in arrays and not as one record each.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, islice, product
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from rlxbench.core.errors import UsageError
-from rlxbench.store.annotate import annotate
-from rlxbench.store.asv_format import Params, ResultFile, Run
+from rlxbench.store.annotate import LoggedRun, annotate
+from rlxbench.store.asv_format import Params, Run
 from rlxbench.store.carry import Lineage
 from rlxbench.store.history import RigHistory, State
+from rlxbench.store.log_summary import CellRecord, decode_record
 from rlxbench.store.machine_facts import with_unknown_facts_filled
 from rlxbench.store.results_folder import Choose, ResultsFolder
-from rlxbench.store.rig_folder import RigFolder
+from rlxbench.store.run_arrays import RowShape, RunArrays
+from rlxbench.store.run_cache import RunCache
 from rlxbench.store.series_id import SeriesId
 
 K = TypeVar("K", bound=Hashable)
@@ -42,14 +43,15 @@ class _Layout(NamedTuple):
 
 
 class _Column(NamedTuple):
-    """The cells of one file. The last three arrays hold only those that were not skipped."""
+    """One run, with the numbers that this reader has given to its series and its records."""
 
-    run: Run
+    arrays: RunArrays
     layout: _Layout
-    positions: np.ndarray  # in the layout
-    states: np.ndarray
-    values: np.ndarray
-    widths: np.ndarray
+    log: LoggedRun | None
+
+    @property
+    def run(self) -> Run:
+        return self.arrays.run
 
 
 class Reader:
@@ -63,16 +65,20 @@ class Reader:
         self._series_numbers: dict[tuple[str, Params], int] = {}
         self._version_numbers: dict[str | None, int] = {None: 0}
         self._shape_numbers: dict[Hashable, int] = {}
+        self._record_numbers: dict[bytes, int] = {}
+        self._records: list[CellRecord] = []
         self._layouts: dict[Hashable, _Layout] = {}
         self._columns: dict[tuple[str, str], list[_Column]] = defaultdict(list)  # by rig and asv's environment
-        self._folders: dict[str, RigFolder] = {}
         rig_folders = [rig_folder for rig_folder in results.rig_folders() if rig_folder.inventory()]
         if not rig_folders:
             raise UsageError(f"{folder} holds no results. It should have a folder for each rig, as `asv run` makes.")
         for rig_folder in rig_folders:
-            for file in results.files(rig_folder, lineage, choose):
-                self._folders[file.rig] = rig_folder
-                self._columns[file.rig, file.asv_environment].append(self._column(file))
+            cache = RunCache(results, rig_folder)
+            for commit in results.commits(rig_folder, lineage, choose):
+                runs, problems = cache.arrays_of(commit)
+                self.problems += problems
+                for arrays in runs:
+                    self._columns[arrays.rig, arrays.asv_environment].append(self._column(arrays))
 
     @property
     def runs(self) -> list[Run]:
@@ -95,7 +101,7 @@ class Reader:
         return StoredResults([history for history in histories if history.runs], self.problems)
 
     def _rigs_called(self, asked: str | None) -> list[str]:
-        rigs = sorted(self._folders)
+        rigs = sorted({rig for rig, _ in self._columns})
         if asked is None:
             return rigs
         if asked in rigs:
@@ -104,35 +110,31 @@ class Reader:
             return alike
         raise UsageError(f"There are no such results from the rig {asked!r}. The rigs are: {', '.join(rigs)}.")
 
-    def _column(self, file: ResultFile) -> _Column:
-        stored = [value for row in file.rows.values() for value in row.values]
-        values = _floats(stored)
-        states = np.where(np.isfinite(values), State.MEASURED, State.SKIPPED).astype(np.int8)
-        states[[index for index, value in enumerate(stored) if value is None]] = State.FAILED
-        (positions,) = np.nonzero(states != State.SKIPPED)
-        ends = [row.interval_ends() for row in file.rows.values()]
-        lows = _floats([low for row_lows, _ in ends for low in row_lows])[positions]
-        highs = _floats([high for _, row_highs in ends for high in row_highs])[positions]
-        with np.errstate(all="ignore"):
-            widths = np.abs((highs - lows) / values[positions]).astype(np.float32)
-        widths[~np.isfinite(widths)] = np.nan
-        layout = self._layout(file)
-        return _Column(file.run, layout, positions.astype(np.int32), states[positions], values[positions], widths)
+    def _column(self, arrays: RunArrays) -> _Column:
+        """Return the run without what the reader's own numbers now stand for, which would take much memory."""
+        log = None
+        if arrays.log:
+            numbers = np.array([*map(self._record_number, arrays.log.records)], np.int32)
+            log = LoggedRun(numbers, replace(arrays.log, records=()))
+        return _Column(replace(arrays, shapes=(), log=None), self._layout(arrays.shapes), log)
 
-    def _layout(self, file: ResultFile) -> _Layout:
-        shapes = tuple(
-            _number(self._shape_numbers, (name, row.axes, row.version, len(row.values)))
-            for name, row in file.rows.items()
-        )
-        if shapes not in self._layouts:
+    def _record_number(self, encoded: bytes) -> int:
+        if encoded not in self._record_numbers:
+            self._record_numbers[encoded] = len(self._records)
+            self._records.append(decode_record(encoded))
+        return self._record_numbers[encoded]
+
+    def _layout(self, shapes: tuple[RowShape, ...]) -> _Layout:
+        key = tuple(_number(self._shape_numbers, shape) for shape in shapes)
+        if key not in self._layouts:
             series = []
             versions = []
-            for name, row in file.rows.items():
-                for params in islice(product(*row.axes), len(row.values)):
-                    series.append(_number(self._series_numbers, (name, params)))
-                    versions.append(_number(self._version_numbers, row.version))
-            self._layouts[shapes] = _Layout(np.array(series, np.int32), np.array(versions, np.int32))
-        return self._layouts[shapes]
+            for shape in shapes:
+                for params in islice(product(*shape.axes), shape.size):
+                    series.append(_number(self._series_numbers, (shape.benchmark, params)))
+                    versions.append(_number(self._version_numbers, shape.version))
+            self._layouts[key] = _Layout(np.array(series, np.int32), np.array(versions, np.int32))
+        return self._layouts[key]
 
     def _rig_history(self, rig: str, environment: str, arrange: Arrange) -> RigHistory:
         columns = {column.run.commit: column for column in self._columns[rig, environment]}
@@ -141,7 +143,7 @@ class Reader:
         has_row = np.zeros(len(self._series_numbers), bool)
         for run in runs:
             column = columns[run.commit]
-            has_row[column.layout.series[column.positions]] = True
+            has_row[column.layout.series[column.arrays.positions]] = True
         environment_numbers: dict[tuple[tuple[str, str], ...], int] = {}
         environment_ids = [
             _number(environment_numbers, tuple(sorted(facts.items())))
@@ -170,7 +172,7 @@ class Reader:
         row_numbers = np.cumsum(has_row) - 1
         for place, run in enumerate(runs):
             _fill(history, place, columns[run.commit], has_row, row_numbers)
-        annotate(history, self._folders[rig])
+        annotate(history, [columns[run.commit].log for run in runs], self._records)
         return history
 
 
@@ -180,25 +182,10 @@ def _fill(history: RigHistory, run: int, column: _Column, has_row: np.ndarray, r
     kept = has_row[series]
     history.states[row_numbers[series[kept]], run] = State.SKIPPED
     history.version_ids[row_numbers[series[kept]], run] = versions[kept]
-    rows = row_numbers[series[column.positions]]
-    history.states[rows, run] = column.states
-    history.values[rows, run] = column.values
-    history.widths[rows, run] = column.widths
-
-
-def _floats(values: list[Any]) -> np.ndarray:
-    """Return the values as an array, with NaN for whatever is not a number. A benchmark may return anything."""
-    try:
-        array = np.array(values, float)
-        if array.ndim == 1:
-            return array
-    except (TypeError, ValueError, OverflowError):
-        pass
-    return np.array([value if _fits_a_float(value) else math.nan for value in values], float)
-
-
-def _fits_a_float(value: object) -> bool:
-    return isinstance(value, int | float) and abs(value) < 1e300
+    rows = row_numbers[series[column.arrays.positions]]
+    history.states[rows, run] = column.arrays.states
+    history.values[rows, run] = column.arrays.values
+    history.widths[rows, run] = column.arrays.widths
 
 
 def _number(numbers: dict[K, int], key: K) -> int:

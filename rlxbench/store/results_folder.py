@@ -2,17 +2,27 @@
 
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from rlxbench.core.errors import UsageError
 from rlxbench.store.asv_format import ResultFile
-from rlxbench.store.carry import Lineage, find_carries
+from rlxbench.store.carry import Carry, Lineage, find_carries
 from rlxbench.store.index import INDEX_FILE, Index
 from rlxbench.store.json_files import Damaged
 from rlxbench.store.merge import with_current_names
-from rlxbench.store.rig_folder import SHORT_HASH, RigFolder
+from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 
 Choose = Callable[[Collection[str]], Collection[str]]
 """Given the short hashes of one rig's commits, returns those to read."""
+
+
+class StoredCommit(NamedTuple):
+    """The files that hold one commit's results on one rig. They are another commit's if those were carried over."""
+
+    short_hash: str
+    folder: RigFolder
+    files: CommitFiles
+    carry: Carry | None = None
 
 
 class ResultsFolder:
@@ -37,14 +47,23 @@ class ResultsFolder:
         ]
         return [RigFolder(path) for path in sorted(visible)]
 
-    def files(self, folder: RigFolder, lineage: Lineage | None = None, choose: Choose = list) -> Iterator[ResultFile]:
-        """Yield one rig's results, a commit and environment at a time."""
+    def commits(self, folder: RigFolder, lineage: Lineage | None = None, choose: Choose = list) -> list[StoredCommit]:
+        """Return the commits that one rig has results for."""
         inventory = folder.inventory()
         carries = find_carries(lineage, folder, inventory) if lineage else []
-        by_target = {carry.target.hash[:SHORT_HASH]: carry for carry in carries}
-        for short_hash in choose([*inventory, *by_target]):
-            carry = by_target.get(short_hash)
-            files = inventory[carry.source.hash[:SHORT_HASH] if carry else short_hash]
-            for stored in folder.read(files, self.index, self.problems.append):
-                file = with_current_names(stored, self.index)
-                yield carry.applied_to(file) if carry else file
+        commits = {short_hash: StoredCommit(short_hash, folder, files) for short_hash, files in inventory.items()}
+        for carry in carries:
+            target = carry.target.hash[:SHORT_HASH]
+            commits[target] = StoredCommit(target, folder, inventory[carry.source.hash[:SHORT_HASH]], carry)
+        return [commits[short_hash] for short_hash in choose(commits)]
+
+    def read(self, commit: StoredCommit, report: Callable[[str], None]) -> Iterator[ResultFile]:
+        """Yield a commit's results in each of asv's environments. `report` is told of each file that is passed over."""
+        for stored in commit.folder.read(commit.files, self.index, report):
+            file = with_current_names(stored, self.index)
+            yield commit.carry.applied_to(file) if commit.carry else file
+
+    def files(self, folder: RigFolder, lineage: Lineage | None = None, choose: Choose = list) -> Iterator[ResultFile]:
+        """Yield one rig's results, a commit and environment at a time."""
+        for commit in self.commits(folder, lineage, choose):
+            yield from self.read(commit, self.problems.append)

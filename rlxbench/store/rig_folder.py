@@ -52,6 +52,10 @@ class RigFolder:
             commits[path.name[:SHORT_HASH]].logged_commit = path.stem
         return dict(commits)
 
+    def paths_of(self, files: CommitFiles) -> list[Path]:
+        """Return a commit's result files, and its log if it has one."""
+        return [*files.results, self._log_path(files.logged_commit)] if files.logged_commit else files.results
+
     def measurements(self, commit: str) -> list[Measurement]:
         """Return the commit's log, oldest first."""
         return log.read(self._log_path(commit))
