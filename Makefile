@@ -1,7 +1,7 @@
 # make run         measure the last three commits and publish the dashboard
 # make test        run the tests
 # make test-quick  run only the tests that need no subprocess or framework, in under a minute
-# make lint        run ruff and mypy, and check the direction of imports
+# make lint        run ruff and mypy, check the direction of imports, and lint and type-check the JavaScript
 # make dev         only install what the last three need
 # Each sets up .venv first. Frameworks are extras: make run EXTRAS=torch,mlx
 
@@ -10,6 +10,8 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 EXTRAS ?=
 TEST_EXTRAS := dev,torch,mlx,jax,wgpu
 BIN := .venv/bin
+JS_BIN := .venv/js-tools/node_modules/.bin
+NPM_INSTALL := npm install --silent --ignore-scripts --no-audit --no-fund
 STAMP := .venv/.installed-
 
 .PHONY: run test test-quick lint dev
@@ -26,15 +28,21 @@ test: dev $(if $(shell command -v npm),.venv/asv-libraries)
 test-quick: dev
 	$(BIN)/python -m pytest --numprocesses=2 --quick $(ARGS)
 
-lint: dev
+lint: dev .venv/js-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+	$(JS_BIN)/biome check --error-on-warnings
+	$(JS_BIN)/tsc
+
+.venv/js-tools: Makefile | $(BIN)/pip
+	$(NPM_INSTALL) --prefix $@ @biomejs/biome@2.6.12 typescript@7.1.2
+	@touch $@
 
 # What asv's own pages load from CDNs, for the browser tests.
 .venv/asv-libraries: | $(BIN)/pip
-	npm install --silent --ignore-scripts --no-audit --no-fund --legacy-peer-deps --prefix $@ jquery@3.3.1 \
+	$(NPM_INSTALL) --legacy-peer-deps --prefix $@ jquery@3.3.1 \
 		jquery.flot@0.8.3 flot-orderbars@1.0.0 stupid-table-plugin@1.1.3 blueimp-md5@2.19.0 bootstrap@3.1.1
 
 $(BIN)/pip:

@@ -32,13 +32,19 @@ def compare_stored(
 
     `names` are BASE and HEAD. Each is anything that git understands, or the start of a stored commit's hash.
     """
-    base_name, head_name = names
-    base_in_git = repository.find(base_name)
-    head_in_git = repository.find(head_name)
-    is_shallow = repository.is_shallow
-    ancestors = repository.first_parents(base_in_git) if base_in_git and not is_shallow else None
+    base_in_git, head_in_git = map(repository.find, names)
+    ancestors = _ancestors(repository, base_in_git)
     choose = partial(_nearest_commits, [*ancestors, head_in_git]) if ancestors and head_in_git else list
-    reader = Reader(results, lineage_of(repository, names), choose)
+    return compare_read(Reader(results, lineage_of(repository, names), choose), repository, names, rig, least)
+
+
+def compare_read(
+    reader: Reader, repository: Repository, names: Sequence[str], rig: str | None = None, least: float = LEAST_CHANGE
+) -> Comparison:
+    """Do what `compare_stored` does, with results that have been read already."""
+    base_name, head_name = names
+    base_in_git, head_in_git = map(repository.find, names)
+    ancestors = _ancestors(repository, base_in_git)
     base = _stored_commit(base_name, base_in_git, reader, repository)
     head = _stored_commit(head_name, head_in_git, reader, repository)
     if base == head:
@@ -61,7 +67,7 @@ def compare_stored(
         notes.append(f"{head_name} did not build. `asv run --show-stderr {head[:8]}^!` shows why.")
     for name in sorted({history.rig for history in stored.histories} - {history.rig for history in histories}):
         left_out.append(f"{name} is left out, as it has not measured both commits. Run `rlxbench track` on them there.")
-    if is_shallow and base_in_git:
+    if base_in_git and not ancestors:
         notes.append(f"This clone is shallow, so earlier runs are ordered by their dates. {DEEPEN}")
     for problem in stored.problems:
         if base[:SHORT_HASH] in problem or head[:SHORT_HASH] in problem:
@@ -74,6 +80,11 @@ def compare_stored(
     subjects = repository.subjects([base, head])
     gate_command = ["rlxbench", "gate", base[:8], head[:8]]
     return Comparison(base, head, judgements, notes, left_out, subjects, hardware, gate_command=gate_command)
+
+
+def _ancestors(repository: Repository, commit: str | None) -> list[str] | None:
+    """Return the commit's first parents, or None if this clone lacks some or all of them."""
+    return repository.first_parents(commit) if commit and not repository.is_shallow else None
 
 
 def lineage_of(repository: Repository, commits: Sequence[str]) -> Lineage:

@@ -120,6 +120,7 @@ class Survey:
     changes: Sequence[Change]
     problems: Sequence[str]  # Sentences on files that could not be read
     notes: Sequence[str]
+    reader: Reader  # It holds the results, so that two commits can be compared without reading them again.
 
 
 def survey(results: Path, repository: Repository, rig: str | None = None, branch: str = "HEAD") -> Survey:
@@ -138,7 +139,7 @@ def survey(results: Path, repository: Repository, rig: str | None = None, branch
         notes.append(f"Results of {off_branch} commits are left out, as they are not first parents of {branch}.")
     if repository.is_shallow:
         notes.append(f"This clone is shallow, so the runs are ordered by their dates, which may be wrong. {DEEPEN}")
-    return Survey(timeline, stored.histories, fitted_series, changes, stored.problems, notes)
+    return Survey(timeline, stored.histories, fitted_series, changes, stored.problems, notes, reader)
 
 
 def _measured_rows(history: RigHistory) -> list[int]:

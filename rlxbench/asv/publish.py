@@ -1,33 +1,26 @@
 """`asv publish`: asv's site from the results as every other reader sees them, with our pages beside it."""
 
-import contextlib
 import copy
 import html
 import re
-import shutil
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from asv import feed, util
 from asv.commands.publish import Publish
 from asv.console import log
-from asv.plugins import regressions
 
-from rlxbench.asv.feed import AnchoredFeed
 from rlxbench.asv.pages import edit_pages
 from rlxbench.asv.patch import Stock, by_name, wrap, wrapped
+from rlxbench.asv.steps import OurSteps
 from rlxbench.core.errors import UsageError
-from rlxbench.core.files import locked_folder
 from rlxbench.core.series import RELATIVE, is_rate
 from rlxbench.core.terminal import printable
 from rlxbench.project.project import Project
 from rlxbench.report.numbers import figure
-from rlxbench.report.site.folder import check_replaceable, finish_draft
+from rlxbench.report.site.folder import replacing
 from rlxbench.report.site.writing import FOLDER
-from rlxbench.store.carry import Lineage
-from rlxbench.store.index import Benchmark
-from rlxbench.store.staging import stage_results
+from rlxbench.store.staging import Staging
 from rlxbench.workflows.pages import writing_pages
 
 
@@ -40,46 +33,26 @@ def _publish(stock: Stock, *args: Any, **kwargs: Any) -> None:
     """Make the new site beside the last, and swap them only when it is whole. asv would delete the last one first."""
     arguments = by_name(stock, args, kwargs)
     project = Project.of(arguments["conf"])
-    site = project.site.resolve()
-    if Path.cwd().is_relative_to(site) or project.results.resolve().is_relative_to(site):
-        raise util.UserError(f"Publishing replaces {site}, which holds the project or its results.")
-    work = site.with_name(f".publishing-{site.name}")
-    with locked_folder(site.parent), contextlib.ExitStack() as stack:
-        if (work / "old").exists() and not site.exists():  # The last publish was killed between its two renames.
-            (work / "old").rename(site)
-        check_replaceable(site)
-        shutil.rmtree(work, ignore_errors=True)
-        stack.callback(shutil.rmtree, work, ignore_errors=True)
-        try:
-            draft = _write_draft(stock, arguments, project, work)
-        except (UsageError, OSError) as error:
-            raise util.UserError(f"{error} The last site is unchanged.") from error
-        finish_draft(draft, site)
-        if site.exists():
-            site.rename(work / "old")
-        draft.rename(site)
+    with replacing(project.site, project.results) as draft:
+        _write_draft(stock, arguments, project, draft)
 
 
-def _write_draft(stock: Stock, arguments: dict[str, Any], project: Project, work: Path) -> Path:
-    """Write the new site in a folder under `work`, and return that folder."""
-    draft = work / "new"
+def _write_draft(stock: Stock, arguments: dict[str, Any], project: Project, draft: Path) -> None:
+    work = draft.parent
     conf = copy.copy(project.conf)
     conf.html_dir = str(draft)
     conf.results_dir = str(work / "results")
     conf.branches = _branches_in_this_clone(project)
-    with writing_pages(project, work):
-        lineage = Lineage.of(project.git, [branch or "HEAD" for branch in conf.branches])
-        index = stage_results(project.results, lineage, Path(conf.results_dir))
-        anchored_feed = AnchoredFeed(project.results, index.benchmarks)
-        with (
-            _rates_regress_by_falling(index.benchmarks),
-            wrapped(regressions.Regressions, "_process_regression", anchored_feed.process_regression),
-            wrapped(util, "human_value", _value_in_feed),
-        ):
+    with writing_pages(project, conf.branches, work) as wait_for_changes:
+        tips = [branch or "HEAD" for branch in conf.branches]
+        staging = Staging(project.results, project.git, tips, Path(conf.results_dir))
+        changes = wait_for_changes()
+        every_change = [change for of_branch in changes.values() for change in of_branch]
+        index = staging.finish((each.benchmark, end) for each in every_change for end in (each.since, each.until))
+        with OurSteps(staging, changes).in_place_of_asvs(), wrapped(util, "human_value", _value_in_feed):
             stock(**arguments | {"conf": conf})
         edit_pages(draft, index.benchmarks)
     (work / FOLDER).rename(draft / FOLDER)
-    return draft
 
 
 def _branches_in_this_clone(project: Project) -> list[str | None]:
@@ -95,36 +68,6 @@ def _branches_in_this_clone(project: Project) -> list[str | None]:
     if not found:
         raise UsageError('This clone has none of the "branches" in asv.conf.json. Correct them, or fetch one.')
     return found
-
-
-@contextlib.contextmanager
-def _rates_regress_by_falling(benchmarks: Mapping[str, Benchmark]) -> Iterator[None]:
-    """Show asv's detector the inverse of each rate, and turn its findings back into rates before they are saved."""
-
-    def inverted_steps(stock: Stock, data_filter: Any, graph: Any, benchmark: Benchmark) -> Iterator[Any]:
-        for index, name, steps, threshold in stock(data_filter, graph, benchmark):
-            if is_rate(benchmark.get("unit")):
-                steps = [
-                    (start, end, 1 / rate, 1 / rate, error / rate**2)
-                    for start, end, rate, _, error in steps
-                    if rate > 0
-                ]
-            yield index, name, steps, threshold
-
-    def save_as_rates(stock: Stock, conf: Any, data: dict[str, list[list[Any]]]) -> None:
-        # The feed is written from these same lists afterwards, so they are changed in place.
-        for regression in data["regressions"]:
-            name, *_, last, best, jumps = regression
-            if is_rate(benchmarks[name.partition("(")[0]].get("unit")):
-                jumps = [(start, end, 1 / before, 1 / after) for start, end, before, after in jumps]
-                regression[-3:] = [1 / last, 1 / best, jumps]
-        stock(conf, data)
-
-    with (
-        wrapped(regressions._GraphDataFilter, "get_graph_data", inverted_steps),
-        wrapped(regressions.Regressions, "_save", save_as_rates),
-    ):
-        yield
 
 
 def _value_in_feed(stock: Stock, value: float, unit: str, **kwargs: Any) -> str:

@@ -1,11 +1,12 @@
 """`rlxbench publish` and `rlxbench serve`."""
 
 import contextlib
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rlxbench.cli.common import notify, out
+from rlxbench.cli.common import Results, notify, out
 from rlxbench.core.errors import UsageError
 from rlxbench.project.project import Project, project_folder
 from rlxbench.report.server import local_server
@@ -13,8 +14,17 @@ from rlxbench.report.site.writing import FOLDER
 from rlxbench.workflows import publish as publishing
 
 
-def publish() -> None:
+def publish(
+    results: Results = None,
+    output: Annotated[Path | None, typer.Option(metavar="DIR", help="Write only our pages, in this folder.")] = None,
+) -> None:
     """Write the dashboard: asv's site, and our pages beside it."""
+    if output:
+        publishing.publish_pages(results, output)
+        out.print(f"The dashboard is ready. Open\n  {(output / 'index.html').resolve().as_uri()}", soft_wrap=True)
+        return
+    if results:
+        raise UsageError("--results needs --output, which names the folder to write the pages in.")
     project = Project(project_folder())
     publishing.publish(project)
     announce(project)

@@ -183,16 +183,34 @@ class Repository:
 
     def subjects(self, commits: list[str]) -> dict[str, str]:
         """Return the subject line of each of the commits that this clone has, by its full hash."""
+        return self._facts(commits, "%s")
+
+    def authors(self, commits: list[str]) -> dict[str, str]:
+        """Return the author's name of each of the commits that this clone has, by its full hash."""
+        return self._facts(commits, "%aN")
+
+    def _facts(self, commits: list[str], placeholder: str) -> dict[str, str]:
         if not commits:
             return {}
-        options = ("--no-walk", "--ignore-missing", "--stdin", "--format=%H %s")
+        options = ("--no-walk", "--ignore-missing", "--stdin", f"--format=%H {placeholder}")
         try:
             log = self.ask("log", *options, stdin="\n".join(commits).encode())
         except GitError:
             return {}
-        subjects = {}
+        facts = {}
         for line in log.split("\n"):  # `splitlines` would also split at characters that a subject may hold.
-            commit, _, subject = line.partition(" ")
+            commit, _, fact = line.partition(" ")
             if commit:
-                subjects[commit] = subject
-        return subjects
+                facts[commit] = fact
+        return facts
+
+    def tags(self) -> dict[str, list[str]]:
+        """Return the names of the tags of each commit that has some."""
+        lines = self.try_ask("show-ref", "--tags", "--dereference") or ""
+        # An annotated tag has a second line, which names its commit.
+        references = (line.partition(" refs/tags/") for line in filter(None, lines.split("\n")))
+        commits = {name.removesuffix("^{}"): commit for commit, _, name in references}
+        tags: dict[str, list[str]] = {}
+        for name, commit in commits.items():
+            tags.setdefault(commit, []).append(name)
+        return tags

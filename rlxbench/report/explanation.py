@@ -103,6 +103,21 @@ def markdown_blocks(explanation: Explanation, most: int | None) -> Iterator[str]
         yield escape(shorten(sentence))
 
 
+def as_page_data(explanation: Explanation) -> dict[str, Any]:
+    """Return the same as texts for the dashboard."""
+    shown = _rows_to_show(explanation.rows, MOST_ROWS)
+    headings, numbers = _number_columns(shown) if shown else ([], [])
+    return {
+        "headline": _headline(explanation),
+        "headings": headings,
+        "rows": [
+            {"name": _name_and_change(row), "where": where(row.site), "details": _details(row), "numbers": texts}
+            for row, texts in zip(shown, numbers, strict=True)
+        ],
+        "sentences": list(_closing_sentences(explanation, len(shown))),
+    }
+
+
 def describe_those_not_timed(explanations: Sequence[Explanation]) -> Iterator[str]:
     """Yield a sentence for each reason why cells have not even a wall time."""
     cells_by_reason = defaultdict(list)

@@ -106,7 +106,7 @@ def show_review(console: Console, review: Review, *, everything: bool) -> None:
         label = Text(f"{finding.id:11} {finding.state:12}", _STYLES.get(finding.state, "dim"))
         console.print(Text.assemble(label, f" {headline(finding)}"), soft_wrap=True)
         console.print(Text(f"{'':25}{describe_where(finding, review)}", "dim"), soft_wrap=True)
-        if cause := _describe_cause(finding, review):
+        if cause := describe_cause_of(finding, review):
             console.print(f"{'':25}{cause}", soft_wrap=True)
     for note in shown_notes:
         console.print(Text(note, "yellow"), soft_wrap=True)
@@ -181,7 +181,8 @@ def describe_where(finding: Finding, review: Review) -> str:
     return where
 
 
-def _describe_cause(finding: Finding, review: Review) -> str | None:
+def describe_cause_of(finding: Finding, review: Review) -> str | None:
+    """Return a phrase for the op that a stored explanation blames, if there is one."""
     stored = review.explanations.get(finding.id)
     cause = explanation.describe_cause(stored.explanation) if stored else None
     if stored and cause and stored.explanation.cell != finding.lead.series_id.cell:

@@ -29,10 +29,10 @@ class Points(NamedTuple):
 
     def by_environment(self) -> "Points":
         """Return the points with each environment's together, ending with the one that measured the newest run."""
+        if not self.breaks:
+            return self
         environments = self.environments.tolist()
         last_position = {environment: position for position, environment in enumerate(environments)}
-        if len(last_position) < 2:
-            return self
         return self.where(np.argsort([last_position[environment] for environment in environments], kind="stable"))
 
     @property

@@ -185,6 +185,11 @@ class ResultFile:
         return Path(get_filename(self.rig, self.commit, self.asv_environment)).name
 
     @property
+    def variables(self) -> Mapping[str, Any]:
+        """The environment variables that asv's matrix set for the run."""
+        return _mapping(self.other_keys, "env_vars")
+
+    @property
     def run(self) -> Run:
         # The memory that a machine reports differs from one boot to the next.
         facts = {key: str(value) for key, value in self.facts.items() if key not in ("machine", "ram")}
@@ -264,7 +269,7 @@ def encode(file: ResultFile) -> bytes:
 def for_drawing(file: ResultFile) -> ResultFile:
     """Return the file with only what `asv publish` can draw. A list or an object where it expects none crashes it."""
     rows = {name: row for name, row in file.rows.items() if _has_only_numbers(row)}
-    variables = _flattened(_mapping(file.other_keys, "env_vars"))
+    variables = _flattened(file.variables)
     return replace(file, facts=_flattened(file.facts), rows=rows, unreadable={}, other_keys={"env_vars": variables})
 
 

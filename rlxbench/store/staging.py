@@ -4,51 +4,123 @@ asv knows nothing of logs, renamed suites, rebases or a series' versions. In the
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlxbench.core.errors import UsageError
+from rlxbench.project.git import Repository
 from rlxbench.store.asv_format import CellSeries, ResultFile, encode, for_drawing, read_result_file
 from rlxbench.store.carry import Lineage
 from rlxbench.store.index import INDEX_FILE, Index, is_ours
 from rlxbench.store.machine_facts import with_unknown_facts_filled
 from rlxbench.store.names import name_if_ours
-from rlxbench.store.results_folder import ResultsFolder
-from rlxbench.store.rig_folder import RigFolder
+from rlxbench.store.results_folder import ResultsFolder, StoredCommit
+from rlxbench.store.rig_folder import SHORT_HASH, RigFolder
+from rlxbench.store.thinning import commits_to_keep
 
 UsedValues = dict[str, set[tuple[int, str]]]
 """For each of our benchmarks: the number of an axis and a value on it, wherever some cell has a figure."""
+GraphKey = frozenset[tuple[str, Any]]
+"""The facts and variables by which asv tells a benchmark's graphs apart, within one branch."""
+
+_COMMITS_TO_COUNT = 3  # Chosen by hand.
 
 
 class _Staged(NamedTuple):
     date: float
     path: Path
     facts: Mapping[str, Any]
+    variables: Mapping[str, Any]
+    asv_environment: str
     commit: str
     series_versions: Mapping[CellSeries, int]
 
 
-def stage_results(source: Path, lineage: Lineage, target: Path) -> Index:
-    """Write the copy in `target`, and return its index. Raises `OSError`."""
-    results = ResultsFolder(source)
-    if not results.index.benchmarks:
-        raise UsageError(f"{source / INDEX_FILE} is missing or damaged. `rlxbench track` or `asv run` writes it.")
-    used: UsedValues = defaultdict(set)
-    for folder in results.rig_folders():
-        copy = RigFolder(target / folder.path.relative_to(source))
-        copy.write_machine(folder.machine())
-        staged = []
-        for file in map(for_drawing, results.files(folder, lineage)):
-            _note_used_values(file, used)
-            staged.append(_Staged(file.date, copy.path / file.name, file.facts, file.commit, file.series_versions))
-            staged[-1].path.write_bytes(encode(file))
-        _keep_one_version_of_each_series(_newest_first(staged, lineage))
-        _fill_unknown_facts(sorted(staged, key=lambda each: each.date))
-    index = _narrowed(results.index, used)
-    index.write(target)
-    return index
+class Staging:
+    """The copy. In a long history, `thinning.py` chooses the commits that it holds whole. Methods raise `OSError`."""
+
+    def __init__(self, source: Path, repository: Repository, branches: Sequence[str], target: Path) -> None:
+        """Write the commits that are held whole."""
+        self._results = ResultsFolder(source)
+        if not self._results.index.benchmarks:
+            raise UsageError(f"{source / INDEX_FILE} is missing or damaged. `rlxbench track` or `asv run` writes it.")
+        self._target = target
+        self._lineage = Lineage.of(repository, branches)
+        self._used: UsedValues = defaultdict(set)
+        self._staged: dict[RigFolder, list[_Staged]] = defaultdict(list)
+        self._rows: set[tuple[str, str]] = set()  # by benchmark and commit
+        self._left_out: list[StoredCommit] = []
+        self.graph_keys: dict[tuple[str, str, str], GraphKey] = {}  # by rig, asv's environment and commit
+
+        lines = [Lineage.of(repository, [branch]).commits[::-1] for branch in branches]
+        tagged = repository.tags()
+        for folder in self._results.rig_folders():
+            self._copy_of(folder).write_machine(folder.machine())
+            commits = {commit.short_hash: commit for commit in self._results.commits(folder, self._lineage)}
+            kept = commits_to_keep(commits, self._series_count(commits), lines, tagged)
+            for short_hash, commit in commits.items():
+                if short_hash in kept:
+                    self._write(commit)
+                else:
+                    self._left_out.append(commit)
+
+    def finish(self, changed: Iterable[tuple[str, str]]) -> Index:
+        """Add those rows, each a benchmark and a commit at one end of a change in it. Return the copy's index."""
+        benchmarks_by_commit = defaultdict(set)
+        for benchmark, commit_hash in changed:
+            benchmarks_by_commit[commit_hash[:SHORT_HASH]].add(benchmark)
+        for commit in self._left_out:
+            if commit.short_hash in benchmarks_by_commit:
+                self._write(commit, only=benchmarks_by_commit[commit.short_hash])
+        for staged in self._staged.values():
+            _keep_one_version_of_each_series(_newest_first(staged, self._lineage))
+            for file, facts in _fill_unknown_facts(sorted(staged, key=lambda each: each.date)):
+                variables = {f"env-{name}": value for name, value in file.variables.items()}
+                self.graph_keys[str(facts.get("machine")), file.asv_environment, file.commit] = graph_key(
+                    facts | variables
+                )
+        index = _narrowed(self._results.index, self._used)
+        index.write(self._target)
+        return index
+
+    def has_row(self, benchmark: str, commit: str) -> bool:
+        """Return whether asv will draw that commit's results of the benchmark, which it does only for one version."""
+        return (benchmark, commit) in self._rows
+
+    def _series_count(self, commits: Mapping[str, StoredCommit]) -> int:
+        """Return the most series that any of a rig's last few commits has. The very last may be partly measured."""
+        short_hashes = (commit[:SHORT_HASH] for commit in self._lineage.commits)
+        last = islice((commits[short_hash] for short_hash in short_hashes if short_hash in commits), _COMMITS_TO_COUNT)
+        by_commit = (self._results.read(commit, self._results.problems.append) for commit in last)
+        return max(
+            (sum(len(row.values) for file in files for row in file.rows.values()) for files in by_commit), default=0
+        )
+
+    def _copy_of(self, folder: RigFolder) -> RigFolder:
+        return RigFolder(self._target / folder.path.relative_to(self._results.path))
+
+    def _write(self, commit: StoredCommit, only: Collection[str] | None = None) -> None:
+        for whole in self._results.read(commit, self._results.problems.append):
+            rows = {name: row for name, row in whole.rows.items() if only is None or name in only}
+            file = for_drawing(replace(whole, rows=rows))
+            _note_used_values(file, self._used)
+            for name, row in file.rows.items():
+                if row.version in (None, self._results.index.about(name).get("version")):
+                    self._rows.add((name, file.commit))
+            path = self._copy_of(commit.folder).path / file.name
+            path.write_bytes(encode(file))
+            self._staged[commit.folder].append(
+                _Staged(
+                    file.date, path, file.facts, file.variables, file.asv_environment, file.commit, file.series_versions
+                )
+            )
+
+
+def graph_key(facts: Mapping[str, Any]) -> GraphKey:
+    return frozenset((name, value) for name, value in facts.items() if value and name != "branch")
 
 
 def _note_used_values(file: ResultFile, used: UsedValues) -> None:
@@ -88,11 +160,13 @@ def _keep_one_version_of_each_series(newest_first: Sequence[_Staged]) -> None:
             staged.path.write_bytes(encode(replace(file, rows={**file.rows, **changed_rows})))
 
 
-def _fill_unknown_facts(staged: list[_Staged]) -> None:
-    """asv starts a new graph wherever any fact about the machine differs."""
-    for file, facts in zip(staged, with_unknown_facts_filled([file.facts for file in staged]), strict=True):
+def _fill_unknown_facts(staged: list[_Staged]) -> list[tuple[_Staged, dict[str, Any]]]:
+    """Return each file with the facts that it now has. asv starts a new graph wherever any of them differs."""
+    filled = list(zip(staged, with_unknown_facts_filled([file.facts for file in staged]), strict=True))
+    for file, facts in filled:
         if facts != file.facts:
             file.path.write_bytes(encode(replace(read_result_file(file.path), facts=facts)))
+    return filled
 
 
 def _narrowed(index: Index, used: UsedValues) -> Index:

@@ -1,13 +1,18 @@
-"""Publishing the dashboard with stock asv, whose plugin adds our pages."""
+"""Publishing the dashboard: with stock asv, whose plugin adds our pages, or our pages alone."""
 
 import hashlib
 from datetime import date
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.project import Project
-from rlxbench.report.site.folder import INPUTS_STAMP, check_replaceable
+from rlxbench.patterns.built_in import BUILT_IN
+from rlxbench.project.git import Repository
+from rlxbench.project.project import Project, this_project
+from rlxbench.report.site.folder import INPUTS_STAMP, check_replaceable, replacing
+from rlxbench.report.site.writing import About, write_pages
+from rlxbench.workflows.pages import catalog_for_pages
 from rlxbench.workflows.stock_asv import run_asv
+from rlxbench.workflows.stored import review_history
 
 
 def publish(project: Project) -> None:
@@ -18,6 +23,22 @@ def publish(project: Project) -> None:
     if run_asv(project, ["publish"]).returncode:
         raise UsageError("Publishing failed. asv's output above says why.")
     (project.site / INPUTS_STAMP).write_text(inputs, encoding="ascii")
+
+
+def publish_pages(results: Path | None, output: Path) -> None:
+    """Write our pages alone, for any project's results. If `results` is None, they are this project's."""
+    if results:
+        name = results.resolve().parent.name or "rlxbench"
+        about = About(name, "", results, Repository(Path.cwd()), BUILT_IN, has_project=False)
+    else:
+        project = this_project()
+        catalog = catalog_for_pages(project.benchmarks)
+        about = About(
+            str(project.conf.project), str(project.conf.show_commit_url), project.results, project.git, catalog
+        )
+    review = review_history(results)
+    with replacing(output, about.results) as draft:
+        write_pages(draft, review, about)
 
 
 def is_published(project: Project) -> bool:

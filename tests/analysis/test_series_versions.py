@@ -8,9 +8,8 @@ from model_histories import by_first_release, compare_last_two, figures, measure
 from support import stored_values
 
 from rlxbench.report.regressions import notes_on
-from rlxbench.store.carry import Lineage
 from rlxbench.store.rig_folder import RigFolder
-from rlxbench.store.staging import stage_results
+from rlxbench.store.staging import Staging
 
 OLD = by_first_release()
 NEW = {"figures": figures(peak_memory=9 * 10**6)}
@@ -60,7 +59,7 @@ def test_a_figure_that_another_version_has_replaced_is_not_compared(tmp_path):
 
 def test_asvs_site_is_drawn_from_one_version_of_each_series(tmp_path):
     results = write_logs(tmp_path / "results", [NEW, OLD, NEW])
-    stage_results(results, Lineage(NoRepository(tmp_path), []), tmp_path / "staged")
+    Staging(results, NoRepository(tmp_path), [], tmp_path / "staged").finish([])
     staged = {(run, benchmark) for _, run, benchmark, _ in stored_values(tmp_path / "staged")}
     assert [run for run in range(3) if (commit(run), "models.Suite.track_peak_memory_decoder") in staged] == [0, 2]
     assert (commit(1), "models.Suite.time_decoder") in staged

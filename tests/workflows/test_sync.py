@@ -66,7 +66,8 @@ def test_three_rigs_syncing_at_once_twenty_times_lose_nothing(clones):
     rlxbench(clones[1].folder, "publish")
     site = clones[1].folder / "html"
     assert json.loads((site / "index.json").read_text())["machines"].keys() == set("abc")
-    assert all(f'"machine":"{rig}"' in (site / "rlxbench/data/site.js").read_text() for rig in "abc")
+    published = "".join(path.read_text() for path in site.glob("rlxbench/data/rig-*.js"))
+    assert all(f'"machine":"{rig}"' in published for rig in "abc")
 
 
 @pytest.mark.slow

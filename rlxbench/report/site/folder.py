@@ -4,10 +4,12 @@ import contextlib
 import json
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from rlxbench.analysis.comparison import some_of
 from rlxbench.core.errors import UsageError
+from rlxbench.core.files import locked_folder
 from rlxbench.store.json_files import Damaged, load_object
 
 INPUTS_STAMP = ".rlxbench-inputs"
@@ -24,13 +26,45 @@ _UNLISTED_SITE_FILE = re.compile(
 )
 
 
+@contextlib.contextmanager
+def replacing(site: Path, results: Path) -> Iterator[Path]:
+    """Yield the path at which to make a new site, and swap it for the last when the block ends. Raises `UsageError`.
+
+    The folder that holds that path is for the block's own use, and is then deleted.
+    """
+    site = site.resolve()
+    if Path.cwd().is_relative_to(site) or results.resolve().is_relative_to(site):
+        raise UsageError(f"Publishing replaces {site}, which holds the current folder or the results.")
+    if site.is_relative_to(results.resolve()):
+        raise UsageError(f"{site} is inside the results, where its files would be read as results. Choose another.")
+    work = site.with_name(f".publishing-{site.name}")
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(locked_folder(site.parent))
+            if (work / "old").exists() and not site.exists():  # The last publish was killed between its two renames.
+                (work / "old").rename(site)
+            check_replaceable(site)
+            shutil.rmtree(work, ignore_errors=True)
+            work.mkdir()
+            stack.callback(shutil.rmtree, work, ignore_errors=True)
+            yield work / "new"
+            finish_draft(work / "new", site)
+        except (UsageError, OSError) as error:
+            raise UsageError(f"{str(error).rstrip('.')}. {site} is unchanged.") from error
+        if site.exists():
+            site.rename(work / "old")
+        (work / "new").rename(site)
+
+
 def check_replaceable(site: Path) -> None:
     """Raise `UsageError` if replacing the folder would lose a file that publishing did not write."""
+    if site.exists() and not site.is_dir():
+        raise UsageError(f"{site} is a file, and publishing needs a folder.")
     present = [name for name in _files_in(site) if name not in _KEPT and Path(name).name not in _DISPOSABLE]
     if others := sorted(set(present) - _written_files(site, present)):
         raise UsageError(
             f"Publishing replaces {site}, which holds files that it did not write: {some_of(others)}. "
-            "Move them, or give html_dir in asv.conf.json a folder of its own."
+            "Move them, or name a folder of its own with --output or with html_dir in asv.conf.json."
         )
 
 

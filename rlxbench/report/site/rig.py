@@ -1,244 +1,213 @@
-"""The dashboard's data for one rig: its latest figures, its histories and its health."""
+"""The pages' data for one rig: its cells with their latest figures, and the files that hold their histories."""
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rlxbench.analysis.findings import FindingMember, FindingState
+from rlxbench.analysis.findings import FindingState
 from rlxbench.analysis.review import Review
-from rlxbench.analysis.survey import FittedSeries
 from rlxbench.core.catalog import Catalog
-from rlxbench.core.cell import Cause, Cell, Precision, Status
+from rlxbench.core.cell import AXES, Cause, Cell, Precision, Status
 from rlxbench.core.errors import UsageError
-from rlxbench.core.measurement import Measurement
-from rlxbench.core.series import THROUGHPUT, TIME
-from rlxbench.report.site.encoding import (
-    KEY_AXES,
-    CellKey,
-    as_scaled_integers,
-    cell_key,
-    key_of_cell,
-    rounded,
-    series_key,
-    sparkline,
-)
-from rlxbench.stats.change_point import ChangeKind
-from rlxbench.stats.detection import corner_positions
-from rlxbench.store.ceilings import Ceiling, read_ceilings, share_of_roofline
-from rlxbench.store.history import RigHistory, State, differences
-from rlxbench.store.rig_folder import RigFolder
+from rlxbench.core.series import ALL, GBPS, GFLOPS, RELATIVE, THROUGHPUT, TIME
+from rlxbench.report.site.encoding import number, sparkline, without_blanks
+from rlxbench.report.site.files import SiteFiles
+from rlxbench.report.site.graphs import Hit, current_hit, fit_data
+from rlxbench.report.site.states import figure_without_series, latest_figure
+from rlxbench.report.site.tiles import SERIES_PER_TILE, tiles_of
+from rlxbench.report.site.trend import trends_of
+from rlxbench.store.ceilings import read_ceilings, share_of_roofline
+from rlxbench.store.history import RigHistory, State
 from rlxbench.store.series_id import SeriesId
 
-# The states of findings that mark a cell in the overview. An earlier one goes before a later.
-_MARKING_STATES = (FindingState.OPEN, FindingState.UNCONFIRMED, FindingState.ACKNOWLEDGED)
-_LONGEST_REASON = 120  # in characters, chosen by hand for the overview. The health page has the whole reason.
-_FILE_AXES = 2  # A file of histories holds the cells that agree on this many axes: the pattern and the device.
+_RECENT_RUNS = 30  # Chosen by hand: a change that needs no action marks its cell for this many runs.
+_RATES = (THROUGHPUT, GFLOPS, GBPS)  # The first of these that a cell has is shown beside its time.
+_PLAIN_SERIES = "value"  # the key of a plain asv benchmark's only series
 
-WriteData = Callable[[str, Any], None]
-"""Stores data under a name, by which a page loads it."""
+
+@dataclass
+class _PageCell:
+    """One of our cells, or a plain asv benchmark at one value of each parameter, which the pages treat alike."""
+
+    pattern: str
+    axes: Mapping[str, str]
+    ours: Cell | None
+    rows: list[int] = field(default_factory=list)  # of its series in the history. Its wall time comes first.
 
 
 class RigPages:
-    """Writes the data files of one rig in one of asv's environments."""
+    """One rig in one of asv's environments."""
 
-    def __init__(self, number: int, name: str, history: RigHistory, review: Review, catalog: Catalog) -> None:
-        self._number = number  # The rig's position in the site's index, which is in the names of its files
+    def __init__(self, name: str, history: RigHistory, review: Review, catalog: Catalog, results: Path) -> None:
         self._name = name
         self._history = history
         self._review = review
         self._catalog = catalog
-        self._timeline = review.survey.timeline
-        self._run_places = np.array([self._timeline.places[run.commit] for run in history.runs])
-        self._members = _members_by_series(review, history)
+        self._ceilings = read_ceilings(results / history.rig)
+        self._places = [review.survey.timeline.places[run.commit] for run in history.runs]
+        self._fits = {each.row: each for each in review.survey.fitted_series if each.history is history}
+        self._hits = _hits_by_series(review, history)
+        self._cells = _cells_of(history, list(catalog.patterns))
+        self._cell_numbers = {history.series_ids[row]: at for at, cell in enumerate(self._cells) for row in cell.rows}
 
-    def address(self, series_id: SeriesId) -> dict[str, str]:
-        """Return the parameters of the address that shows a series' graph."""
-        axes = dict(zip(KEY_AXES, cell_key(series_id), strict=True))
-        return {"rig": self._name, **axes, "series": series_key(series_id)}
+    def has(self, series_id: SeriesId) -> bool:
+        return series_id in self._cell_numbers
 
-    def write(self, write_data: WriteData, results: Path) -> dict[str, Any]:
-        """Write the rig's histories, cells and health, and return its entry in the site's index."""
-        folder = results / self._history.rig
-        ceilings = read_ceilings(folder)
-        latest = self._latest_measurements(folder)
-        series_by_cell = self._series_by_cell()
-        file_numbers = self._write_histories(write_data, series_by_cell)
+    def locate(self, series_id: SeriesId) -> dict[str, Any]:
+        """Return the fields by which other data names one of the rig's series."""
+        return {"rig": self._name, "cell": self._cell_numbers[series_id], "series": _key_of(series_id)}
 
-        cells = {}
-        for key, cell_series in series_by_cell.items():
-            cells[key] = {**self._overview_entry(cell_series, ceilings), "file": file_numbers[key[:_FILE_AXES]]}
-        for cell, measurement in latest.items():
-            key = key_of_cell(cell)
-            # A device that the rig has never had is left out of the overview.
-            if measurement.status != Status.OK and (key in cells or measurement.cause != Cause.ABSENT):
-                reason = (measurement.reason or "")[:_LONGEST_REASON]
-                cells.setdefault(key, {}).update(state=measurement.status, reason=reason)
-        write_data(f"cells-{self._number}", [[*key, entry] for key, entry in cells.items()])
-        write_data(f"health-{self._number}", self._health(latest, ceilings))
-        return self._index_entry()
-
-    def _latest_measurements(self, folder: Path) -> dict[Cell, Measurement]:
-        """Return each cell's last measurement at the newest commit that was run, unless it was removed."""
-        last = {}
-        for measurement in RigFolder(folder).measurements(self._history.runs[-1].logged_commit):
-            if measurement.asv_environment == self._history.asv_environment:
-                last[measurement.cell] = measurement
-        return {cell: measurement for cell, measurement in last.items() if measurement.cause is not Cause.REMOVED}
-
-    def _series_by_cell(self) -> dict[CellKey, list[FittedSeries]]:
-        series_by_cell = defaultdict(list)
-        for fitted in self._review.survey.fitted_series:
-            if fitted.history is self._history:
-                series_by_cell[cell_key(fitted.series_id)].append(fitted)
-        return series_by_cell
-
-    def _write_histories(
-        self, write_data: WriteData, series_by_cell: Mapping[CellKey, Sequence[FittedSeries]]
-    ) -> dict[tuple[str, ...], int]:
-        """Write one file of graphs per pattern and device, so that a page loads few. Return the files' numbers."""
-        series_by_file: dict[tuple[str, ...], list[FittedSeries]] = defaultdict(list)
-        for key, cell_series in series_by_cell.items():
-            series_by_file[key[:_FILE_AXES]] += cell_series
-        for number, file_series in enumerate(series_by_file.values()):
-            write_data(f"history-{self._number}-{number}", [self._graph(fitted) for fitted in file_series])
-        return {file_key: number for number, file_key in enumerate(series_by_file)}
-
-    def _graph(self, fitted: FittedSeries) -> dict[str, Any]:
-        """Return a series' figures, the corners of its fit, and the changes to mark on it."""
-        series_id = fitted.series_id
-        points = fitted.points
-        places = self._run_places[points.runs]
-        scale, multiples = as_scaled_integers(points.values)
-        corners = corner_positions(fitted.fit.fitted)
-        corner_values = [rounded(value) for value in fitted.values_at(fitted.fit.fitted[corners])]
-        environment_changes = []
-        for old, new in points.nearest_across_breaks():
-            before = self._history.environments[points.environments[old]]
-            after = self._history.environments[points.environments[new]]
-            environment_changes.append([int(places[new]), differences(before, after)])
-        return {
-            "key": cell_key(series_id)[_FILE_AXES:],
-            "series": series_key(series_id),
-            "unit": series_id.unit,
-            "benchmark": series_id.benchmark,
-            "params": dict(zip(series_id.names, series_id.stored, strict=True)),
-            "steps": np.diff(places, prepend=0).tolist(),  # The places on the timeline, as differences
-            "scale": scale,
-            "values": multiples,
-            "fit": [places[corners].tolist(), corner_values],
-            "noise": rounded(min(fitted.fit.sigma, 1)),
-            "changes": [self._change_mark(member) for member in self._members.get(series_id, ())],
-            "environments": environment_changes,
-            "unchecked": places[self._history.unchecked[fitted.row, points.runs]].tolist(),
-        }
-
-    def _change_mark(self, member: FindingMember) -> dict[str, Any]:
-        return {
-            "place": self._timeline.places[member.change.commit],
-            "change": rounded(member.change.change),
-            "state": member.state,
-            "kind": member.change.kind,
-        }
-
-    def _overview_entry(self, cell_series: Sequence[FittedSeries], ceilings: Sequence[Ceiling]) -> dict[str, Any]:
-        """Return a cell's latest figures and its state, with the trend of its time or else of its first series."""
-        lead = next((fitted for fitted in cell_series if fitted.series_id.series is TIME), cell_series[0])
-        points = lead.points
-        figures = {}
-        for fitted in cell_series:
-            own_points = fitted.points
-            # A series that has stopped keeps its graph, and has no latest figure.
-            if own_points.runs.max() >= points.runs.max():
-                figures[series_key(fitted.series_id)] = rounded(own_points.values[-1])
-        entry: dict[str, Any] = {
-            "figures": figures,
-            "graphs": [series_key(fitted.series_id) for fitted in cell_series],
-            "trend": sparkline(lead.series_id.costs(points.values)),
-        }
-        worst = self._worst_member(cell_series)
-        if worst:
-            entry["state"] = worst.state
-            entry["change"] = rounded(worst.change.change)
-        elif points.runs[-1] < len(self._history.runs) - 1:
-            entry["state"] = "stale"
-
-        if not self._history.is_checked(lead.row, points.runs[-1:]):
-            entry["unchecked"] = True
-        for fitted in cell_series:
-            if fitted.series_id.series is THROUGHPUT:
-                entry["units"] = {THROUGHPUT.key: fitted.series_id.unit}
-
-        cell = lead.series_id.cell
-        if cell is None:
-            return {**entry, "unit": lead.series_id.unit}
-        with contextlib.suppress(KeyError, UsageError):  # The project may no longer have that pattern or size.
-            entry["shape"] = self._catalog.patterns[cell.pattern].at(cell.size).shape
-        check = self._history.checks.get(lead.row)
-        if check and check.error is not None:
-            entry["error"] = rounded(check.error)
-        if check and check.reference is Precision.FLOAT32:
-            entry["reference"] = check.reference
-        share = share_of_roofline(cell, figures, ceilings)
-        if share is not None:
-            entry["share"] = rounded(share)
-        return entry
-
-    def _worst_member(self, cell_series: Sequence[FittedSeries]) -> FindingMember | None:
-        """Return the change that marks a cell: the largest of those in the most pressing state."""
-        members = [member for fitted in cell_series for member in self._members.get(fitted.series_id, ())]
-        marking = [member for member in members if member.state in _MARKING_STATES]
-        return min(marking, key=lambda each: (_MARKING_STATES.index(each.state), -each.change.change), default=None)
-
-    def _health(self, latest: Mapping[Cell, Measurement], ceilings: Sequence[Ceiling]) -> dict[str, Any]:
-        """Return each device's environment, the rig's ceilings, and the cells that lack a sound figure."""
-        environments = {cell.device: each.environment for cell, each in latest.items() if each.environment}
-        gaps = self._gaps(latest)
-        return {
-            "environments": environments or {"": dict(self._history.runs[-1].facts)},
-            "ceilings": [asdict(ceiling) for ceiling in ceilings],
-            "gaps": [{"state": state, "reason": reason, "cells": cells} for (state, reason), cells in gaps.items()],
-        }
-
-    def _gaps(self, latest: Mapping[Cell, Measurement]) -> dict[tuple[str, str], list[str]]:
-        """Return the names of the cells that the newest run left without a sound figure, by state and reason."""
-        gaps: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for cell, measurement in latest.items():
-            reason = str(measurement.reason or measurement.disturbed)
-            if measurement.status != Status.OK:
-                gaps[measurement.status, reason].append(str(cell))
-            elif measurement.disturbed:
-                gaps["disturbed", reason].append(str(cell))
-        for row in np.flatnonzero(self._history.states[:, -1] == State.FAILED).tolist():
-            series_id = self._history.series_ids[row]
-            if not series_id.cell:  # A plain asv benchmark has no measurement in the log.
-                gaps[Status.FAILED, "asv stored no reason"].append(series_id.subject)
-        return gaps
-
-    def _index_entry(self) -> dict[str, Any]:
+    def write(self, files: SiteFiles) -> str:
+        """Write the rig's files, and return the path of the one that names the others."""
         history = self._history
-        return {
+        cells = []
+        groups: list[str] = []
+        for group in _in_groups(self._cells):
+            rows = [row for _, cell in group for row in cell.rows]
+            latest = {row: self._latest(row) for row in rows}
+            cells += [self._cell_data(cell, latest) | {"group": len(groups)} for _, cell in group]
+            series = [self._series_data(row, latest[row]) | {"cell": at} for at, cell in group for row in cell.rows]
+            tiles = [files.add_data("tile", tile) for tile in tiles_of(history, rows)]
+            groups.append(files.add_data("series", {"series": series, "tiles": tiles}))
+        data = {
             "name": self._name,
             "machine": history.rig,
-            "runs": len(history.runs),
-            "commit": history.runs[-1].commit,
-            "measured": max(run.measured for run in history.runs),
-            "behind": len(self._timeline.commits) - 1 - int(self._run_places[-1]),
             "isQuiet": any(quiet.rig == history.rig for quiet in self._review.quiet),
+            "places": self._places,
+            "measured": [round(run.measured) for run in history.runs],
+            "cells": cells,
+            "groups": groups,
+            "trends": list(trends_of(history)),
+            "environments": self._last_environments(),
+            "ceilings": [asdict(ceiling) for ceiling in self._ceilings],
+        }
+        return files.add_data("rig", data)
+
+    def _latest(self, row: int) -> dict[str, Any]:
+        series_id = self._history.series_ids[row]
+        hit = current_hit(self._hits.get(series_id, ()), recent_from=self._places[-_RECENT_RUNS:][0])
+        about = without_blanks(series=_key_of(series_id), unit=series_id.unit, mark=hit and hit.as_data())
+        return about | latest_figure(self._history, row)
+
+    def _series_data(self, row: int, latest: Mapping[str, Any]) -> dict[str, Any]:
+        series_id = self._history.series_ids[row]
+        return {
+            "benchmark": series_id.benchmark,
+            "firstRun": int(np.argmax(self._history.states[row] != State.UNTRIED)),
+            "latest": latest,
+            "marks": [hit.as_data() for hit in self._hits.get(series_id, ())],
+            **(fit_data(self._fits[row]) if row in self._fits else {}),
         }
 
+    def _cell_data(self, cell: _PageCell, latest: Mapping[int, dict[str, Any]]) -> dict[str, Any]:
+        """Return what the overview shows of a cell. The figures of its other series are loaded only when needed."""
+        history = self._history
+        about: dict[str, Any] = {"pattern": cell.pattern, "axes": list(cell.axes.values())}
+        if not cell.rows:
+            assert cell.ours
+            return about | {
+                "figure": {"series": TIME.key, "unit": TIME.unit}
+                | figure_without_series(history.last_records[cell.ours])
+            }
+        lead, *others = (latest[row] for row in cell.rows)
+        marked = [figure for figure in (lead, *others) if "mark" in figure and figure["series"] != RELATIVE.key]
+        worst = min(marked, key=lambda figure: list(FindingState).index(figure["mark"]["state"]), default=lead)
+        points = history.points(cell.rows[0], self._fits[cell.rows[0]].version) if cell.rows[0] in self._fits else None
+        about |= without_blanks(
+            figure=lead,
+            marked=None if worst is lead else worst,
+            sparkline=sparkline(points.values) if points and len(points.values) > 1 else None,
+        )
+        if cell.ours is None:
+            series_id = history.series_ids[cell.rows[0]]
+            return about | {"names": series_id.names, "stored": series_id.stored}
+        current = {each["series"]: each for each in (lead, *others) if "value" in each and each["run"] == lead["run"]}
+        return about | self._facts_of_measurement(cell.ours, cell.rows[0], current)
 
-def _members_by_series(review: Review, history: RigHistory) -> dict[SeriesId, list[FindingMember]]:
-    """Return the findings' changes in this history. Failures are left out, as they have no figure to be drawn at."""
-    members = defaultdict(list)
+    def _facts_of_measurement(self, cell: Cell, row: int, figures: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """Return a cell's shape, and what goes with its latest figures: a rate, the roofline, and the check."""
+        shape = None
+        with contextlib.suppress(KeyError, UsageError):  # The project may no longer have that pattern or size.
+            shape = self._catalog.patterns[cell.pattern].at(cell.size).shape
+        rate = next((figures[series.key] for series in _RATES if series.key in figures), None)
+        values = {key: figure["value"] for key, figure in figures.items()}
+        check = self._history.checks.get(row) if figures else None
+        return without_blanks(
+            shape=shape,
+            rate=rate and [rate["value"], rate["unit"]],
+            share=number(share_of_roofline(cell, values, self._ceilings)),
+            error=check and number(check.error),
+            reference=check and check.reference is Precision.FLOAT32 and check.reference,
+        )
+
+    def _last_environments(self) -> dict[str, Mapping[str, str]]:
+        """Return each device's environment when it last gave a figure, which may be before a commit that failed."""
+        history = self._history
+        last: dict[str, tuple[int, int]] = {}  # the run and the row
+        for cell in self._cells:
+            for row in cell.rows[:1]:
+                for run in np.flatnonzero(history.states[row] == State.MEASURED)[-1:].tolist():
+                    device = cell.ours.device if cell.ours else ""
+                    last[device] = max(last.get(device, (run, row)), (run, row))
+        return {device: history.environments[history.environment_ids[row, run]] for device, (run, row) in last.items()}
+
+
+def _key_of(series_id: SeriesId) -> str:
+    return series_id.series.key if series_id.series and series_id.cell else _PLAIN_SERIES
+
+
+def _cells_of(history: RigHistory, pattern_order: Sequence[str]) -> list[_PageCell]:
+    """Return the rig's cells with each pattern's together. Those that only the log knows are among them."""
+    cells: dict[object, _PageCell] = {}
+
+    def of_ours(cell: Cell) -> _PageCell:
+        return cells.setdefault(cell, _PageCell(cell.pattern, {axis: getattr(cell, axis) for axis in AXES}, cell))
+
+    for row, series_id in enumerate(history.series_ids):
+        if not series_id.cell:
+            cells[series_id] = _PageCell(series_id.benchmark, series_id.params, None, [row])
+        # A failure is stored under every series that the pattern may have, even those that this device lacks.
+        elif series_id.series is TIME or State.MEASURED in history.states[row]:
+            of_ours(series_id.cell).rows.append(row)
+    for cell, record in history.last_records.items():
+        # A device that the rig has never had is left out.
+        if record.status.status is Status.SKIPPED and record.status.cause not in (Cause.ABSENT, Cause.REMOVED):
+            of_ours(cell)
+    series_ranks: dict[object, int] = {series: rank for rank, series in enumerate(ALL)}
+    for page_cell in cells.values():
+        page_cell.rows.sort(key=lambda row: series_ranks.get(history.series_ids[row].series, 0))
+    ranks = {pattern: rank for rank, pattern in enumerate(pattern_order)}
+    return sorted(cells.values(), key=lambda cell: (not cell.ours, ranks.get(cell.pattern, len(ranks)), cell.pattern))
+
+
+def _in_groups(cells: Sequence[_PageCell]) -> Iterator[list[tuple[int, _PageCell]]]:
+    """Yield the cells with their numbers, in groups of whole patterns that share their tiles."""
+    group: list[tuple[int, _PageCell]] = []
+    series_count = 0
+    for at, cell in enumerate(cells):
+        if series_count >= SERIES_PER_TILE and cell.pattern != cells[at - 1].pattern:
+            yield group
+            group = []
+            series_count = 0
+        group.append((at, cell))
+        series_count += len(cell.rows)
+    if group:
+        yield group
+
+
+def _hits_by_series(review: Review, history: RigHistory) -> dict[SeriesId, list[Hit]]:
+    hits = defaultdict(list)
     for finding in review.findings:
         for member in finding.members:
-            change = member.change
-            is_in_history = change.rig == history.rig and change.asv_environment == history.asv_environment
-            if is_in_history and change.kind is not ChangeKind.FAILURE:
-                members[change.series_id].append(member)
-    return members
+            if (member.change.rig, member.change.asv_environment) == (history.rig, history.asv_environment):
+                hits[member.change.series_id].append(Hit(finding, member))
+    return hits
+
+
+PagesByRig = Mapping[tuple[str, str | None], RigPages]
+"""The key is the rig's name and asv's environment."""

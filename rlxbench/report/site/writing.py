@@ -1,32 +1,29 @@
-"""Writing our pages into a site."""
+"""Writing our pages into a folder."""
 
-import importlib.util
-import json
-import shutil
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlxbench.analysis.findings import Finding
 from rlxbench.analysis.review import Review
+from rlxbench.analysis.standing_comparisons import standing_comparisons
 from rlxbench.core import series as known_series
 from rlxbench.core.catalog import Catalog
-from rlxbench.core.errors import UsageError
 from rlxbench.project.git import Repository
-from rlxbench.report.regressions import describe_where, headline, notes_on
-from rlxbench.report.site.rig import RigPages
+from rlxbench.report.regressions import notes_on
+from rlxbench.report.site.comparisons import comparison_data
+from rlxbench.report.site.files import SiteFiles
+from rlxbench.report.site.findings import write_findings
+from rlxbench.report.site.rig import PagesByRig, RigPages
+from rlxbench.report.site.tiles import RUNS_PER_TILE
 
 FOLDER = "rlxbench"
 """Where our pages are, inside asv's site."""
 
-# These were chosen by hand, to keep the data that every page loads small.
-_MAX_FINDINGS = 200
-_MAX_NOTES = 200
-_LONGEST_LISTED_RANGE = 49  # In a finding's range of more commits, only the measured ones are listed.
+_VERSION = 2  # of the data. Only the scripts that are published with it read it.
+_LONGEST_LISTED_RANGE = 100  # Chosen by hand. In a finding's range of more commits, only the measured ones are listed.
 
 
 @dataclass(frozen=True)
@@ -38,86 +35,72 @@ class About:
     results: Path
     repository: Repository
     catalog: Catalog
+    is_in_asvs_site: bool = False
+    has_project: bool = True  # It is false if the results were named with `--results`.
 
 
-_PagesByRig = Mapping[tuple[str, str], RigPages]
-"""The key is the rig's name and asv's environment."""
-
-
-def write_pages(site: Path, review: Review, about: About) -> None:
-    """Write the static files and their data into a new folder of the site."""
-    folder = site / FOLDER
-    (folder / "data").mkdir(parents=True)
-    for path in (*Path(__file__).with_name("static").iterdir(), _chart_library()):
-        shutil.copyfile(path, folder / path.name)
-
-    write = partial(_write_data, folder / "data")
-    pages_by_rig = _pages_by_rig(review, about.catalog)
-    rig_summaries = [pages.write(write, about.results) for pages in pages_by_rig.values()]
-    write("commits", _commits_data(review, about.repository))
-    write(
-        "site",
+def write_pages(folder: Path, review: Review, about: About) -> None:
+    """Write the pages and their data into a new folder."""
+    files = SiteFiles(folder)
+    pages = _pages_by_rig(review, about)
+    timeline = review.survey.timeline
+    tags = {commit: names for commit, names in about.repository.tags().items() if commit in timeline.places}
+    comparisons = []
+    for comparison in standing_comparisons(review, about.repository, tags):
+        path = files.add_data("comparison", comparison_data(comparison, pages))
+        comparisons.append([timeline.places[comparison.base], timeline.places[comparison.head], path])
+    files.finish(
         {
-            "version": 1,
+            "version": _VERSION,
             "project": about.project,
             "published": time.time(),
-            "commitUrl": about.commit_url if about.commit_url.startswith(("https://", "http://")) else None,
-            "rigs": rig_summaries,
-            "series": {series.key: {"label": series.label, "unit": series.unit} for series in known_series.ALL},
-            "patterns": {name: dict(pattern.aliases) for name, pattern in about.catalog.patterns.items()},
-            "findings": [_finding_data(finding, review, pages_by_rig) for finding in review.findings[:_MAX_FINDINGS]],
-            "moreFindings": len(review.findings[_MAX_FINDINGS:]),
-            "notes": notes_on(review)[:_MAX_NOTES],
-        },
+            "commitUrl": _commit_url(about.commit_url),
+            "isInAsvsSite": about.is_in_asvs_site,
+            "isGits": timeline.is_gits,
+            "lastPlace": len(timeline.commits) - 1,
+            "runsPerTile": RUNS_PER_TILE,
+            "labels": {series.key: series.label for series in known_series.ALL},
+            "aliases": [[name, dict(pattern.aliases)] for name, pattern in about.catalog.patterns.items()],
+            "rigs": [rig.write(files) for rig in pages.values()],
+            "commits": files.add_data("commits", _commits_data(review, about.repository, tags)),
+            "findings": write_findings(files, review, pages, has_project=about.has_project),
+            "notes": files.add_data("notes", notes_on(review)),
+            "noteCount": len(notes_on(review)),
+            "comparisons": comparisons,
+        }
     )
 
 
-def _write_data(folder: Path, name: str, data: Any) -> None:
-    """Write the data as a script, since a page that is opened from a file may not fetch JSON."""
-    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
-    (folder / f"{name}.js").write_text(f'loaded("{name}",{text})\n', encoding="ascii")
+def _commit_url(configured: str) -> str | None:
+    """Return the address to which a hash is appended. A path that lacks its final slash gets one."""
+    if not configured.startswith(("https://", "http://")):
+        return None
+    return f"{configured}/" if configured[-1].isalnum() and "?" not in configured else configured
 
 
-def _pages_by_rig(review: Review, catalog: Catalog) -> _PagesByRig:
+def _pages_by_rig(review: Review, about: About) -> PagesByRig:
     """Return the pages of each history. A rig that has several asv environments is shown once for each."""
     histories = review.survey.histories
     environment_counts = Counter(history.rig for history in histories)
-    pages_by_rig = {}
-    for number, history in enumerate(histories):
+    pages: dict[tuple[str, str | None], RigPages] = {}
+    for history in histories:
         name = f"{history.rig} {history.asv_environment}" if environment_counts[history.rig] > 1 else history.rig
-        pages_by_rig[history.rig, history.asv_environment] = RigPages(number, name, history, review, catalog)
-    return pages_by_rig
+        pages[history.rig, history.asv_environment] = RigPages(name, history, review, about.catalog, about.results)
+    return pages
 
 
-def _commits_data(review: Review, repository: Repository) -> dict[int, list[Any]]:
-    """Return the hash, date and subject of each commit that a page may name, by its place on the timeline."""
+def _commits_data(review: Review, repository: Repository, tags: Mapping[str, Sequence[str]]) -> list[list[Any]]:
+    """Return the place, hash, date, subject, author and tags of each commit that a page may name."""
     timeline = review.survey.timeline
     places = {timeline.places[run.commit] for history in review.survey.histories for run in history.runs}
-    for finding in review.findings[:_MAX_FINDINGS]:
-        if finding.until - finding.since <= _LONGEST_LISTED_RANGE:
-            places.update(range(finding.since, finding.until + 1))
-    commits = {place: timeline.commits[place] for place in sorted(places)}
+    places.update(timeline.places[commit] for commit in tags)
+    for finding in review.findings:
+        is_short = finding.until - finding.since <= _LONGEST_LISTED_RANGE
+        places.update(range(finding.since, finding.until + 1) if is_short else (finding.since, finding.until))
+    commits = {place: timeline.commits[place] for place in sorted(places) if place >= 0}
     subjects = repository.subjects(list(commits.values()))
-    return {place: [commit, timeline.dates[commit], subjects.get(commit, "")] for place, commit in commits.items()}
-
-
-def _finding_data(finding: Finding, review: Review, pages_by_rig: _PagesByRig) -> dict[str, Any]:
-    lead = finding.lead
-    return {
-        "id": finding.id,
-        "state": finding.state,
-        "what": headline(finding),
-        "where": describe_where(finding, review),
-        "commit": review.survey.timeline.commits[finding.until],
-        "span": [finding.since, finding.until],
-        "graph": pages_by_rig[lead.rig, lead.asv_environment].address(lead.series_id),
-    }
-
-
-def _chart_library() -> Path:
-    """Return the path of the copy of plotly.js in the plotly package, without importing that package."""
-    spec = importlib.util.find_spec("plotly")
-    path = Path(spec.origin).parent / "package_data" / "plotly.min.js" if spec and spec.origin else None
-    if path is None or not path.is_file():
-        raise UsageError("The dashboard takes its chart library from plotly. Run `pip install plotly`.")
-    return path
+    authors = repository.authors(list(commits.values()))
+    return [
+        [place, commit, timeline.dates[commit], subjects.get(commit, ""), authors.get(commit, ""), tags.get(commit, [])]
+        for place, commit in commits.items()
+    ]

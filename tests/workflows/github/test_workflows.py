@@ -139,7 +139,8 @@ def test_the_dashboard_is_deployed_while_a_rig_is_offline(actions):
     actions.offline.add("self-hosted")
     assert actions.start("publish", "schedule", {}).result_of("publish") == "success"
     (site,) = actions.deployed
-    assert b'"mine","numpy-cpu"' in site["rlxbench/data/cells-0.js"]
+    (rig,) = [content for name, content in site.items() if name.startswith("rlxbench/data/rig-")]
+    assert b'"pattern":"mine","axes":["numpy-cpu"' in rig
 
 
 def test_without_rigs_the_night_does_nothing_and_does_not_fail(actions):

@@ -1,25 +1,89 @@
-"use strict";
-// Each rig's last run, versions and ceilings, and every cell without a figure.
+// Each rig's last run, versions and ceilings, and every cell whose latest figure is missing or in doubt.
 
-async function rigHealth(rig, number) {
-  const health = await load(`health-${number}`);
-  const facts = (environment) => Object.entries(environment).map(([name, value]) => `${name} ${value}`).join(" · ");
-  const gaps = [...health.gaps].sort((a, b) => (a.state === "skipped") - (b.state === "skipped"));
-  const cells = (names) => (names.length > 1 ? folded(`${names.length} cells`, () => el("ul", {}, names.map((name) => el("li", {}, name)))) : names[0]);
-  const roof = (each) => `${each.what} ${figure(each.value, each.what === "copy" ? "GB/s" : "GFLOP/s")} on ${each.device}`;
+import { load, site } from "./data.js";
+import { dotted, el, folded, list, soft, table } from "./dom.js";
+import { badge, describeRun, drawFigure, rankOfState } from "./figure.js";
+import { counted, quantity } from "./format.js";
+import { grouped, sortedBy } from "./lists.js";
+import { cellName, graphHref } from "./names.js";
+
+const MOST_OPEN_CELLS = 3; // More cells with one reason are folded.
+
+export async function healthPage() {
+  /** @type {string[]} */
+  const notes = await load(siteIndex.notes);
   return [
-    el("h2", {}, rig.name, " ", rig.isQuiet && badge("quiet")),
-    el("p", {}, `Last run ${day(rig.measured)}. Its newest commit is `, commitLink(rig.commit),
-      rig.behind ? `, ${rig.behind} behind.` : ", which is the latest.", ` It has measured ${rig.runs}.`),
-    el("p", {}, health.ceilings.length ? `Ceilings: ${health.ceilings.map(roof).join(" · ")}` : "No ceilings yet: run rlxbench doctor on it."),
-    table(["device", "versions"], Object.entries(health.environments).map(([device, own]) => [device || "all", facts(own)])),
-    gaps.length ? [el("br"), table(["state", "reason", "cells"], gaps.map((gap) => [badge(gap.state), gap.reason, cells(gap.cells)]))]
-      : el("p", {}, "Nothing was skipped, and nothing failed."),
+    el("h1", {}, "Rig health"),
+    notes.length > 0 && el("div", { class: "notes" }, list(notes)),
+    site.rigs.map(rigSection),
   ];
 }
 
-pages.health = async () => [
-  el("h1", {}, "Rig health"),
-  site.notes.length > 0 && el("ul", {}, site.notes.map((note) => el("li", {}, note))),
-  await Promise.all(site.rigs.map(rigHealth)),
-];
+/** @param {Rig} rig */
+function rigSection(rig) {
+  const ceilings = rig.ceilings.map(
+    ({ what, value, device }) => `${what} ${quantity(value, what === "copy" ? "GB/s" : "GFLOP/s")} on ${device}`,
+  );
+  const versions = Object.entries(rig.environments).map(([device, facts]) => [
+    device || "plain benchmarks",
+    el(
+      "span",
+      { class: "facts" },
+      Object.entries(facts).map(
+        ([name, value]) => value && el("span", {}, el("span", { class: "soft" }, name), ` ${value}`),
+      ),
+    ),
+  ]);
+  const hasOurs = rig.cells.some((cell) => !cell.isPlain);
+  return el(
+    "section",
+    { class: "card rig" },
+    el("h2", {}, rig.name, " ", rig.isQuiet && badge("quiet", "gone quiet")),
+    el(
+      "p",
+      {},
+      `It has measured ${counted(rig.places.length, "commit")}. The newest is `,
+      describeRun(rig, rig.places.length - 1),
+      ".",
+    ),
+    hasOurs &&
+      soft(ceilings.length ? ["Ceilings: ", dotted(ceilings)] : "It has no ceilings yet. Run rlxbench doctor on it."),
+    versions.length > 0 && table(["device", "versions at its last figure"], versions),
+    gapTable(rig),
+  );
+}
+
+/** Returns each state that casts doubt on a figure, with its reason. @param {Figure} figure */
+function doubtsOf({ state, reason, stale, unchecked }) {
+  return [
+    ...(state === "measured" ? [] : [[state, reason ?? ""]]),
+    ...(stale ? [["stale", stale]] : []),
+    ...(unchecked ? [["unchecked", "its model has switched the check off"]] : []),
+  ];
+}
+
+/** @param {Rig} rig */
+function gapTable(rig) {
+  const gaps = rig.cells.flatMap((cell) => doubtsOf(cell.figure).map(([state, reason]) => ({ state, reason, cell })));
+  const rows = [
+    ...grouped(
+      sortedBy(gaps, ({ state }) => rankOfState(state)),
+      ({ state, reason }) => `${state} ${reason}`,
+    ).values(),
+  ].map((alike) => {
+    const [{ state, reason }] = alike;
+    const cells = () =>
+      alike.map(({ cell }) =>
+        el(
+          "div",
+          { class: "gap" },
+          el("a", { href: graphHref(cell.figure) }, cellName(cell)),
+          drawFigure({ ...cell.figure, reason: undefined, stale: undefined }),
+        ),
+      );
+    return [badge(state), reason, alike.length > MOST_OPEN_CELLS ? folded(`${alike.length} cells`, cells) : cells()];
+  });
+  return rows.length
+    ? table(["state", "reason", "cells"], rows)
+    : el("p", {}, "Every cell has a sound figure from the last run.");
+}

@@ -1,71 +1,266 @@
-"use strict";
-// One series over the commits.
+// One cell over the commits, with others on the same graph, and the pattern's other devices beside it.
 
-const byCommits = (line) => line.changes.filter((change) => change.kind !== "environment");
+import { Controls, hrefWith } from "./controls.js";
+import { commitAt, commitNamed, findingNamed, seriesOf, seriesWithKey, site } from "./data.js";
+import { dotted, el, notice, soft, table } from "./dom.js";
+import {
+  badge,
+  changeText,
+  describeCheck,
+  describeRate,
+  drawFigure,
+  leadingFigure,
+  toneOf,
+  urgencyOf,
+} from "./figure.js";
+import { levelsOf } from "./finding-list.js";
+import { largeGraph, smallGraph, swatch } from "./graph.js";
+import { extent, sortedBy } from "./lists.js";
+import {
+  addressOf,
+  cellName,
+  commitLink,
+  findingHref,
+  fullName,
+  href,
+  rivalAxis,
+  rivalName,
+  seriesLabel,
+  seriesTitle,
+  shortHash,
+} from "./names.js";
 
-function asvGraph(line, rig) {
-  const params = Object.entries(line.params).map(([name, value]) => [`p-${name}`, value]);
-  const query = [["machine", rig.machine], ...params].map((pair) => pair.map(encodeURIComponent).join("="));
-  return `../index.html#${encodeURIComponent(line.benchmark)}?${query.join("&")}`;
-}
+const DAYS_IN_SPAN = new Map([
+  ["all", Infinity],
+  ["year", 365],
+  ["quarter", 91],
+  ["month", 30],
+  ["week", 7],
+]);
 
-function historyChart(line, commits) {
-  let place = 0;
-  const x = line.steps.map((step) => (place += step));
-  const [size, unit] = scaleOf(line.values.at(-1) * line.scale, line.unit);
-  const y = line.values.map((value) => (value * line.scale) / size);
-  const level = (factor) => ({ x: line.fit[0], y: line.fit[1].map((value) => (value * factor) / size), mode: "lines", hoverinfo: "skip" });
-  const changes = byCommits(line);
-  const uncheckedAt = new Set(line.unchecked);
-  const ticks = x.filter((_, i) => i % Math.ceil(x.length / (innerWidth < 600 ? 3 : 8)) === 0);
-  const traces = [
-    { ...level(Math.exp(-2 * line.noise)), line: { width: 0 }, showlegend: false },
-    { ...level(Math.exp(2 * line.noise)), line: { width: 0 }, fill: "tonexty", fillcolor: "rgba(128,140,160,0.22)", name: "noise, ±2σ" },
-    { ...level(1), line: { color: colour("soft"), width: 1.5 }, name: "level" },
-    {
-      x, y, mode: "markers", name: "runs", hoverinfo: "text",
-      marker: { color: colour("link"), size: x.length > 200 ? 4 : 7, symbol: x.map((at) => (uncheckedAt.has(at) ? "circle-open" : "circle")) },
-      text: x.map((at, i) => `${rounded(y[i])} ${plain(unit)}${uncheckedAt.has(at) ? ", unchecked" : ""}<br>${commits[at][0].slice(0, 8)} ${plain(commits[at][2].slice(0, 60))}`),
-    },
-    {
-      x: changes.map((change) => change.place), y: changes.map((change) => y[x.indexOf(change.place)]), name: "changes",
-      mode: "markers+text", textposition: "middle left", text: changes.map((change) => `${percent(change.change)} `), hoverinfo: "skip",
-      marker: {
-        size: 14, color: changes.map((change) => colour(change.change > 0 ? "bad" : "good")),
-        symbol: changes.map((change) => `triangle-${change.change > 0 ? "up" : "down"}${change.state === "unconfirmed" ? "-open" : ""}`),
-      },
-    },
-  ];
-  return chart(traces, {
-    xaxis: { tickvals: ticks, ticktext: ticks.map((at) => `${commits[at][0].slice(0, 8)}<br>${day(commits[at][1]).slice(0, 10)}`) },
-    yaxis: { title: { text: plain(unit) } },
-    shapes: line.environments.map(([at]) => ({ type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 1, line: { dash: "dot", color: colour("soft") } })),
-    annotations: line.environments.map(([at, text]) => ({ x: at, yref: "paper", y: 1, yanchor: "bottom", showarrow: false, text: `◆ ${plain(text.slice(0, 40))}` })),
-  }, (point) => (location.hash = href({ view: "commit", commit: commits[point.x][0] })));
-}
+export async function historyPage() {
+  const controls = new Controls();
+  const cell = chooseCell(controls);
+  const own = await seriesOf(cell);
+  const heading = [el("h1", {}, cellName(cell)), controls.notices, controls.menus];
+  if (!own.length) return [heading, drawFigure(cell.figure)];
 
-pages.history = async (state) => {
-  const controls = new Controls(state);
-  controls.choose("rig", site.rigs.map((rig) => rig.name));
-  const rig = rigOf(state);
-  const measured = (await cellsOf(rig)).filter((cell) => cell.figures);
-  const [cell] = AXES.reduce((cells, axis) => controls.narrow(cells, axis), measured);
-  if (!cell) return [controls.node, el("p", {}, "This rig has no figures.")];
-  const series = controls.series(cell.graphs);
-  const [lines, commits] = await Promise.all([load(`history-${site.rigs.indexOf(rig)}-${cell.file}`), load("commits")]);
-  const line = lines.find((each) => each.series === series && each.key.every((value, i) => value === cell[AXES[i + 2]]));
-  const events = [
-    ...byCommits(line).map((change) => [change.place, badge(change.state), `${percent(change.change)} ${change.kind}`]),
-    ...line.environments.map(([place, text]) => [place, badge("environment"), text]),
-  ].sort((a, b) => b[0] - a[0]);
+  const keys = own.map((each) => each.latest.series);
+  const key = controls.choose("series", keys, {
+    preferred: leadingFigure(cell).series,
+    label: (each) => seriesLabel(each) || each,
+  });
+  const series = own[keys.indexOf(key)];
+  const added = await addedSeries(controls, series);
+  const rivals = rivalsOf(cell);
+  const [from, to] = chooseSpan(controls, [series, ...added]);
+  addCellMenu(controls, series, added);
+
+  /** @param {number} first @param {number} last */
+  const zoom = (first, last) => {
+    location.hash = hrefWith({ from: shortHash(commitAt(first)), to: shortHash(commitAt(last)) });
+  };
+  const all = [series, ...added];
+  const ratios = key === "p50" ? await Promise.all(all.map((each) => seriesWithKey(each.latest.cell, "relative"))) : [];
+  const facts = key === cell.figure.series && [describeRate(cell), describeCheck(cell)].filter(Boolean).join(" · ");
   return [
-    el("h1", {}, cell.pattern, cell.device && ` on ${cell.device}`), controls.node,
-    unusualCheck(cell) && el("p", {}, "Latest figure: ", unusualCheck(cell)),
-    await historyChart(line, commits),
-    el("p", { className: "soft" }, "Click a run for its commit, and drag to zoom. A positive change is worse. ",
-      line.unchecked.length > 0 && "A hollow run is unchecked. ",
-      el("a", { href: asvGraph(line, rig) }, "This graph on asv's page")),
-    events.length > 0 && table(["commit", "state", "change", "subject"],
-      events.map(([place, ...rest]) => [commitLink(commits[place][0]), ...rest, commits[place][2]])),
+    heading,
+    el(
+      "div",
+      { class: "latest" },
+      all.map((each, at) => legendEntry(each, at, all, at === 0 && facts)),
+    ),
+    el("section", { class: "card" }, el("h2", {}, seriesTitle(series.latest)), await largeGraph(all, from, to, zoom)),
+    ratios.length > 0 &&
+      ratios.every((each) => each !== undefined) &&
+      el(
+        "section",
+        { class: "card" },
+        el("h2", {}, "Anchor ratio"),
+        soft("The wall time over that of a fixed commit, measured in turn with it. This cancels the rig's noise."),
+        await largeGraph(ratios, from, to, zoom),
+      ),
+    soft(
+      dotted([
+        "Click a run for its commit, and drag to zoom",
+        controls.address.has("from") && el("a", { href: hrefWith({ from: undefined, to: undefined }) }, "Zoom out"),
+        siteIndex.isInAsvsSite &&
+          location.protocol !== "file:" &&
+          el("a", { href: asvGraphHref(series) }, "This graph on asv's page"),
+      ]),
+    ),
+    eventTable(series),
+    rivals.cells.length > 1 && [
+      el("h2", {}, cell.isPlain ? "Side by side" : "On every device"),
+      el(
+        "div",
+        { class: "cards" },
+        await Promise.all(rivals.cells.map((each) => rivalCard(each, rivals.axis, all, controls))),
+      ),
+    ],
   ];
-};
+}
+
+/** Returns the cell that the address names. Where it is silent, that is the one which needs most attention. @param {Controls} controls */
+function chooseCell(controls) {
+  const { address } = controls;
+  // Release 0.1.0 gave a plain benchmark's parameters as its variant.
+  const released = site.cells.find(
+    (cell) => cell.pattern === address.get("pattern") && cell.stored?.join(", ") === address.get("variant"),
+  );
+  for (const [key, value] of Object.entries(released?.axes ?? {})) address.set(key, value);
+
+  let cells = site.cells;
+  /** @param {string} key */
+  const narrow = (key) => {
+    const misses = (/** @type {Cell} */ cell) =>
+      Object.entries(addressOf(cell)).filter(([name, value]) => address.has(name) && address.get(name) !== value)
+        .length;
+    const [best] = sortedBy(sortedBy(cells, urgencyOf), misses);
+    cells = controls.narrow(cells, key, addressOf(best)[key]);
+  };
+  narrow("rig");
+  narrow("pattern");
+  for (const key of Object.keys(cells[0].axes)) narrow(key);
+  return cells[0];
+}
+
+/** Returns the places between which the graphs run. A span of time ends at the last commit that they show. @param {Controls} controls @param {Series[]} all */
+function chooseSpan(controls, all) {
+  const span = controls.choose("span", [...DAYS_IN_SPAN.keys()], {
+    label: (each) => (each === "all" ? "all time" : `last ${each}`),
+  });
+  const [from, to] = ["from", "to"].map((key) => commitNamed(controls.address.get(key) ?? "")?.place ?? NaN);
+  if (from < to) return [from, to];
+  if (controls.address.has("from")) controls.notices.append(notice("The commits to zoom to are not in this history."));
+  return placesInSpan(all, span);
+}
+
+/** @param {Series[]} all @param {string} span */
+function placesInSpan(all, span) {
+  const places = all.flatMap(({ latest, firstRun }) => latest.cell.rig.places.slice(firstRun));
+  const [, last] = extent(places);
+  const start = commitAt(last).date - 86400 * (DAYS_IN_SPAN.get(span) ?? Infinity);
+  return extent(places.filter((place) => commitAt(place).date >= start));
+}
+
+/** Returns a cell's address as one value, for the key `with`. @param {Cell} cell */
+const keyOfCell = (cell) => String(new URLSearchParams(addressOf(cell)));
+
+/** Returns the address of this view with those series after the first on its graph. @param {Series[]} all */
+const hrefShowing = (all) =>
+  hrefWith({ ...addressOf(all[0].latest.cell), with: all.slice(1).map((each) => keyOfCell(each.latest.cell)) });
+
+/** Returns the same series of the other cells that the address puts on the graph. @param {Controls} controls @param {Series} series */
+async function addedSeries(controls, { latest }) {
+  const added = [];
+  for (const key of new Set(controls.address.getAll("with"))) {
+    const cell = site.cells.find((each) => keyOfCell(each) === key);
+    const found = cell && (await seriesWithKey(cell, latest.series));
+    if (found?.latest.unit !== latest.unit) {
+      const name = cell ? fullName(cell) : [...new URLSearchParams(key).values()].join(" ");
+      controls.notices.append(notice(`${name} has no such series, and is not on the graph.`));
+    } else if (cell !== latest.cell) {
+      added.push(found);
+    }
+  }
+  return added;
+}
+
+/** @param {Controls} controls @param {Series} series @param {Series[]} added */
+function addCellMenu(controls, series, added) {
+  const { cell } = series.latest;
+  const shown = [series, ...added].map((each) => each.latest.cell);
+  const others = site.cells.filter(
+    (each) => !shown.includes(each) && each.figure.unit === cell.figure.unit && each.isPlain === cell.isPlain,
+  );
+  if (!others.length) return;
+  const options = sortedBy(others, (each) => Number(each.pattern !== cell.pattern)).map((each) =>
+    el("option", { value: keyOfCell(each) }, fullName(each)),
+  );
+  const menu = el("select", { name: "with", class: "narrow" }, el("option", { value: "" }, "choose a cell"), options);
+  menu.addEventListener("change", () => {
+    location.hash = hrefWith({ ...controls.chosen, with: [...shown.slice(1).map(keyOfCell), menu.value] });
+  });
+  controls.menus.append(el("label", {}, "add to the graph", menu));
+}
+
+/** @param {Series} series @param {number} at @param {Series[]} all @param {Content} facts */
+function legendEntry(series, at, all, facts) {
+  const remove = at > 0 && el("a", { href: hrefShowing(all.filter((each) => each !== series)) }, "remove");
+  const name = all.length > 1 && el("small", {}, swatch(at), dotted([fullName(series.latest.cell), remove]));
+  return el("div", {}, name, drawFigure(series.latest, { below: facts }));
+}
+
+/** @param {Series} series */
+function asvGraphHref({ benchmark, latest: { cell } }) {
+  const values = cell.stored ?? Object.values(cell.axes).map((value) => `'${value}'`);
+  const params = Object.keys(cell.axes).map((key, at) => [cell.isPlain ? key : `p-${key}`, values[at]]);
+  const query = [["machine", cell.rig.machine], ...params].map((pair) => pair.map(encodeURIComponent).join("="));
+  return `../index.html#${encodeURIComponent(benchmark)}?${query.join("&")}`;
+}
+
+/** Returns the series' findings and changes of environment, the newest first. @param {Series} series */
+function eventTable({ marks, breaks = [], latest }) {
+  const places = latest.cell.rig.places;
+  const findings = marks.map((mark) => {
+    const finding = /** @type {Finding} */ (findingNamed(mark.finding));
+    const change = el("span", { class: `change ${toneOf(mark.state)}` }, changeText(mark, latest));
+    const link = el("a", { class: "hash", href: findingHref(finding.id) }, finding.id);
+    return {
+      place: finding.until,
+      row: [
+        link,
+        badge(mark.state),
+        [change, el("small", {}, levelsOf({ ...mark, unit: latest.unit }))],
+        finding.where,
+      ],
+    };
+  });
+  const upgrades = breaks
+    .filter(([, text]) => !marks.some((mark) => mark.reason === text))
+    .map(([run, text]) => ({
+      place: places[run],
+      row: ["", badge("environment"), "", [`${text}, seen at `, commitLink(commitAt(places[run]))]],
+    }));
+  const rows = sortedBy([...findings, ...upgrades], ({ place }) => -place).map(({ row }) => row);
+  return (
+    rows.length > 0 && [
+      el("h2", {}, "Changes"),
+      el("div", { class: "events" }, table(["finding", "state", "change", "where"], rows)),
+    ]
+  );
+}
+
+/** Returns the cells that differ from this one only in their rig and on one axis. @param {Cell} cell */
+function rivalsOf(cell) {
+  const ofPattern = site.cells.filter((each) => each.pattern === cell.pattern && each.isPlain === cell.isPlain);
+  const axis = rivalAxis(ofPattern) ?? Object.keys(cell.axes).at(-1);
+  const isAlike = (/** @type {Cell} */ each) =>
+    Object.keys(cell.axes).every((key) => key === axis || each.axes[key] === cell.axes[key]);
+  return { axis, cells: ofPattern.filter(isAlike) };
+}
+
+/** @param {Cell} cell @param {string | undefined} axis @param {Series[]} all Those on the large graph. @param {Controls} controls */
+async function rivalCard(cell, axis, all, controls) {
+  const key = all[0].latest.series;
+  const series = await seriesWithKey(cell, key);
+  const link = el(
+    "a",
+    { class: "whole", href: href({ view: "history", ...addressOf(cell), series: series && key }) },
+    rivalName(cell, axis),
+  );
+  const add =
+    series &&
+    !all.includes(series) &&
+    el("a", { class: "aside", href: hrefShowing([...all, series]) }, "add to the graph");
+  const lacks = cell.figure.value === undefined ? drawFigure(cell.figure) : soft(`It has no ${seriesLabel(key)}.`);
+  return el(
+    "section",
+    { class: series === all[0] ? "card rival current" : "card rival" },
+    el("h3", {}, link),
+    series
+      ? [await smallGraph(series, ...placesInSpan([series], controls.chosen.span)), drawFigure(series.latest), add]
+      : lacks,
+  );
+}

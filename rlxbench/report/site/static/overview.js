@@ -1,91 +1,141 @@
-"use strict";
-// The findings, then every pattern on every device; and the page of one commit.
+// The first view: what is wrong, each device's trend, and every cell's latest figure.
 
-function findingList(findings) {
-  return el("ul", { className: "findings" }, findings.map((finding) =>
-    el("li", { className: finding.state }, badge(finding.state), " ",
-      el("a", { href: href({ view: "history", ...finding.graph }) }, finding.what),
-      el("small", {}, "Finding ", el("a", { href: href({ view: "commit", commit: finding.commit }) }, finding.id), `: ${finding.where}`))));
-}
+import { Controls, hrefWith } from "./controls.js";
+import { site } from "./data.js";
+import { el, folded, replaceContent, soft } from "./dom.js";
+import { badge, describeRun, leadingFigure, statesOf, urgencyOf } from "./figure.js";
+import { findingList, needsAction, subjectOf } from "./finding-list.js";
+import { counted } from "./format.js";
+import { heatMaps } from "./heat-map.js";
+import { distinct, extent, grouped, ordered, sortedBy } from "./lists.js";
+import { cellName, href, seriesLabel, sizeNamed } from "./names.js";
+import { trendCard } from "./trends.js";
 
-function sparkline(trend) {
-  const make = (tag, attributes) => {
-    const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-    Object.entries(attributes).forEach(([name, value]) => node.setAttribute(name, value));
-    return node;
-  };
-  const points = [...trend].map((letter, i) => `${1 + (56 * i) / (trend.length - 1)},${17 - 0.64 * (letter.charCodeAt(0) - 97)}`);
-  const svg = make("svg", { width: 58, height: 18, role: "img", "aria-label": "The last runs; higher is slower" });
-  svg.append(make("polyline", { points: points.join(" ") }));
-  return svg;
-}
+const ALL = "";
+const COUNTED_STATES = ["failed", "wrong", "disturbed", "stale", "unchecked", "skipped"];
+const MOST_UNCONFIRMED = 5; // Further ones are folded. An open finding never is.
 
-function tile(cell) {
-  if (!cell) return "";
-  const state = cell.state ?? "steady";
-  const status = el("small", {}, badge(state, ...(cell.change && !cell.reason ? [percent(cell.change)] : [])));
-  if (!cell.figures) return el("span", { className: `cell ${state}`, title: cell.reason }, status);
-  const key = "p50" in cell.figures ? "p50" : Object.keys(cell.figures)[0];
-  return el("a", { className: `cell ${state}`, href: graphOf(cell), title: cell.reason ?? "" },
-    el("strong", {}, figure(cell.figures[key], unitOf(cell, key))),
-    cell.trend.length > 1 && sparkline(cell.trend),
-    el("small", {}, [rate(cell), roofline(cell)].filter(Boolean).join(" · ")),
-    unusualCheck(cell) && el("small", {}, unusualCheck(cell)), status);
-}
+/** @param {Cell} cell */
+const cellStates = (cell) => distinct([cell.figure, leadingFigure(cell)].flatMap(statesOf));
 
-function grid(cells, controls) {
-  const aliases = (cell) => (Object.hasOwn(site.patterns, cell.pattern) ? site.patterns[cell.pattern] : {});
-  const names = (cell) => [cell.size, ...Object.keys(aliases(cell)).filter((name) => aliases(cell)[name] === cell.size)];
-  const policy = controls.choose("policy", ordered(cells.filter((cell) => cell.figures).map((cell) => cell.policy)));
-  const own = cells.filter((cell) => cell.policy === policy);
-  const size = controls.choose("size", ordered(own.flatMap(names)), { preferred: "small" });
-  const shown = own.filter((cell) => names(cell).includes(size));
-  const devices = ordered(shown.map((cell) => cell.device));
-  const rows = inPatternOrder(distinct(shown.map((cell) => cell.pattern))).flatMap((pattern) => {
-    const alike = shown.filter((cell) => cell.pattern === pattern);
-    return ordered(alike.map((cell) => cell.variant)).map((variant) => [
-      [pattern, el("small", {}, [variant !== "default" && variant, alike[0].size !== size && alike[0].size].filter(Boolean).join(", "))],
-      ...devices.map((device) => tile(alike.find((cell) => cell.variant === variant && cell.device === device))),
-    ]);
+/** @param {Cell} cell */
+const isBroken = (cell) => ["failed", "wrong"].includes(cell.figure.state);
+
+export async function overview() {
+  const controls = new Controls();
+  const cells = filteredCells(controls);
+  const search = el("input", { type: "search", name: "search", placeholder: "A pattern, device, state or commit" });
+  search.value = controls.address.get("search") ?? "";
+  controls.menus.prepend(el("label", { class: "search" }, "search", search));
+  const results = el("div");
+  const showResults = () => replaceContent(results, sections(cells, search.value));
+  search.addEventListener("input", () => {
+    history.replaceState(null, "", hrefWith({ search: search.value }));
+    showResults();
   });
-  return table(["pattern", ...devices], rows);
+  showResults();
+  return [el("h1", {}, overallState()), chips(), controls.notices, controls.menus, results];
 }
 
-pages.overview = async (state) => {
-  const controls = new Controls(state);
-  controls.choose("rig", site.rigs.map((rig) => rig.name));
-  const cells = await cellsOf(rigOf(state));
-  const [ours, others] = [cells.filter((cell) => cell.device), cells.filter((cell) => !cell.device)];
-  const urgent = site.findings.filter((finding) => ["open", "unconfirmed"].includes(finding.state)).slice(0, 8);
-  const rest = site.findings.slice(urgent.length);
-  const open = site.findings.filter((finding) => finding.state === "open").length;
-  const listed = () => table(["benchmark", "latest"], others.map((cell) => [[cell.pattern, el("small", {}, cell.variant)], tile(cell)]));
-  return [
-    el("h1", {}, open ? `${open} open regression${open > 1 ? "s" : ""}` : "No open regressions"),
-    findingList(urgent),
-    rest.length > 0 && folded(`${rest.length + site.moreFindings} more in the history`, () => [
-      findingList(rest), site.moreFindings > 0 && el("p", {}, "rlxbench regressions --all lists the rest.")]),
-    site.notes.length > 0 && el("p", {}, el("a", { href: href({ view: "health" }) }, `${site.notes.length} gaps in the history`)),
-    el("h2", {}, "Latest figures"), controls.node,
-    ours.length > 0 && grid(ours, controls),
-    others.length > 0 && (ours.length || others.length > 200 ? folded(`${others.length} other benchmarks`, listed) : listed()),
-  ];
-};
+function overallState() {
+  const open = site.findings.filter((finding) => finding.lead.state === "open").length;
+  const broken = site.cells.filter(isBroken).length;
+  const findings = open ? counted(open, "open finding") : "No open findings";
+  return broken ? `${findings}, ${counted(broken, "failing cell")}` : findings;
+}
 
-pages.commit = async (state) => {
-  const commits = await load("commits");
-  const found = Object.entries(commits).find(([, [hash]]) => state.commit && hash.startsWith(state.commit));
-  if (!found) return el("p", {}, "That commit is not in this history.");
-  const [place, [hash, date, subject]] = [+found[0], found[1]];
-  const findings = site.findings.filter(({ span }) => span[0] < place && place <= span[1]);
-  const suspects = (finding) => Object.entries(commits).filter(([at]) => finding.span[0] < at && at <= finding.span[1]);
-  return [
-    el("h1", {}, subject || hash.slice(0, 8)),
-    el("p", {}, site.commitUrl ? el("a", { href: site.commitUrl + hash }, hash) : el("code", {}, hash), `, ${day(date)}`),
-    findings.length ? findings.map((finding) => [
-      findingList([finding]),
-      finding.span[1] - finding.span[0] > 1 && folded(`The commits in its range. rlxbench bisect ${finding.id} narrows it.`, () =>
-        el("ul", {}, suspects(finding).map(([, own]) => el("li", {}, commitLink(own[0]), ` ${own[2]}`)))),
-    ]) : el("p", {}, "No change was found at this commit."),
+/** Returns a link to the cells in each doubtful state, and to what else the history lacks. */
+function chips() {
+  const states = site.cells.flatMap(cellStates);
+  const health = href({ view: "health" });
+  const links = [
+    ...COUNTED_STATES.filter((state) => states.includes(state)).map((state) => {
+      const count = states.filter((each) => each === state).length;
+      return el("a", { href: href({ view: "overview", search: state }) }, badge(state, `${count} ${state}`));
+    }),
+    ...site.rigs
+      .filter((rig) => rig.isQuiet)
+      .map((rig) => el("a", { href: health }, badge("quiet", `${rig.name} has gone quiet`))),
+    siteIndex.noteCount > 0 &&
+      el("a", { href: health }, badge("note", `${counted(siteIndex.noteCount, "gap")} in the history`)),
   ];
-};
+  return el(
+    "p",
+    { class: "chips" },
+    el("span", { class: "soft" }, `${counted(site.cells.length, "cell")} on ${counted(site.rigs.length, "rig")}`),
+    links,
+  );
+}
+
+/** Returns the cells that the menus leave. Each menu starts at "all". @param {Controls} controls */
+function filteredCells(controls) {
+  /** @param {string} key @param {string[]} values */
+  const choose = (key, values) => {
+    const choices = values.length > 1 || controls.address.has(key) ? [ALL, ...values] : [ALL];
+    return controls.choose(key, choices, { label: (value) => value || "all" });
+  };
+  const ours = site.cells.filter((cell) => !cell.isPlain);
+  const aliases = siteIndex.aliases.flatMap(([pattern, own]) =>
+    Object.keys(own).filter((alias) => ours.some((cell) => cell.pattern === pattern && cell.axes.size === own[alias])),
+  );
+  const rig = choose(
+    "rig",
+    site.rigs.map((each) => each.name),
+  );
+  const policy = choose("policy", ordered(ours.map((cell) => cell.axes.policy)));
+  const size = choose("size", ordered([...ours.map((cell) => cell.axes.size), ...aliases]));
+  return site.cells.filter(
+    (cell) =>
+      [ALL, cell.rig.name].includes(rig) &&
+      [ALL, cell.axes.policy].includes(policy) &&
+      (size === ALL || cell.axes.size === sizeNamed(cell.pattern, size)),
+  );
+}
+
+/** @param {Cell[]} filtered @param {string} query */
+function sections(filtered, query) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  /** @param {(string | undefined)[]} texts */
+  const matches = (...texts) => words.every((word) => texts.join(" ").toLowerCase().includes(word));
+  const cells = filtered.filter((cell) => {
+    const figure = leadingFigure(cell);
+    return matches(
+      cellName(cell),
+      cell.rig.name,
+      seriesLabel(figure.series),
+      figure.mark?.finding,
+      ...cellStates(cell),
+    );
+  });
+  const findings = site.findings.filter(({ id, lead, where, cause, rigs, patterns }) =>
+    matches(id, lead.state, subjectOf(lead), where, cause, ...rigs, ...patterns),
+  );
+  const byRig = [...grouped(cells, (cell) => cell.rig)];
+  const rigs = sortedBy(byRig, ([, own]) => extent(own.map(urgencyOf))[0]).map(([rig, own]) => rigSection(rig, own));
+  return [findingSections(findings, words.length > 0), rigs.length ? rigs : soft("No cell matches.")];
+}
+
+/** @param {Rig} rig @param {Cell[]} cells Those of its cells that are shown. */
+function rigSection(rig, cells) {
+  const trends = rig.trends.filter((trend) => cells.some((cell) => (cell.axes.device ?? "") === trend.device));
+  return [
+    el("h2", { class: "rig-name" }, rig.name, " ", el("small", {}, describeRun(rig, rig.places.length - 1))),
+    trends.length > 0 &&
+      el(
+        "div",
+        { class: "cards trends" },
+        trends.map((trend) => trendCard(rig, trend)),
+      ),
+    heatMaps(cells),
+  ];
+}
+
+/** @param {Finding[]} findings @param {boolean} isSearch */
+function findingSections(findings, isSearch) {
+  const open = findings.filter((finding) => finding.lead.state === "open");
+  const shown = findings.filter(needsAction).slice(0, open.length + MOST_UNCONFIRMED);
+  const rest = findings.slice(shown.length);
+  if (isSearch) return findingList(findings);
+  const title = `${counted(rest.length, shown.length ? "more finding" : "finding")} in the history`;
+  return [findingList(shown), rest.length > 0 && folded(title, () => findingList(rest))];
+}

@@ -1,0 +1,89 @@
+"""The pages' data on findings: a summary of each for the lists, and the details for its own page."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from rlxbench.analysis.findings import Finding, FindingMember, FindingState
+from rlxbench.analysis.review import Review
+from rlxbench.report import explanation
+from rlxbench.report.regressions import describe_cause_of, describe_where
+from rlxbench.report.site.encoding import without_blanks
+from rlxbench.report.site.files import SiteFiles
+from rlxbench.report.site.graphs import Hit
+from rlxbench.report.site.rig import PagesByRig
+from rlxbench.stats.change_point import ChangeKind
+
+_FINDINGS_PER_FILE = 20  # Chosen by hand, so that a long history makes neither thousands of files nor a large one.
+
+
+def write_findings(files: SiteFiles, review: Review, pages: PagesByRig, *, has_project: bool) -> str:
+    """Write the findings' files, and return the path of the list."""
+    summaries = []
+    for start in range(0, len(review.findings), _FINDINGS_PER_FILE):
+        findings = review.findings[start : start + _FINDINGS_PER_FILE]
+        details = {finding.id: _details(finding, review, pages, has_project=has_project) for finding in findings}
+        path = files.add_data("finding", details)
+        summaries += [_summary(finding, review, pages) | {"details": path} for finding in findings]
+    return files.add_data("findings", summaries)
+
+
+def _summary(finding: Finding, review: Review, pages: PagesByRig) -> dict[str, Any]:
+    return without_blanks(
+        id=finding.id,
+        since=finding.since,
+        until=finding.until,
+        lead=_member(finding, finding.members[0], pages),
+        cells=finding.cells,
+        rigs=finding.rigs,
+        patterns=sorted({_pattern(member) for member in finding.members}),
+        where=describe_where(finding, review),
+        cause=describe_cause_of(finding, review),
+    )
+
+
+def _details(finding: Finding, review: Review, pages: PagesByRig, *, has_project: bool) -> dict[str, Any]:
+    details: dict[str, Any] = {
+        "members": [_member(finding, member, pages) for member in finding.members],
+        "commands": list(_commands(finding, review, has_project=has_project)),
+    }
+    if stored := review.explanations.get(finding.id):
+        details["explanation"] = explanation.as_page_data(stored.explanation)
+    return details
+
+
+def _member(finding: Finding, member: FindingMember, pages: PagesByRig) -> dict[str, Any]:
+    change = member.change
+    return {
+        **pages[change.rig, change.asv_environment].locate(change.series_id),
+        **Hit(finding, member).as_data(),
+        **without_blanks(unit=change.series_id.unit, unchecked=bool(change.series_id.cell) and not change.checked),
+    }
+
+
+def _pattern(member: FindingMember) -> str:
+    series_id = member.change.series_id
+    return series_id.cell.pattern if series_id.cell else series_id.benchmark
+
+
+def _commands(finding: Finding, review: Review, *, has_project: bool) -> Iterator[tuple[str, str]]:
+    """Yield each command that can do something for the finding, after what it is for."""
+    if finding.state not in (FindingState.OPEN, FindingState.UNCONFIRMED):
+        return
+    commits = review.survey.timeline.commits
+    span = f"{commits[finding.since][:8]}..{commits[finding.until][:8]}"
+    lead = finding.lead
+    is_a_range = finding.until - finding.since > 1 or not review.survey.timeline.is_gits
+    if lead.kind is ChangeKind.FAILURE:
+        if is_a_range:
+            yield (
+                f"To find the commit, on {lead.rig}",
+                f"{'rlxbench track' if lead.series_id.cell else 'asv run'} {span}",
+            )
+    elif slowed := finding.slowed_cells():
+        aim = "To find the commit and explain it" if is_a_range else "To confirm and explain it"
+        yield f"{aim}, on {slowed[0][0].rig}", f"rlxbench bisect {finding.id}"
+    elif is_a_range:
+        yield f"To find the commit, on {lead.rig}", shlex.join(["asv", "find", span, lead.series_id.benchmark])
+    results = "" if has_project else " --results DIR"
+    yield "To accept it", f'rlxbench ack {finding.id}{results} --reason "…"'
