@@ -5,7 +5,7 @@
 Each version gets a repository of its own, and really measures 34 cells of the built-in patterns on one commit, with
 NumPy and torch. That commit's files are then copied to all the others, so each version reads what it wrote itself.
 `track ALL` is then timed with and without publishing. Today's version publishes only if the results have changed, so
-it first runs once untimed. The release always publishes, and would gain nothing from that.
+it first runs once untimed. The release always publishes, and would gain nothing from that. It needs plotly.
 """
 
 import argparse
@@ -122,15 +122,20 @@ def study(name: str, project: Project, *, publishes_first: bool) -> dict[str, fl
     return times
 
 
+def unpack_release(folder: Path) -> Path:
+    """Write the release's package into the folder, and return that folder."""
+    archive = subprocess.check_output(["git", "archive", RELEASE, "rlxbench"], cwd=ROOT)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    return folder
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--commits", type=int, default=1000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        release = Path(temporary, "harness")
-        archive = subprocess.check_output(["git", "archive", RELEASE, "rlxbench"], cwd=ROOT)
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(release, filter="data")
+        release = unpack_release(Path(temporary, "harness"))
         today = study("today", Project(Path(temporary, "today"), ROOT, args.commits), publishes_first=True)
         released = study("0.1.0", Project(Path(temporary, "released"), release, args.commits), publishes_first=False)
     for command, seconds in today.items():

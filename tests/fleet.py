@@ -4,6 +4,7 @@ import subprocess
 import time
 from dataclasses import replace
 
+from browsing import MARKUP
 from histories import noisy
 from model_histories import UNCHECKED, Decoder
 from records import record
@@ -20,7 +21,6 @@ from rlxbench.store.explanations import StoredExplanation, store_explanation
 from rlxbench.store.index import Index
 from rlxbench.store.rig_folder import RigFolder
 
-MARKUP = "<img src=x onerror=document.title='ran'>"
 COMMITS = 40
 LAST = COMMITS - 1
 TAGS = {"v1.0": 5, "v1.1": 21, "v2.0": 30}
@@ -179,7 +179,7 @@ def gpu_cells(commits):
 
 
 def mac_cells():
-    unbuilt = without_figures(Status.SKIPPED, UNBUILT, Cause.UNSUPPORTED) | {"fingerprint": None, "environment": {}}
+    unbuilt = without_figures(Status.FAILED, UNBUILT) | {"fingerprint": None, "environment": {}}
     cells = {}
     for seed, (size, seconds) in enumerate({"small": 2.5e-4, "medium": 6e-3}.items(), 60):
         runs = from_place(0, measured(seconds, seed=seed), {"fingerprint": "mac", "environment": {"mlx": "0.32"}})

@@ -1,19 +1,18 @@
-"""The published site, in Chromium."""
+"""A measured project's whole site in Chromium: our pages, asv's, and the links between them."""
 
 import http.client
 import re
 import sys
-import threading
 from pathlib import Path
 
 import pytest
+from browsing import MARKUP, serving, watched_page
 from histories import noisy, write
 from playwright.sync_api import expect
 from support import PACE, Project, require
 
 from rlxbench.report.server import local_server
 
-MARKUP = "<img src=x onerror=document.title='ran'>"
 LIBRARIES = Path(sys.prefix, "asv-libraries", "node_modules")
 # asv's pages load these from CDNs. The tests answer with npm's copies, and reach no network.
 COPIES = {
@@ -35,15 +34,15 @@ def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("site"))
     project.profile(patterns=["matmul", "nth_order"], sizes=["tiny", "n64", "n128"], policies=["f32", "bf16"])
     project.plant(PACE.format(0.001))
-    commits = [project.commit() for _ in range(2)]
+    commits = [project.commit() for _ in range(3)]
     project.plant(PACE.format(0.003))
     project.slow = project.commit(f"{MARKUP} Slow it")
-    commits += [project.slow, project.commit()]
+    commits += [project.slow, project.commit(), project.commit()]
     project.asv("run", f"{project.first}..HEAD")
     name = f"{MARKUP}.{MARKUP}.time_{MARKUP}"
     write(
         project.path / "results",
-        {name: noisy([1, 1, 5, 5])},
+        {name: noisy([1, 1, 1, 5, 5, 5])},
         "other",
         commits=commits.__getitem__,
         facts=lambda run: {MARKUP: MARKUP},
@@ -57,10 +56,8 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def address(project):
-    with local_server(project.path, 0) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/html/"
-        server.shutdown()
+    with serving(local_server(project.path, 0)) as root:
+        yield f"{root}html/"
 
 
 @pytest.fixture
@@ -72,29 +69,21 @@ def page(browser):
             path=LIBRARIES / COPIES[Path(route.request.url).name], headers={"Access-Control-Allow-Origin": "*"}
         )
 
-    page, errors = browser.new_page(), []
-    page.route(re.compile("^https:"), answer)
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: message.type == "error" and errors.append((message.text, message.location)))
-    yield page
-    assert not errors, str(errors)
-    assert page.title() != "ran" and not page.locator("img[src=x]").count()
-    page.close()
+    with watched_page(browser) as page:
+        page.route(re.compile("^https:"), answer)
+        yield page
 
 
 def test_from_the_overview_to_the_regressions_commit_and_on_to_asvs_graph(page, address, project):
     page.goto(address)
     page.get_by_text("rlxbench overview").click()
-    expect(page.locator("h1")).to_contain_text("open regression")
-    page.get_by_label("rig").select_option("rig")
-    page.get_by_label("size").select_option("tiny")
-    page.reload()
-    page.locator("a.cell.open").click()
-    expect(page.locator(".chart .point").first).to_be_visible()
-    page.get_by_role("link", name=project.slow[:8]).click()
+    expect(page.locator("h1")).to_contain_text("open finding")
+    page.get_by_role("link", name=project.slow[:8]).filter(has_text="open").first.click()
+    page.get_by_role("link", name=project.slow[:8], exact=True).first.click()
     expect(page.locator("h1")).to_have_text(f"{MARKUP} Slow it")
     expect(page.get_by_text(project.slow)).to_be_visible()
-    page.go_back()
+    page.get_by_role("link", name="Overview").click()
+    page.locator("a.figure[href*='pattern=matmul'][href*='policy=f32']").first.click()
     page.get_by_text("This graph on asv's page").click()
     expect(page.locator("#main-graph canvas").first).to_be_visible()
     expect(page.locator("#title")).to_have_text("models.Matmul.time_matmul")
@@ -105,16 +94,15 @@ def test_every_page_works_from_a_file_on_a_phone(page, project):
     page.route(re.compile("^https:"), lambda route: route.abort())
     page.goto((project.path / "html/rlxbench/index.html").as_uri())
     for name, words in (
-        ("History", MARKUP),
+        ("History", "Click a run"),
+        ("Compare commits", "The verdicts of"),
         ("Side by side", "error "),
         ("Scaling", "n128"),
         ("Rig health", "NumPy has no bf16 arithmetic"),
         ("Overview", MARKUP),
+        ("asv's pages", "Run rlxbench serve"),
     ):
         page.get_by_role("link", name=name, exact=True).click()
-        expect(page.locator("nav [aria-current]")).to_have_text(name)
-        if name == "Scaling":
-            page.get_by_label("pattern").select_option("nth_order")
         expect(page.locator("main")).to_contain_text(words)
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
@@ -133,7 +121,7 @@ def test_names_stay_text_on_asvs_pages(page, address):
     page.locator("#summarylist-display a.btn", has_text="other").hover()
     expect(page.locator(".tooltip")).to_contain_text(MARKUP)
     page.get_by_role("link", name="Regressions").click()
-    expect(page.locator("#regressions-body")).to_contain_text("time_matmul")
+    expect(page.locator("#regressions-body")).to_contain_text(MARKUP)
 
 
 def test_serve_answers_on_loopback_and_to_its_own_name_only(project):

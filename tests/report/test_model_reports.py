@@ -2,13 +2,12 @@
 
 import csv
 import io
-import json
 from dataclasses import replace
 
 import pytest
+from browsing import texts, visit, watched_page
 from histories import NoRepository, noisy, write
 from model_histories import CATALOG, UNCHECKED, compare_last_two, figures, measurement, review_of, runs, write_logs
-from playwright.sync_api import expect
 
 from rlxbench.analysis.review import review
 from rlxbench.core.cell import Precision
@@ -138,33 +137,34 @@ def test_stock_asv_compare_marks_an_unchecked_cell(users_project):
 
 
 def write_dashboard(folder, history, catalog=CATALOG):
-    """Return the folder of the pages, which are written without the model's suite."""
+    """Return the address of the pages, which are written without the model's suite."""
     results = write_logs(folder / "results", history, catalog=catalog)
     repository = NoRepository(folder)
     about = About("project", "", results, repository, replace(CATALOG, patterns={}))
     write_pages(folder / "html", review(results, repository, folder), about)
-    return folder / "html" / "rlxbench"
+    return (folder / "html/index.html").as_uri()
 
 
-def test_the_dashboard_has_no_latest_figure_or_error_that_the_last_run_lacks(tmp_path):
-    pages = write_dashboard(tmp_path, [*runs([0.01] * 2, compile_time=20), *unchecked(runs([0.01]))])
-    data = (pages / "data/cells-0.js").read_text()
-    ((*_, cell),) = json.loads(data[data.index("[") : data.rindex(")")])
-    assert "compile_time" in cell["graphs"] and "compile_time" not in cell["figures"]
-    assert cell["unchecked"] and "error" not in cell
+def test_the_dashboard_has_no_latest_figure_or_error_that_the_last_run_lacks(tmp_path, browser):
+    index = write_dashboard(tmp_path, [*runs([0.01] * 2, compile_time=20), *unchecked(runs([0.01]))])
+    with watched_page(browser) as page:
+        latest = visit(page, index, view="history", series="compile_time").locator(".latest")
+        assert not latest.locator(".value").count()
+        assert texts(latest.locator(".reason")) == ["the cell was measured without this series"]
+        (text,) = texts(visit(page, index, view="history").locator(".latest"))
+        assert "unchecked" in text and "error" not in text
 
 
 def test_the_dashboard_shows_the_unit_and_how_the_output_was_checked(tmp_path, browser):
     history = [*unchecked(runs([0.01] * 2)), {"figures": figures(), "policy": "bf16", "reference": "float32"}]
-    index = (write_dashboard(tmp_path, history, catalog_with_unit("<i>tokens</i>/s")) / "index.html").as_uri()
-    expected = {
-        "view=overview&policy=f32": ["k <i>tokens</i>/s", "unchecked"],
-        "view=overview&policy=bf16": ["checked against float32"],
-        "view=compare": ["unchecked", "error 1.0e-7 against float32"],
-        "view=history&policy=f32&series=throughput": ["k <i>tokens</i>/s", "A hollow run is unchecked"],
-    }
-    with browser.new_page() as page:
-        for address, phrases in expected.items():
-            page.goto(f"{index}#{address}")
-            for phrase in phrases:
-                expect(page.locator("main")).to_contain_text(phrase)
+    index = write_dashboard(tmp_path, history, catalog_with_unit("<i>tokens</i>/s"))
+    expected = [
+        ({"view": "overview", "policy": "f32"}, ["k <i>tokens</i>/s", "unchecked"]),
+        ({"view": "overview", "policy": "bf16"}, ["checked against float32"]),
+        ({"view": "compare"}, ["unchecked", "error 1.0e-7 against float32"]),
+        ({"view": "history", "policy": "f32", "series": "throughput"}, ["k <i>tokens</i>/s", "○ unchecked"]),
+    ]
+    with watched_page(browser) as page:
+        for address, phrases in expected:
+            (text,) = texts(visit(page, index, **address))
+            assert all(phrase in text for phrase in phrases), text

@@ -1,6 +1,6 @@
 // The latest figure of each of a rig's cells in one table, tinted by its state.
 
-import { el, folded, scrollingTable, svg, table } from "./dom.js";
+import { dotted, el, folded, scrollingTable, svg, table } from "./dom.js";
 import { describeRate, drawFigure, leadingFigure, notSelected, statesOf } from "./figure.js";
 import { counted } from "./format.js";
 import { grouped, ordered } from "./lists.js";
@@ -25,8 +25,10 @@ function heatBox(cell) {
     href: graphHref(figure),
     isBrief: true,
     beside: isTime && cell.sparkline && sparkline(cell.sparkline),
-    below:
+    below: dotted([
       !figure.mark && figure.state === "measured" && cell.rate && el("span", { class: "rate" }, describeRate(cell)),
+      cell.reference && `checked against ${cell.reference}`,
+    ]),
   });
   box.dataset.depth = String(DEEPER_FROM.filter((size) => Math.abs(figure.mark?.change ?? 0) >= size).length);
   return box;
