@@ -12,9 +12,9 @@ from rlxbench.core.errors import UsageError
 from rlxbench.project.git import Repository
 
 # These were chosen by hand, so that judging takes a few seconds. The manual states them.
-_MOST_PAIRS = 30
+_MOST_PAIRS = 12
 _LEAST_PAIRS = 2
-_MOST_JUDGEMENTS = 8000
+_MOST_JUDGEMENTS = 4000
 
 
 def standing_comparisons(review: Review, repository: Repository, tagged: Collection[str]) -> Iterator[Comparison]:

@@ -1,7 +1,7 @@
 // The address after # says which view is shown and what is chosen on it. Menus change the address, and nothing else.
 
 import { el, notice } from "./dom.js";
-import { distinct, ordered } from "./lists.js";
+import { ordered } from "./lists.js";
 import { axisLabel, href, sizeNamed } from "./names.js";
 
 /** Whether a menu made the last change of address. A later menu may then lack its value, which needs no notice. */
@@ -57,7 +57,7 @@ export class Controls {
     const valueOn = (cell) => ({ rig: cell.rig.name, pattern: cell.pattern, ...cell.axes })[key] ?? "";
     const asked = this.address.get(key);
     if (key === "size" && asked) this.address.set(key, sizeNamed(cells[0].pattern, asked));
-    const values = key === "pattern" ? distinct(cells.map(valueOn)) : ordered(cells.map(valueOn));
+    const values = ordered(cells.map(valueOn));
     const chosen = this.choose(key, values, { preferred });
     return cells.filter((cell) => valueOn(cell) === chosen);
   }

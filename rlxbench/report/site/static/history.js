@@ -28,6 +28,7 @@ import {
   seriesLabel,
   seriesTitle,
   shortHash,
+  sizeNamed,
 } from "./names.js";
 
 const DAYS_IN_SPAN = new Map([
@@ -110,14 +111,18 @@ function chooseCell(controls) {
   );
   for (const [key, value] of Object.entries(released?.axes ?? {})) address.set(key, value);
 
-  let cells = site.cells;
+  /** Returns how far a cell is from the one asked for. Another pattern is furthest. @param {Cell} cell */
+  function distance(cell) {
+    const asked = { ...addressOf(cell), ...Object.fromEntries(address) };
+    if (!cell.isPlain) asked.size = sizeNamed(cell.pattern, asked.size);
+    const missed = Object.entries(addressOf(cell)).filter(([key, value]) => asked[key] !== value);
+    return asked.pattern === cell.pattern ? missed.length : Number.MAX_SAFE_INTEGER;
+  }
+
+  let cells = sortedBy(sortedBy(site.cells, urgencyOf), distance);
   /** @param {string} key */
   const narrow = (key) => {
-    const misses = (/** @type {Cell} */ cell) =>
-      Object.entries(addressOf(cell)).filter(([name, value]) => address.has(name) && address.get(name) !== value)
-        .length;
-    const [best] = sortedBy(sortedBy(cells, urgencyOf), misses);
-    cells = controls.narrow(cells, key, addressOf(best)[key]);
+    cells = controls.narrow(cells, key, addressOf(cells[0])[key]);
   };
   narrow("rig");
   narrow("pattern");
