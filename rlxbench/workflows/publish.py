@@ -27,8 +27,12 @@ def publish(project: Project) -> None:
 
 def publish_pages(results: Path | None, output: Path) -> None:
     """Write our pages alone, for any project's results. If `results` is None, they are this project's."""
+    if (output / "asv.js").exists():
+        raise UsageError(f"{output} holds asv's site, which our pages alone would replace. Choose another --output.")
     if results:
-        name = results.resolve().parent.name or "rlxbench"
+        name = (
+            next((each.name for each in results.resolve().parents if not each.name.startswith(".")), "") or "rlxbench"
+        )
         about = About(name, "", results, Repository(Path.cwd()), BUILT_IN, has_project=False)
     else:
         project = this_project()
