@@ -92,10 +92,10 @@ class OurSteps:
             least = settings._get_threshold(graph, benchmark, name) if has_threshold else 0
             steps = graph.get_steps() if position is None else graph.get_steps()[position]
             jumps = [
-                (self._start_of(change, revisions), revisions[change.until], change.before, change.after)
+                _as_jump(change, revisions)
                 for change in sorted(changes, key=lambda change: revisions[change.until])
                 if change.is_open and steps and first is not None and first <= revisions[change.until]
-                if self._staging.has_row(change.benchmark, change.until)
+                if self._can_be_listed(change, revisions)
                 if max(change.before, change.after) >= (1 + least) * min(change.before, change.after)
             ]
             if jumps:
@@ -105,10 +105,16 @@ class OurSteps:
         commits = {revision: commit for commit, revision in revisions.items()}
         regressions.Regressions._save_feed(conf, benchmarks, rows, revisions, commits)
 
-    def _start_of(self, change: DrawnChange, revisions: Mapping[str, int]) -> int | None:
-        """Return the revision before the change's range, which asv leaves out for a single commit."""
-        is_a_range = not change.is_one_commit and self._staging.has_row(change.benchmark, change.since)
-        return revisions.get(change.since) if is_a_range else None
+    def _can_be_listed(self, change: DrawnChange, revisions: Mapping[str, int]) -> bool:
+        """Return whether asv has the commits that bound the change. Without the first, it would blame the last."""
+        ends = [change.until] if change.is_one_commit else [change.since, change.until]
+        return all(end in revisions and self._staging.has_row(change.benchmark, end) for end in ends)
+
+
+def _as_jump(change: DrawnChange, revisions: Mapping[str, int]) -> tuple[int | None, int, float, float]:
+    """Return a change as asv has it, which is without its first revision if it is of a single commit."""
+    since = None if change.is_one_commit else revisions[change.since]
+    return since, revisions[change.until], change.before, change.after
 
 
 def _levels(revisions: Sequence[int], values: np.ndarray, starts: Sequence[int]) -> list[Step]:

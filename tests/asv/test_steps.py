@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from fleet import COMMITS, DRIVER_CHANGES, TAGS, make_fleet
+from fleet import COMMITS, DRIVER_CHANGES, TAGS, TOKENS_FALL, make_fleet
 from forked import run_module
 
 from rlxbench.store.thinning import LEAST_COMMITS, MOST_FIGURES, commits_to_keep
@@ -17,11 +17,11 @@ def run(folder, module, *arguments, status=0):
     return done.stdout
 
 
-def publish(folder, plugins=(), **settings):
+def publish(folder, *arguments, plugins=(), **settings):
     """Return asv's regressions, each as a benchmark with its parameters and a commit, and the commits that it draws."""
     conf = {"version": 1, "repo": ".", "branches": ["main"], "plugins": [".rlxbench.asv.plugin", *plugins]}
     (folder / "asv.conf.json").write_text(json.dumps(conf | settings))
-    run(folder, "asv", "publish")
+    run(folder, "asv", "publish", *arguments)
     commits = json.loads((folder / "html/index.json").read_text())["revision_to_hash"]
     rows = json.loads((folder / "html/regressions.json").read_text())["regressions"]
     listed = {(name, commits[str(at)], old, new) for name, *_, jumps in rows for _, at, old, new in jumps}
@@ -47,7 +47,7 @@ def fleet(tmp_path_factory):
 def test_a_thinned_history_keeps_our_open_regressions_its_changes_and_its_tags(fleet):
     folder, commits, ours = fleet
     (folder / "thinned.py").write_text(THINNED)
-    listed, drawn = publish(folder, [".thinned"])
+    listed, drawn = publish(folder, plugins=[".thinned"])
     assert listed == ours and len(ours) > 20
     assert len(drawn) <= 2 * 6 + 2 * 5 + len(TAGS)  # Two rigs keep six commits each, and five changes both their ends.
     assert {*commits[-3:], *commits[DRIVER_CHANGES - 1 : DRIVER_CHANGES + 1], commits[TAGS["v1.0"]]} <= drawn
@@ -70,6 +70,13 @@ def test_asvs_settings_still_leave_regressions_out(fleet):
         for row in ours
         if "gflops" not in row[0] and "relative" not in row[0] and not ("time_" in row[0] and "small" in row[0])
     }
+
+
+@pytest.mark.slow
+def test_a_change_whose_range_begins_before_the_published_commits_is_not_blamed_on_one(fleet):
+    folder, commits, _ = fleet
+    listed, _ = publish(folder, "v1.1..main")
+    assert {commit for _, commit, *_ in listed} == {commits[TOKENS_FALL]}
 
 
 def test_each_branch_keeps_its_newest_commits_and_a_spread_of_the_rest():
