@@ -214,6 +214,37 @@ def test_search_narrows_findings_and_cells_and_is_in_the_address(show, page):
     assert texts(main.locator(".trend h3"))[0].startswith("jax-cuda")
 
 
+def test_search_finds_a_finding_by_any_cell_that_it_hit_or_a_tag_in_its_range(show, site):
+    assert texts(show(search="torch-cpu").locator(".findings .id .hash")) == [site.short[fleet.ALL_SLOW]]
+    assert texts(show(search="v1.1").locator(".findings .id .hash")) == [site.short[fleet.RANGE_ENDS]]
+
+
+def test_back_returns_to_where_the_reader_was(show, page):
+    box = show().locator("a.figure").last
+    box.scroll_into_view_if_needed()
+    before = page.evaluate("scrollY")
+    with next_view(page):
+        box.click()
+    assert page.evaluate("scrollY") == 0 < before
+    with next_view(page):
+        page.go_back()
+    assert page.evaluate("scrollY") == before
+
+
+def test_the_menu_offers_only_cells_that_have_the_series_and_adds_one_on_request(show, page):
+    assert (
+        not show(view="history", pattern="ffn", series="peak_memory", device="torch-cuda")
+        .locator("[name=with]")
+        .count()
+    )
+    main = show(view="history", pattern="decoder", series="p50")
+    page.get_by_label("another cell").press("ArrowDown")
+    assert "with=" not in page.url
+    with next_view(page):
+        page.get_by_role("button", name="Add").click()
+    assert main.locator(".latest .figure").count() == 2
+
+
 def test_a_range_lists_its_commits_and_blames_none(show, site, page):
     main = show(view="history", pattern="matmul", size="medium", device="torch-cuda")
     assert texts(main.locator(".card h2")) == ["Wall time", "Anchor ratio"]
@@ -243,7 +274,7 @@ def test_a_finding_has_its_stored_explanation(show, site):
 def test_only_a_sound_figure_is_ranked_or_lies_on_a_curve(show):
     main = show(view="compare", **SMALL)
     assert "fastest" in link_to(main, "torch-cuda").text_content()
-    for state in ("failed", "wrong", "skipped", "disturbed"):
+    for state in ("failed", "wrong", "skipped", "disturbed", "stale"):
         assert not re.search("fastest|×", link_to(main, STATES[state][0]).text_content())
     assert "against float64" not in link_to(main, STATES["wrong"][0]).text_content()
     assert "from 2 different commits" in texts(main.locator(".notice"))[0]

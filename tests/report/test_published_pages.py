@@ -137,6 +137,23 @@ def test_a_plain_benchmark_has_its_own_parameters_on_every_view(tmp_path, page):
     assert texts(as_released.locator(".notice, .latest .value")) == ["50.0 µs"]
 
 
+def test_benchmarks_that_have_gained_parameters_or_are_gone_do_not_stand_for_todays(tmp_path, page):
+    results = write_grid(tmp_path / "results", 6)
+    index_file = (results / "benchmarks.json").read_text()
+    write(results, {"a.time_gone": [1, None], "m.time_sort": [5, 5]})  # These replace the first two runs.
+    (results / "benchmarks.json").write_text(index_file)
+    index = publish(results)
+    assert texts(visit(page, index).locator("h1")) == ["No open findings"]
+    assert texts(visit(page, index, view="compare").locator(".rank")) == ["★ fastest", "2.00×"]
+    assert texts(visit(page, index, view="scaling").locator(".tick.x")) == ["10", "100", "1,000"]
+    main = visit(page, index, view="history", pattern="m.time_sort", **{"p-n": "100", "p-device": "fast"})
+    assert texts(main.locator(".notice, .latest .value")) == ["50.0 µs"]
+    for missing in ({"variant": "7, gone"}, {"p-k": "gone"}):
+        assert (
+            "gone”" in texts(visit(page, index, view="history", pattern="m.time_sort", **missing).locator(".notice"))[0]
+        )
+
+
 def test_every_run_of_a_long_history_is_shown_with_the_commands_digits(tmp_path, page):
     generator = random.Random(0)
     edges = [0.360457, 0.0009996, 999.6, 1e-10, 12345.678, 0.125, 1.125]
@@ -183,6 +200,7 @@ def test_a_trend_is_the_geometric_mean_and_ignores_cells_that_join_or_leave(tmp_
         ([], "--results needs --output"),
         (["--output=mine"], "did not write: notes.txt"),
         (["--output=mine/notes.txt"], "is a file"),
+        (["--output=html"], "holds asv's site"),
         (["--output=."], "holds the current folder or the results"),
         (["--output=results/pages"], "is inside the results"),
     ],
@@ -191,6 +209,9 @@ def test_an_output_that_would_lose_something_is_refused(tmp_path, options, words
     write(tmp_path / "results", {"time_a": [1]})
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/notes.txt").write_text("Mine")
+    (tmp_path / "html").mkdir()
+    for name in ("asv.js", "info.json"):
+        (tmp_path / "html" / name).write_text('{"asv-version": "0.6.6"}')
     before = files_in(tmp_path)
     _, error = rlxbench(tmp_path, "publish", "--results=results", *options, status=2)
     assert words in " ".join(error.split())

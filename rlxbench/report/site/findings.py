@@ -36,7 +36,7 @@ def _summary(finding: Finding, review: Review, pages: PagesByRig) -> dict[str, A
         lead=_member(finding, finding.members[0], pages),
         cells=finding.cells,
         rigs=finding.rigs,
-        patterns=sorted({_pattern(member) for member in finding.members}),
+        subjects=sorted({subject for member in finding.members for subject in _subjects(member)}),
         where=describe_where(finding, review),
         cause=describe_cause_of(finding, review),
     )
@@ -61,9 +61,9 @@ def _member(finding: Finding, member: FindingMember, pages: PagesByRig) -> dict[
     }
 
 
-def _pattern(member: FindingMember) -> str:
+def _subjects(member: FindingMember) -> list[str]:
     series_id = member.change.series_id
-    return series_id.cell.pattern if series_id.cell else series_id.benchmark
+    return [series_id.cell.pattern if series_id.cell else series_id.benchmark, *series_id.params.values()]
 
 
 def _commands(finding: Finding, review: Review, *, has_project: bool) -> Iterator[tuple[str, str]]:

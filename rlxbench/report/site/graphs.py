@@ -36,7 +36,7 @@ class Hit(NamedTuple):
             before=number(change.before),
             after=number(change.after),
             anchored=change.anchored,
-            reason=self.member.reason or change.environment or change.reason,
+            reason=change.reason or change.environment or self.member.reason,
         )
 
 

@@ -1,7 +1,7 @@
 """The pages' data for one rig: its cells with their latest figures, and the files that hold their histories."""
 
 import contextlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -168,9 +168,13 @@ def _cells_of(history: RigHistory, pattern_order: Sequence[str]) -> list[_PageCe
     def of_ours(cell: Cell) -> _PageCell:
         return cells.setdefault(cell, _PageCell(cell.pattern, {axis: getattr(cell, axis) for axis in AXES}, cell))
 
+    uses = Counter(series_id.subject for series_id in history.series_ids if not series_id.cell)
     for row, series_id in enumerate(history.series_ids):
         if not series_id.cell:
-            cells[series_id] = _PageCell(series_id.benchmark, series_id.params, None, [row])
+            # The values 1 and "1" look alike without their quotes.
+            as_stored = dict(zip(series_id.names, series_id.stored, strict=True))
+            axes = as_stored if uses[series_id.subject] > 1 else series_id.params
+            cells[series_id] = _PageCell(series_id.benchmark, axes, None, [row])
         # A failure is stored under every series that the pattern may have, even those that this device lacks.
         elif series_id.series is TIME or State.MEASURED in history.states[row]:
             of_ours(series_id.cell).rows.append(row)

@@ -2,7 +2,7 @@
 
 import { el, notice } from "./dom.js";
 import { ordered } from "./lists.js";
-import { axisLabel, href, sizeNamed } from "./names.js";
+import { axisLabel, familyOf, href, sizeNamed } from "./names.js";
 
 /** Whether a menu made the last change of address. A later menu may then lack its value, which needs no notice. */
 let isFromMenu = false;
@@ -51,15 +51,23 @@ export class Controls {
     return value;
   }
 
-  /** Returns the cells that have the chosen value on an axis. @param {Cell[]} cells @param {string} key @param {string} [preferred] */
+  /**
+   * Returns the cells that have the chosen value on an axis.
+   * @param {Cell[]} cells Those to prefer come first.
+   * @param {string} key
+   * @param {string} [preferred] By default, it is the first cell's value.
+   */
   narrow(cells, key, preferred) {
     /** @param {Cell} cell */
     const valueOn = (cell) => ({ rig: cell.rig.name, pattern: cell.pattern, ...cell.axes })[key] ?? "";
     const asked = this.address.get(key);
     if (key === "size" && asked) this.address.set(key, sizeNamed(cells[0].pattern, asked));
     const values = ordered(cells.map(valueOn));
-    const chosen = this.choose(key, values, { preferred });
-    return cells.filter((cell) => valueOn(cell) === chosen);
+    const chosen = this.choose(key, values, {
+      preferred: values.find((value) => value === preferred) ?? valueOn(cells[0]),
+    });
+    const left = cells.filter((cell) => valueOn(cell) === chosen);
+    return key === "pattern" ? left.filter((cell) => familyOf(cell) === familyOf(left[0])) : left;
   }
 
   /** @param {string} key @param {string} missing @param {string} instead */

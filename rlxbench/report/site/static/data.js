@@ -1,6 +1,6 @@
 // Loading the published data, and joining its parts.
 
-import { grouped } from "./lists.js";
+import { grouped, sortedBy } from "./lists.js";
 
 const OUR_AXES = ["device", "policy", "size", "variant"];
 
@@ -66,6 +66,10 @@ async function loadRig(path) {
   });
   return rig;
 }
+
+/** Returns every cell, with ours before plain benchmarks, and those of the last run before stale ones. */
+export const currentCellsFirst = () =>
+  sortedBy(site.cells, (cell) => 2 * Number(Boolean(cell.figure.stale)) + Number(cell.isPlain));
 
 /** @param {number} place */
 export const commitAt = (place) => /** @type {Commit} */ (site.commits.get(place));

@@ -59,7 +59,10 @@ export const isSound = (figure) => figure.state === "measured" && figure.value !
 /** Returns a change, with an arrow that points the way the value went. @param {Mark} mark @param {{series: string, unit: string}} of */
 export function changeText(mark, of) {
   if (mark.change === undefined) return "✕ failing";
-  const arrow = changeInValue(mark.change, of.unit) < 0 ? "▼" : "▲";
+  const isFall = changeInValue(mark.change, of.unit) < 0;
+  // A change from zero, to it or across it has no size in per cent.
+  if (Math.min(mark.before, mark.after ?? 0) <= 0) return isFall ? "▼ lower" : "▲ higher";
+  const arrow = isFall ? "▼" : "▲";
   return `${arrow} ${describeChange(mark.change, of)}${mark.kind === "drift" ? " by drift" : ""}`;
 }
 

@@ -32,6 +32,7 @@ const AGES = [
   [3600, "hour"],
   [60, "minute"],
 ];
+const MOST_PLAIN_MAGNITUDE = 14; // A longer number would not fit its box.
 const MOST_DECIMALS = 100; // that `toFixed` allows
 
 /** Returns whether a unit counts something per second, and so is better when higher. @param {string} unit */
@@ -48,8 +49,9 @@ function fixed(value, decimals) {
 /** Returns the value to that many digits. A large number keeps all of its whole part. @param {number} value */
 export function significant(value, digits = 3) {
   if (value === 0) return "0";
-  const magnitude = Number(value.toExponential(digits - 1).split("e")[1]);
-  return fixed(value, Math.min(Math.max(0, digits - 1 - magnitude), MOST_DECIMALS));
+  const exponential = value.toExponential(digits - 1);
+  const magnitude = Number(exponential.split("e")[1]);
+  return Math.abs(magnitude) > MOST_PLAIN_MAGNITUDE ? exponential : fixed(value, Math.max(0, digits - 1 - magnitude));
 }
 
 /** Returns the multiple of a unit that suits a value. @param {number} value @param {string} unit @returns {Scale} */
@@ -70,12 +72,12 @@ export const withUnit = (digits, name) => (name === "×" || !name ? digits + nam
 /** Returns a series' value, such as "1.25 ms". @param {number} value @param {string} unit */
 export function quantity(value, unit) {
   const [size, name] = scaleOf(value, unit);
-  const isCount = Number.isInteger(value) && size === 1 && !["seconds", "ratio"].includes(unit) && !isRate(unit);
+  const isCount = Number.isSafeInteger(value) && size === 1 && !["seconds", "ratio"].includes(unit) && !isRate(unit);
   return withUnit(isCount ? String(value) : significant(value / size), name);
 }
 
 /** Returns the size of a relative change, such as "12.5 %". @param {number} change */
-export const percent = (change) => `${fixed(100 * Math.abs(change), Math.abs(change) < 1 ? 1 : 0)} %`;
+const percent = (change) => `${fixed(100 * Math.abs(change), Math.abs(change) < 1 ? 1 : 0)} %`;
 
 /** @param {number} change */
 export const signedPercent = (change) => `${change < 0 ? "−" : "+"}${percent(change)}`;

@@ -1,7 +1,7 @@
 // The latest figure of each of a rig's cells in one table, tinted by its state.
 
 import { dotted, el, folded, scrollingTable, svg, table } from "./dom.js";
-import { describeRate, drawFigure, leadingFigure, notSelected, statesOf } from "./figure.js";
+import { describeRate, drawFigure, leadingFigure, notSelected } from "./figure.js";
 import { counted } from "./format.js";
 import { grouped, ordered } from "./lists.js";
 import { axisLabel, graphHref } from "./names.js";
@@ -104,7 +104,7 @@ export function heatMaps(cells) {
   const ours = cells.filter((cell) => !cell.isPlain);
   const plain = cells.filter((cell) => cell.isPlain);
   // A project's old results often hold benchmarks that it has since renamed or deleted.
-  const inUse = new Set(plain.filter((cell) => statesOf(cell.figure)[0] !== "stale").map((cell) => cell.pattern));
+  const inUse = new Set(plain.filter((cell) => !cell.figure.stale).map((cell) => cell.pattern));
   const current = plain.filter((cell) => inUse.has(cell.pattern) || !inUse.size);
   const old = plain.filter((cell) => !inUse.has(cell.pattern) && inUse.size);
   return [

@@ -18,8 +18,10 @@ import { largeGraph, smallGraph, swatch } from "./graph.js";
 import { extent, sortedBy } from "./lists.js";
 import {
   addressOf,
+  axisLabel,
   cellName,
   commitLink,
+  familyOf,
   findingHref,
   fullName,
   href,
@@ -52,16 +54,15 @@ export async function historyPage() {
     label: (each) => seriesLabel(each) || each,
   });
   const series = own[keys.indexOf(key)];
-  const added = await addedSeries(controls, series);
+  const all = [series, ...(await addedSeries(controls, series))];
   const rivals = rivalsOf(cell);
-  const [from, to] = chooseSpan(controls, [series, ...added]);
-  addCellMenu(controls, series, added);
+  const [from, to] = chooseSpan(controls, all);
+  await addCellMenu(controls, all);
 
   /** @param {number} first @param {number} last */
   const zoom = (first, last) => {
     location.hash = hrefWith({ from: shortHash(commitAt(first)), to: shortHash(commitAt(last)) });
   };
-  const all = [series, ...added];
   const ratios = key === "p50" ? await Promise.all(all.map((each) => seriesWithKey(each.latest.cell, "relative"))) : [];
   const facts = key === cell.figure.series && [describeRate(cell), describeCheck(cell)].filter(Boolean).join(" · ");
   return [
@@ -84,7 +85,8 @@ export async function historyPage() {
     soft(
       dotted([
         "Click a run for its commit, and drag to zoom",
-        controls.address.has("from") && el("a", { href: hrefWith({ from: undefined, to: undefined }) }, "Zoom out"),
+        controls.address.has("from") &&
+          el("a", { name: "zoom", href: hrefWith({ from: undefined, to: undefined }) }, "Zoom out"),
         siteIndex.isInAsvsSite &&
           location.protocol !== "file:" &&
           el("a", { href: asvGraphHref(series) }, "This graph on asv's page"),
@@ -113,20 +115,20 @@ function chooseCell(controls) {
 
   /** Returns how far a cell is from the one asked for. Another pattern is furthest. @param {Cell} cell */
   function distance(cell) {
-    const asked = { ...addressOf(cell), ...Object.fromEntries(address) };
+    const own = addressOf(cell);
+    const asked = { ...own, ...Object.fromEntries(address) };
     if (!cell.isPlain) asked.size = sizeNamed(cell.pattern, asked.size);
-    const missed = Object.entries(addressOf(cell)).filter(([key, value]) => asked[key] !== value);
+    const missed = Object.keys(asked).filter((key) => (key in own || key.startsWith("p-")) && asked[key] !== own[key]);
     return asked.pattern === cell.pattern ? missed.length : Number.MAX_SAFE_INTEGER;
   }
 
   let cells = sortedBy(sortedBy(site.cells, urgencyOf), distance);
-  /** @param {string} key */
-  const narrow = (key) => {
-    cells = controls.narrow(cells, key, addressOf(cells[0])[key]);
-  };
-  narrow("rig");
-  narrow("pattern");
-  for (const key of Object.keys(cells[0].axes)) narrow(key);
+  cells = controls.narrow(controls.narrow(cells, "rig"), "pattern");
+  for (const key of Object.keys(cells[0].axes)) cells = controls.narrow(cells, key);
+  const unknown = [...address].filter(
+    ([key]) => (key.startsWith("p-") || (key === "variant" && !released)) && !(key in cells[0].axes),
+  );
+  for (const [key, value] of unknown) controls.reportMissing(key, `${axisLabel(key)} “${value}”`, cellName(cells[0]));
   return cells[0];
 }
 
@@ -172,22 +174,26 @@ async function addedSeries(controls, { latest }) {
   return added;
 }
 
-/** @param {Controls} controls @param {Series} series @param {Series[]} added */
-function addCellMenu(controls, series, added) {
-  const { cell } = series.latest;
-  const shown = [series, ...added].map((each) => each.latest.cell);
-  const others = site.cells.filter(
-    (each) => !shown.includes(each) && each.figure.unit === cell.figure.unit && each.isPlain === cell.isPlain,
+/** Adds a menu of the cells that can join the graph. For any series but a wall time, those are the pattern's own. @param {Controls} controls @param {Series[]} all */
+async function addCellMenu(controls, all) {
+  const { cell, series, unit } = all[0].latest;
+  const shown = all.map((each) => each.latest.cell);
+  const others = site.cells.filter((each) => !shown.includes(each));
+  const ofPattern = await Promise.all(
+    others.filter((each) => each.pattern === cell.pattern).map((each) => seriesWithKey(each, series)),
   );
-  if (!others.length) return;
-  const options = sortedBy(others, (each) => Number(each.pattern !== cell.pattern)).map((each) =>
-    el("option", { value: keyOfCell(each) }, fullName(each)),
-  );
-  const menu = el("select", { name: "with", class: "narrow" }, el("option", { value: "" }, "choose a cell"), options);
-  menu.addEventListener("change", () => {
+  const candidates = [
+    ...ofPattern.flatMap((each) => each?.latest ?? []),
+    ...others.filter((each) => each.pattern !== cell.pattern).map((each) => each.figure),
+  ].filter((figure) => figure.series === series && figure.unit === unit);
+  if (!candidates.length) return;
+  const options = candidates.map((figure) => el("option", { value: keyOfCell(figure.cell) }, fullName(figure.cell)));
+  const menu = el("select", { name: "with", class: "narrow" }, options);
+  const button = el("button", { name: "add" }, "Add");
+  button.addEventListener("click", () => {
     location.hash = hrefWith({ ...controls.chosen, with: [...shown.slice(1).map(keyOfCell), menu.value] });
   });
-  controls.menus.append(el("label", {}, "add to the graph", menu));
+  controls.menus.append(el("label", {}, "another cell on the graph", menu), button);
 }
 
 /** @param {Series} series @param {number} at @param {Series[]} all @param {Content} facts */
@@ -239,7 +245,7 @@ function eventTable({ marks, breaks = [], latest }) {
 
 /** Returns the cells that differ from this one only in their rig and on one axis. @param {Cell} cell */
 function rivalsOf(cell) {
-  const ofPattern = site.cells.filter((each) => each.pattern === cell.pattern && each.isPlain === cell.isPlain);
+  const ofPattern = site.cells.filter((each) => familyOf(each) === familyOf(cell));
   const axis = rivalAxis(ofPattern) ?? Object.keys(cell.axes).at(-1);
   const isAlike = (/** @type {Cell} */ each) =>
     Object.keys(cell.axes).every((key) => key === axis || each.axes[key] === cell.axes[key]);

@@ -74,11 +74,11 @@ async function showView() {
 
   const focused = mainElement.contains(document.activeElement) ? document.activeElement : null;
   const focusedName = focused?.getAttribute("name");
-  // A link leads to the top of a page. A menu or a zoom leaves the reader where they were.
-  const isSamePage = mainElement.dataset.view === name && !(focused instanceof HTMLAnchorElement);
-  const scrolledTo = scrollY;
+  // A link leads to the top of a page, and Back to where the reader was. A control that has a name leaves them in place.
+  const isByLink = focused instanceof HTMLAnchorElement && !focusedName;
+  const top = history.state?.scrollY ?? (mainElement.dataset.view === name && !isByLink ? scrollY : 0);
   replaceContent(mainElement, content);
-  scrollTo(0, isSamePage ? scrolledTo : 0);
+  scrollTo(0, top);
   mainElement.dataset.view = name;
   if (focused) (document.getElementsByName(focusedName ?? "")[0] ?? mainElement).focus({ preventScroll: true });
   for (const [linked, link] of navigationLinks) link.ariaCurrent = linked === name ? "page" : null;
@@ -102,5 +102,6 @@ document.body.append(
   mainElement,
   el("footer", {}, `Published ${minute(siteIndex.published)} by rlxbench.`),
 );
+addEventListener("click", () => history.replaceState({ scrollY }, ""), { capture: true });
 addEventListener("hashchange", showView);
 showView();

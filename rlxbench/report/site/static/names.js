@@ -41,7 +41,7 @@ export function seriesTitle({ series, unit }) {
 export const axisLabel = (key) => key.replace(/^p-/, "");
 
 /** Returns a plain benchmark's parameters, such as "n=10, kind=a". @param {Cell} cell */
-export function parametersOf(cell, keys = Object.keys(cell.axes)) {
+function parametersOf(cell, keys = Object.keys(cell.axes)) {
   return keys.map((key) => `${axisLabel(key)}=${cell.axes[key]}`).join(", ");
 }
 
@@ -54,6 +54,9 @@ export function cellName(cell) {
 
 /** Returns a cell's name, with its rig's if there are several. @param {Cell} cell */
 export const fullName = (cell) => (site.rigs.length > 1 ? `${cellName(cell)}, ${cell.rig.name}` : cellName(cell));
+
+/** Returns what a pattern's cells must share to be shown together. A benchmark may have had other parameters once. @param {Cell} cell */
+export const familyOf = (cell) => JSON.stringify([cell.pattern, Object.keys(cell.axes)]);
 
 /**
  * Returns the axis along which a pattern's cells do the same work in different ways. For ours, that is the device.

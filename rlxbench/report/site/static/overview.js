@@ -19,7 +19,7 @@ const MOST_UNCONFIRMED = 5; // Further ones are folded. An open finding never is
 const cellStates = (cell) => distinct([cell.figure, leadingFigure(cell)].flatMap(statesOf));
 
 /** @param {Cell} cell */
-const isBroken = (cell) => ["failed", "wrong"].includes(cell.figure.state);
+const isBroken = (cell) => ["failed", "wrong"].includes(cell.figure.state) && !cell.figure.stale;
 
 export async function overview() {
   const controls = new Controls();
@@ -107,13 +107,17 @@ function sections(filtered, query) {
       ...cellStates(cell),
     );
   });
-  const findings = site.findings.filter(({ id, lead, where, cause, rigs, patterns }) =>
-    matches(id, lead.state, subjectOf(lead), where, cause, ...rigs, ...patterns),
+  const findings = site.findings.filter(({ id, lead, where, cause, rigs, subjects, since, until }) =>
+    matches(id, lead.state, subjectOf(lead), where, cause, ...rigs, ...subjects, ...tagsIn(since, until)),
   );
   const byRig = [...grouped(cells, (cell) => cell.rig)];
   const rigs = sortedBy(byRig, ([, own]) => extent(own.map(urgencyOf))[0]).map(([rig, own]) => rigSection(rig, own));
   return [findingSections(findings, words.length > 0), rigs.length ? rigs : soft("No cell matches.")];
 }
+
+/** @param {number} since @param {number} until */
+const tagsIn = (since, until) =>
+  Array.from({ length: until - since }, (_, at) => site.commits.get(until - at)?.tags ?? []).flat();
 
 /** @param {Rig} rig @param {Cell[]} cells Those of its cells that are shown. */
 function rigSection(rig, cells) {

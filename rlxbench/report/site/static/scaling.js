@@ -2,28 +2,27 @@
 
 import { dimensionAxis, namedAxis, suitableAxis } from "./axes.js";
 import { Controls } from "./controls.js";
-import { seriesOf, site } from "./data.js";
+import { currentCellsFirst, seriesOf } from "./data.js";
 import { dotted, el, soft, table } from "./dom.js";
 import { explorableChart } from "./explore.js";
 import { drawFigure, isSound } from "./figure.js";
 import { CURVE_STYLES, curveStyle, describeShapes, dotOf, swatch } from "./graph.js";
 import { distinct, grouped, isNumber, ordered, sortedBy } from "./lists.js";
-import { axisLabel, fullName, graphHref, rivalAxis, rivalName, seriesLabel, seriesTitle } from "./names.js";
+import { axisLabel, familyOf, fullName, graphHref, rivalAxis, rivalName, seriesLabel, seriesTitle } from "./names.js";
 import { noticeOfCommits } from "./side-by-side.js";
 
 /** @typedef {{cells: Cell[], along: string, xOf: (cell: Cell) => number, axis: import("./axes.js").Axis}} Sweep */
 
 export async function scalingPage() {
   const controls = new Controls();
-  const patterns = [...grouped(site.cells, (cell) => cell.pattern).values()];
-  const scalable = patterns.filter((cells) => (cells[0].isPlain ? numericAxes(cells).length > 0 : true));
-  if (!scalable.length) return [el("h1", {}, "Scaling"), soft("No benchmark has a parameter that is a number.")];
-  const [widest] = sortedBy(scalable, (cells) => -distinct(cells.map((cell) => cell.axes.size)).length);
-  let cells = controls.narrow(scalable.flat(), "pattern", widest[0].pattern);
+  const families = [...grouped(currentCellsFirst(), familyOf).values()].filter((own) => sizeAxesOf(own).length > 0);
+  if (!families.length) return [el("h1", {}, "Scaling"), soft("No benchmark has a parameter that is a number.")];
+  const [widest] = sortedBy(families, (own) => -currentSizeCount(own));
+  let cells = controls.narrow(families.flat(), "pattern", widest[0].pattern);
   const curveAxis = rivalAxis(cells);
-  const sizeAxes = cells[0].isPlain ? numericAxes(cells) : ["size"];
+  const sizeAxes = sizeAxesOf(cells);
   for (const key of Object.keys(cells[0].axes).filter((each) => each !== curveAxis && !sizeAxes.includes(each))) {
-    cells = controls.narrow(cells, key);
+    cells = controls.narrow(cells, key, "f32");
   }
   const curveCount = distinct(cells.map((cell) => rivalName(cell, curveAxis))).length;
   if (curveCount > CURVE_STYLES) cells = controls.narrow(cells, "rig");
@@ -65,8 +64,16 @@ export async function scalingPage() {
   ];
 }
 
-/** Returns the keys of a plain benchmark's parameters whose values are all numbers. @param {Cell[]} cells */
-function numericAxes(cells) {
+/** @param {Cell[]} cells */
+function currentSizeCount(cells) {
+  const keys = sizeAxesOf(cells);
+  return distinct(cells.filter((cell) => !cell.figure.stale).map((cell) => keys.map((key) => cell.axes[key]).join()))
+    .length;
+}
+
+/** Returns the axes that give a cell's size. A plain benchmark's are those whose values are all numbers. @param {Cell[]} cells */
+function sizeAxesOf(cells) {
+  if (!cells[0].isPlain) return ["size"];
   return Object.keys(cells[0].axes).filter((key) => cells.every((cell) => isNumber(cell.axes[key] ?? "")));
 }
 

@@ -1,7 +1,7 @@
 // One piece of work on every device, policy and rig, ranked by its latest figures.
 
 import { Controls } from "./controls.js";
-import { placeOf, site } from "./data.js";
+import { currentCellsFirst, placeOf } from "./data.js";
 import { el, notice, soft, table } from "./dom.js";
 import { describeCheck, describeRate, drawFigure, isSound, notSelected } from "./figure.js";
 import { isRate, significant } from "./format.js";
@@ -16,7 +16,7 @@ export function noticeOfCommits(figures) {
 
 export async function sideBySidePage() {
   const controls = new Controls();
-  let cells = controls.narrow(sortedOursFirst(site.cells), "pattern");
+  let cells = controls.narrow(currentCellsFirst(), "pattern");
   const axis = rivalAxis(cells);
   for (const key of Object.keys(cells[0].axes).filter((each) => each !== axis && each !== "policy")) {
     cells = controls.narrow(cells, key, "small");
@@ -24,7 +24,9 @@ export async function sideBySidePage() {
   const { unit } = cells[0].figure;
   /** @param {Cell} cell */
   const costOf = ({ figure: { value = NaN } }) => (isRate(unit) ? 1 / value : value);
-  const ranked = cells.filter((cell) => isSound(cell.figure) && costOf(cell) > 0 && Number.isFinite(costOf(cell)));
+  const ranked = cells.filter(
+    (cell) => isSound(cell.figure) && !cell.figure.stale && costOf(cell) > 0 && Number.isFinite(costOf(cell)),
+  );
   const best = Math.min(...ranked.map(costOf));
 
   /** @param {Cell | undefined} cell */
@@ -61,9 +63,6 @@ export async function sideBySidePage() {
       { class: "heat rivals ranking" },
       table([axisLabel(axis ?? "rig"), ...policies.map((policy) => policy || "latest")], rows),
     ),
-    soft("A longer bar is better. A cell that failed, was wrong, was skipped or was disturbed is not ranked."),
+    soft("A longer bar is better. A cell that is failed, wrong, skipped, disturbed or stale is not ranked."),
   ];
 }
-
-/** @param {Cell[]} cells */
-const sortedOursFirst = (cells) => [...cells.filter((cell) => !cell.isPlain), ...cells.filter((cell) => cell.isPlain)];

@@ -183,7 +183,8 @@ interface Finding {
   lead: Member;
   cells: number;
   rigs: string[];
-  patterns: string[];
+  /** The patterns that it hit, and their cells' values on each axis. */
+  subjects: string[];
   where: string;
   cause?: string;
   details: string;
