@@ -30,10 +30,7 @@ def publish_pages(results: Path | None, output: Path) -> None:
     if (output / "asv.js").exists():
         raise UsageError(f"{output} holds asv's site, which our pages alone would replace. Choose another --output.")
     if results:
-        name = (
-            next((each.name for each in results.resolve().parents if not each.name.startswith(".")), "") or "rlxbench"
-        )
-        about = About(name, "", results, Repository(Path.cwd()), BUILT_IN, has_project=False)
+        about = About(_title_for(results), "", results, Repository(Path.cwd()), BUILT_IN, has_project=False)
     else:
         project = this_project()
         catalog = catalog_for_pages(project.benchmarks)
@@ -43,6 +40,12 @@ def publish_pages(results: Path | None, output: Path) -> None:
     review = review_history(results)
     with replacing(output, about.results) as draft:
         write_pages(draft, review, about)
+
+
+def _title_for(results: Path) -> str:
+    """Return the name of the nearest folder around the results that is not hidden, as `.asv` is."""
+    names = (folder.name for folder in results.resolve().parents)
+    return next((name for name in names if name and not name.startswith(".")), "rlxbench")
 
 
 def is_published(project: Project) -> bool:

@@ -91,13 +91,14 @@ class CachingHandler(SimpleHTTPRequestHandler):
 
 def test_a_publish_behind_a_cache_reaches_a_reload_and_an_open_tab(tmp_path, browser, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    results = write(tmp_path / "results", {"time_a": [1.0] * 8}, "west")
+    results = write(tmp_path / "mine/.asv/results", {"time_a": [1.0] * 8}, "west")
     publish_pages(results, tmp_path / "pages")
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(CachingHandler, kept={}))
     server.folder = tmp_path / "pages"
     with serving(server) as root, browser.new_page() as reloaded, browser.new_page() as left_open:
         for page in (reloaded, left_open):
             assert texts(visit(page, f"{root}index.html").locator("h1")) == ["No open findings"]
+            assert page.title() == "Overview · mine"
         write(results, {"time_a": [1.0] * 8 + [2.0] * 4}, "west")
         write(results, {"time_a": [7.0] * 12}, "east")  # This rig now comes first.
         publish_pages(results, tmp_path / "pages")
@@ -108,9 +109,9 @@ def test_a_publish_behind_a_cache_reaches_a_reload_and_an_open_tab(tmp_path, bro
         expect(left_open.locator(".latest .value")).to_have_text("2.00 s")
 
 
-def write_grid(results, runs, rig="rig"):
-    """Write a plain benchmark whose time is n microseconds, and half that if its kind is "fast"."""
-    params = [["10", "100", "1000"], [repr(MARKUP), "'fast'"]]
+def write_grid(results, runs, rig="rig", kinds=(MARKUP, "fast")):
+    """Write a plain benchmark whose time is n microseconds, and half that for the second kind."""
+    params = [["10", "100", "1000"], [repr(kind) for kind in kinds]]
     about = {"name": "m.time_sort", "unit": "seconds", "params": params, "param_names": ["n", "device"]}
     write(results, {}, rig, runs=range(runs))
     (results / "benchmarks.json").write_text(json.dumps({"version": 2, "m.time_sort": about}))
@@ -135,6 +136,26 @@ def test_a_plain_benchmark_has_its_own_parameters_on_every_view(tmp_path, page):
     assert texts(visit(page, index, view="scaling").locator(".tick.x")) == ["10", "100", "1,000"]
     as_released = visit(page, index, view="history", pattern="m.time_sort", variant="100, 'fast'", series="value")
     assert texts(as_released.locator(".notice, .latest .value")) == ["50.0 µs"]
+
+
+def test_parameters_that_differ_only_in_their_quotes_stay_apart(tmp_path, page):
+    index = publish(write_grid(tmp_path / "results", 3, kinds=(1, "1")))
+    assert texts(visit(page, index).locator(".parameters"))[:2] == ["10, 1", "10, '1'"]
+
+
+def test_odd_values_and_an_accepted_failure_are_worded_truly(tmp_path, page):
+    series = {"track_from_zero": [0] * 8 + [2] * 6, "time_huge": [1e40] * 14, "time_lost": [1] * 11 + [None] * 3}
+    results = write(tmp_path / "results", series)
+    benchmarks = json.loads((results / "benchmarks.json").read_text())
+    benchmarks["track_from_zero"]["unit"] = "errors"
+    (results / "benchmarks.json").write_text(json.dumps(benchmarks))
+    found = review(results, NoRepository(results), results)
+    found.acknowledgements.add(next(each for each in found.findings if each.id == commit(11)[:8]), "dropped")
+    index = publish(results)
+    main = visit(page, index)
+    assert texts(main.locator("a.figure[href*=from_zero] .change")) == ["▲ higher"]
+    assert texts(main.locator("a.figure[href*=huge] .value")) == ["1.00e+40 s"]
+    assert visit(page, index, view="finding", id=commit(11)[:8]).text_content().count("dropped") == 1
 
 
 def test_benchmarks_that_have_gained_parameters_or_are_gone_do_not_stand_for_todays(tmp_path, page):
