@@ -220,12 +220,13 @@ def test_search_finds_a_finding_by_any_cell_that_it_hit_or_a_tag_in_its_range(sh
 
 
 def test_back_returns_to_where_the_reader_was(show, page):
-    box = show().locator("a.figure").last
-    box.scroll_into_view_if_needed()
+    link = show(view="diff").locator("th a:visible").last
+    link.scroll_into_view_if_needed()
     before = page.evaluate("scrollY")
     with next_view(page):
-        box.click()
+        link.click()
     assert page.evaluate("scrollY") == 0 < before
+    page.reload()  # The first view must now load its data again, which is too late for the browser's own restoring.
     with next_view(page):
         page.go_back()
     assert page.evaluate("scrollY") == before
@@ -365,8 +366,10 @@ def test_on_a_phone_a_swipe_scrolls_and_a_graph_follows_the_colour_scheme(browse
             visit(page, site.index, **address)
             assert page.evaluate("document.documentElement.scrollWidth") <= 375
         heat_map = visit(page, site.index).locator(".heat .scroll").first
+        left = heat_map.locator("thead th").first.bounding_box()["x"]
         heat_map.evaluate("box => box.scrollLeft = 300")
-        assert len({heat_map.locator(part).first.bounding_box()["x"] for part in ("thead th", "tbody th")}) == 1
+        for part in ("thead th", "tbody th"):
+            assert heat_map.locator(part).first.bounding_box()["x"] == left
 
         graph = visit(page, site.index, view="history").locator(".explorable .chart").first
         graph.scroll_into_view_if_needed()
