@@ -79,8 +79,8 @@ export function quantity(value, unit) {
 /** Returns the size of a relative change, such as "12.5 %". @param {number} change */
 const percent = (change) => `${fixed(100 * Math.abs(change), Math.abs(change) < 1 ? 1 : 0)} %`;
 
-/** @param {number} change */
-export const signedPercent = (change) => `${change < 0 ? "−" : "+"}${percent(change)}`;
+/** Returns a change such as "+12.5 %", with a space at which no line breaks. @param {number} change */
+export const signedPercent = (change) => `${change < 0 ? "−" : "+"}${percent(change).replace(" ", "\u00a0")}`;
 
 /**
  * Returns how far a series' value moved, given a change in its cost. A rate falls as its cost rises.
