@@ -126,6 +126,9 @@ def _find_change_points(
     jump = find_jump(replace(raw, bounds=segmentation.bounds), fitted, points.widths, max(breaks, default=0), tails)
     if jump:
         changes.append(jump)
+        # In a short series, the jump's level before is not the segment's, which holds the newest runs too.
+        start = max([*breaks, segmentation.last_segment_start])
+        fitted[start : jump.at] += jump.before - fitted[jump.at - 1]
         fitted[jump.at :] = jump.after
     return list(_with_recoveries(changes, points.runs)), fitted
 

@@ -285,3 +285,10 @@ def test_a_large_slowdown_after_a_few_runs_does_not_fade(tmp_path, start, runs):
 def test_a_slowdown_soon_after_an_upgrade_is_not_blamed_on_it(tmp_path):
     (step,), _ = changes(tmp_path, [1] * 12 + [3] * 20, facts=lambda run: {"torch": 11 + (run >= 10)})
     assert (step["commit"], step["state"]) == (commit(12), "open")
+
+
+def test_the_level_before_a_jump_in_a_short_history_leaves_out_the_runs_after_it(tmp_path):
+    results = write(tmp_path, {"time_a": [17, 32, 32, 26, 58, 49, 39]})
+    found = review(results, NoRepository(tmp_path), tmp_path).survey
+    ((change,), (series,)) = found.changes, found.fitted_series
+    assert series.values_at(series.fit.fitted) == pytest.approx([change.before] * 4 + [change.after] * 3)
