@@ -191,6 +191,7 @@ def test_the_first_view_has_what_is_wrong_first_and_every_cell(show):
     assert texts(main.locator("h1")) == ["6 open findings, 4 failing cells"]
     assert main.locator(".findings:visible a.bad").count() == 6
     assert main.locator(".heat a.figure").count() == 28
+    assert "+20 %" in texts(main.locator(".trend .tick.y"))
     assert "this CPU has no bf16" in main.text_content() and not main.locator(".heat td:empty").count()
     upgraded = main.locator("a.figure[href*='ffn&device=jax-cuda']")
     assert re.search(r"6\d\.\d % slower, environmentdriver 570\.1 → 580\.2", upgraded.text_content())

@@ -55,7 +55,7 @@ export function percentAxis(ratios) {
     share: (ratio) => (ratio - low) / (high - low),
     ticks: (most) =>
       roundValues(low - 1, high - 1, most).values.map((change) => {
-        return [1 + change, [change ? signedPercent(change).replace(".0 ", " ") : "0"]];
+        return [1 + change, [change ? signedPercent(change).replace(/\.0(?=\s)/, "") : "0"]];
       }),
   };
 }

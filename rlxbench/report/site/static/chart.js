@@ -77,8 +77,11 @@ function drawPlot(plot, width, height) {
   const xTicks = plot.x.ticks(
     Math.max(1, Math.floor((right - left) / (plot.isSmall ? ROOM_PER_SMALL_X_TICK : ROOM_PER_X_TICK))),
   );
-  // An inner picture cuts off what lies beyond the axes.
-  const inside = { x: left, width: right - left, height: bottom, viewBox: `${left} 0 ${right - left} ${bottom}` };
+  // An inner picture cuts off what lies beyond the axes, or above `y`. Labels stand above the plot.
+  const inside = (/** @type {number} */ y) => {
+    const box = { x: left, y, width: right - left, height: bottom - y };
+    return { ...box, viewBox: Object.values(box).join(" ") };
+  };
   const picture = svg(
     "svg",
     { width, height },
@@ -91,7 +94,8 @@ function drawPlot(plot, width, height) {
     }),
     svg("line", { class: "axis", x1: left, x2: right, y1: bottom, y2: bottom }),
     xTicks.map(([value, lines]) => drawXTick(frame.xOf(value), lines.slice(0, linesOfText), frame)),
-    svg("svg", inside, drawSpans(plot, frame), drawRules(plot, frame), drawLines(plot, frame), drawDots(plot, frame)),
+    svg("svg", inside(top), drawLines(plot, frame)),
+    svg("svg", inside(0), drawSpans(plot, frame), drawRules(plot, frame), drawDots(plot, frame)),
   );
   return { picture, frame };
 }

@@ -168,7 +168,10 @@ function verdictResult({ verdict, change, interval, anchored, reason }, figure) 
     el(
       "small",
       {},
-      dotted([ends && `95 %: ${ends.map(signedPercent).join(" to ")}`, anchored && "by its anchor ratio"]),
+      dotted([
+        ends && `95 %: ${ends.map(signedPercent).join(" to ")}`,
+        anchored && figure.series !== "relative" && "by its anchor ratio",
+      ]),
     ),
     reason !== figure.reason && el("small", {}, reason),
   ];

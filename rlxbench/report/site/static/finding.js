@@ -136,7 +136,7 @@ async function memberCard(member, finding, at) {
       { class: "levels" },
       dotted([
         levelsOf(member),
-        member.anchored && "by its anchor ratio",
+        member.anchored && member.series !== "relative" && "by its anchor ratio",
         member.state !== finding.lead.state && member.state,
       ]),
     ),
