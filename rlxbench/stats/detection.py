@@ -122,12 +122,12 @@ def _find_change_points(
         changes.append(change)
     changes = [change for change in changes if abs(change.size) >= _MIN_STEP]
 
+    start = max([*breaks, segmentation.last_segment_start])
     # A jump is sought in the raw costs, because on the newest run a broad regression looks like shared noise.
-    jump = find_jump(replace(raw, bounds=segmentation.bounds), fitted, points.widths, max(breaks, default=0), tails)
+    jump = find_jump(replace(raw, bounds=segmentation.bounds), fitted, points.widths, start, tails)
     if jump:
         changes.append(jump)
         # In a short series, the jump's level before is not the segment's, which holds the newest runs too.
-        start = max([*breaks, segmentation.last_segment_start])
         fitted[start : jump.at] += jump.before - fitted[jump.at - 1]
         fitted[jump.at :] = jump.after
     return list(_with_recoveries(changes, points.runs)), fitted

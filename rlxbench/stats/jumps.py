@@ -56,18 +56,17 @@ def fit_tails(segmentations: Sequence[Segmentation], widths: Sequence[np.ndarray
 
 
 def find_jump(
-    segmentation: Segmentation, fitted: np.ndarray, widths: np.ndarray, last_break: int, tails: Tails
+    segmentation: Segmentation, fitted: np.ndarray, widths: np.ndarray, start: int, tails: Tails
 ) -> ChangePoint | None:
     """Return the jump on the newest runs, if they have left the level. Two runs that agree confirm it.
 
-    `fitted` is the series' fit with its drifts, and `last_break` is where its present environment began.
+    `fitted` is the series' fit with its drifts, and `start` is the first run of the level that a jump must leave.
     """
     costs = segmentation.costs
     runs = len(costs)
     newest_residual = costs[-1] - fitted[-1]
     if runs < 2 or (abs(newest_residual) < _MIN_JUMP and runs > MIN_RUNS_FOR_NOISE):
         return None
-    start = max(last_break, segmentation.last_segment_start)
     candidates = []
     for at in range(runs - 1, max(start, runs - 1 - _MAX_JUMP_RUNS), -1):
         if at < MIN_RUNS_FOR_NOISE:
