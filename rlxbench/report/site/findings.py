@@ -36,7 +36,7 @@ def _summary(finding: Finding, review: Review, pages: PagesByRig) -> dict[str, A
         lead=_member(finding, finding.members[0], pages),
         cells=finding.cells,
         rigs=finding.rigs,
-        subjects=sorted({subject for member in finding.members for subject in _subjects(member)}),
+        keywords=sorted({word for member in finding.members for word in _keywords(member)}),
         where=describe_where(finding, review),
         cause=describe_cause_of(finding, review),
     )
@@ -61,7 +61,8 @@ def _member(finding: Finding, member: FindingMember, pages: PagesByRig) -> dict[
     }
 
 
-def _subjects(member: FindingMember) -> list[str]:
+def _keywords(member: FindingMember) -> list[str]:
+    """Return the words by which the search box finds a member: its pattern and its value on each axis."""
     series_id = member.change.series_id
     return [series_id.cell.pattern if series_id.cell else series_id.benchmark, *series_id.params.values()]
 

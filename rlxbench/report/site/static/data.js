@@ -67,12 +67,20 @@ async function loadRig(path) {
   return rig;
 }
 
-/** Returns every cell, with ours before plain benchmarks, and those of the last run before stale ones. */
-export const currentCellsFirst = () =>
-  sortedBy(site.cells, (cell) => 2 * Number(Boolean(cell.figure.stale)) + Number(cell.isPlain));
+/** Returns every cell, with stale ones last. In both groups, ours come before plain benchmarks. */
+export function currentCellsFirst() {
+  const oursFirst = sortedBy(site.cells, (cell) => Number(cell.isPlain));
+  return sortedBy(oursFirst, (cell) => (cell.figure.stale ? 1 : 0));
+}
 
 /** @param {number} place */
 export const commitAt = (place) => /** @type {Commit} */ (site.commits.get(place));
+
+/** Returns the published commits in a finding's range, newest first. @param {Finding} finding */
+export function commitsOf({ since, until }) {
+  const places = Array.from({ length: until - since }, (_, at) => until - at);
+  return places.flatMap((place) => site.commits.get(place) ?? []);
+}
 
 /** @param {Figure} figure */
 export const placeOf = (figure) => figure.cell.rig.places[figure.run];

@@ -7,7 +7,7 @@ import { commandList, dotted, el, folded, list, notice, soft, table } from "./do
 import { badge, drawFigure, toneOf } from "./figure.js";
 import { changeInValue, counted, day, describeChange, isRate, signedPercent, significant } from "./format.js";
 import { distinct, grouped, sortedBy } from "./lists.js";
-import { commitLink, fullName, graphHref, href, seriesLabel, shortHash } from "./names.js";
+import { anchorNote, commitLink, fullName, graphHref, href, seriesLabel, shortHash } from "./names.js";
 
 /**
  * @typedef {{base: Figure, head: Figure}} Pair One series at the two commits.
@@ -168,10 +168,7 @@ function verdictResult({ verdict, change, interval, anchored, reason }, figure) 
     el(
       "small",
       {},
-      dotted([
-        ends && `95 %: ${ends.map(signedPercent).join(" to ")}`,
-        anchored && figure.series !== "relative" && "by its anchor ratio",
-      ]),
+      dotted([ends && `95 %: ${ends.map(signedPercent).join(" to ")}`, anchored && anchorNote(figure.series)]),
     ),
     reason !== figure.reason && el("small", {}, reason),
   ];

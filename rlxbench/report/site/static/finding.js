@@ -2,14 +2,14 @@
 
 import { commitTable } from "./commit.js";
 import { currentAddress } from "./controls.js";
-import { cellNamed, commitAt, commitNamed, findingNamed, load, seriesWithKey, site } from "./data.js";
+import { cellNamed, commitAt, commitNamed, commitsOf, findingNamed, load, seriesWithKey, site } from "./data.js";
 import { commandList, dotted, el, fillWhenNear, notice, soft, table } from "./dom.js";
 import { badge, changeText, drawFigure, toneOf } from "./figure.js";
 import { findingList, levelsOf, subjectOf } from "./finding-list.js";
 import { counted } from "./format.js";
 import { smallGraph } from "./graph.js";
 import { grouped } from "./lists.js";
-import { commitLink, fullName, graphHref, href, seriesLabel } from "./names.js";
+import { anchorNote, commitLink, fullName, graphHref, href, seriesLabel } from "./names.js";
 
 const RUNS_PER_SIDE = 25; // of a finding's range, on its small graphs
 const GRAPHS_AT_ONCE = 100; // Further ones are drawn as the reader scrolls to them.
@@ -68,9 +68,10 @@ function missingFinding(id) {
 }
 
 /** @param {Finding} finding */
-function rangeSection({ since, until, lead }) {
+function rangeSection(finding) {
+  const { since, until, lead } = finding;
   const count = until - since;
-  const commits = [...site.commits.values()].filter(({ place }) => since < place && place <= until).reverse();
+  const commits = commitsOf(finding);
   const base = site.commits.get(since);
   let title = count === 1 && siteIndex.isGits ? "The commit" : "The commits in its range";
   if (lead.kind === "environment") title = "Where it was seen";
@@ -136,7 +137,7 @@ async function memberCard(member, finding, at) {
       { class: "levels" },
       dotted([
         levelsOf(member),
-        member.anchored && member.series !== "relative" && "by its anchor ratio",
+        member.anchored && anchorNote(member.series),
         member.state !== finding.lead.state && member.state,
       ]),
     ),

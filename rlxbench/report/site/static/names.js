@@ -40,6 +40,9 @@ export function seriesTitle({ series, unit }) {
 /** Returns the name of an axis, given its key in an address. @param {string} key */
 export const axisLabel = (key) => key.replace(/^p-/, "");
 
+/** Returns the words for a change that was judged by its anchor ratio. The ratio's own series needs none. @param {string} series */
+export const anchorNote = (series) => (series === "relative" ? "" : "by its anchor ratio");
+
 /** Returns a plain benchmark's parameters, such as "n=10, kind=a". @param {Cell} cell */
 function parametersOf(cell, keys = Object.keys(cell.axes)) {
   return keys.map((key) => `${axisLabel(key)}=${cell.axes[key]}`).join(", ");

@@ -1,7 +1,7 @@
 // The first view: what is wrong, each device's trend, and every cell's latest figure.
 
 import { Controls, hrefWith } from "./controls.js";
-import { site } from "./data.js";
+import { commitsOf, site } from "./data.js";
 import { el, folded, replaceContent, soft } from "./dom.js";
 import { badge, describeRun, leadingFigure, statesOf, urgencyOf } from "./figure.js";
 import { findingList, needsAction, subjectOf } from "./finding-list.js";
@@ -107,17 +107,15 @@ function sections(filtered, query) {
       ...cellStates(cell),
     );
   });
-  const findings = site.findings.filter(({ id, lead, where, cause, rigs, subjects, since, until }) =>
-    matches(id, lead.state, subjectOf(lead), where, cause, ...rigs, ...subjects, ...tagsIn(since, until)),
-  );
+  const findings = site.findings.filter((finding) => {
+    const { id, lead, where, cause, rigs, keywords } = finding;
+    const tags = commitsOf(finding).flatMap((commit) => commit.tags);
+    return matches(id, lead.state, subjectOf(lead), where, cause, ...rigs, ...keywords, ...tags);
+  });
   const byRig = [...grouped(cells, (cell) => cell.rig)];
   const rigs = sortedBy(byRig, ([, own]) => extent(own.map(urgencyOf))[0]).map(([rig, own]) => rigSection(rig, own));
   return [findingSections(findings, words.length > 0), rigs.length ? rigs : soft("No cell matches.")];
 }
-
-/** @param {number} since @param {number} until */
-const tagsIn = (since, until) =>
-  Array.from({ length: until - since }, (_, at) => site.commits.get(until - at)?.tags ?? []).flat();
 
 /** @param {Rig} rig @param {Cell[]} cells Those of its cells that are shown. */
 function rigSection(rig, cells) {

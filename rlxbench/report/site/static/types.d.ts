@@ -183,8 +183,8 @@ interface Finding {
   lead: Member;
   cells: number;
   rigs: string[];
-  /** The patterns that it hit, and their cells' values on each axis. */
-  subjects: string[];
+  /** For the search box: the patterns that it hit, and their cells' values on each axis. */
+  keywords: string[];
   where: string;
   cause?: string;
   details: string;
