@@ -12,6 +12,7 @@ from asv.environment import get_environments
 from asv.repo import get_repo
 
 from rlxbench.core.errors import UsageError
+from rlxbench.core.output import why_build_failed
 from rlxbench.project.environment import OWN_PYTHON, LayeredEnvironment, Unbuilt
 from rlxbench.project.git import Repository
 from rlxbench.project.project import Project
@@ -59,8 +60,8 @@ class Builds:
             except Unbuilt as error:
                 raise Unbuilt(f"{name} cannot be checked out. {error}") from None
             except util.ProcessError as error:
-                message = f"{name} does not build: {_last_words(error)} Mend it, or install its build tools."
-                raise Unbuilt(message) from None
+                why = why_build_failed(f"{error.stdout}\n{error.stderr or ''}")
+                raise Unbuilt(f"{name} does not build:\n{why}\nMend it, or install its build tools.") from None
             except (util.UserError, OSError) as error:
                 raise UsageError(f"Cannot build {name}: {error}") from None
         return self._environment.code_of(commit)
@@ -89,9 +90,3 @@ def _as_asv_expects(project: Project) -> Iterator[None]:
     """Work in the project's folder, from which asv resolves paths, and keep asv's progress off standard output."""
     with contextlib.chdir(project.folder), contextlib.redirect_stdout(io.StringIO()):
         yield
-
-
-def _last_words(error: util.ProcessError) -> str:
-    """Return the end of a failed build's output as one sentence."""
-    lines = [line.strip() for line in f"{error.stdout}\n{error.stderr or ''}".splitlines() if line.strip()]
-    return " ".join(lines[-3:])[-400:].rstrip(".") + "."

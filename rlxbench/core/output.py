@@ -1,0 +1,33 @@
+"""Choosing the few lines of another program's output that say why it failed."""
+
+import re
+
+# These were chosen by hand: enough for a compiler to quote the source, and little enough to read at a glance.
+_MOST_LINES = 12
+_LAST_LINES = 3
+_LONGEST_LINE = 300  # characters
+
+# Build tools end with words of their own, far below the message that matters.
+_COMPILER_ERROR = re.compile(
+    r"\S:\d+(:\d+)?: (fatal )?error\b"  # GCC and Clang
+    r"|\S\(\d+\): (catastrophic )?error\b"  # nvcc
+    r"|^\s*error\[E\d+\]"  # rustc
+    r"|^\s*CMake Error|^\s*Error compiling Cython|undefined reference to"
+)
+
+
+def why_build_failed(output: str) -> str:
+    """Return indented lines of a build's output: from a compiler's first error on, or else the last ones."""
+    lines = _lines(output)
+    first_error = next((number for number, line in enumerate(lines) if _COMPILER_ERROR.search(line)), None)
+    shown = lines[-_MOST_LINES:] if first_error is None else lines[first_error : first_error + _MOST_LINES]
+    return "\n".join(f"    {line}" for line in shown)
+
+
+def last_words(output: str) -> str:
+    """Return the end of the output as one line."""
+    return " | ".join(line.strip() for line in _lines(output)[-_LAST_LINES:]) or "it printed nothing"
+
+
+def _lines(output: str) -> list[str]:
+    return [line.rstrip()[:_LONGEST_LINE] for line in output.splitlines() if line.strip()]
