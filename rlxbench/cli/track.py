@@ -54,14 +54,17 @@ def track(
     if publish and not publishing.is_published(project):
         publishing.publish(project)
         announce(project)
-    raise typer.Exit(int(tracked.has_findings))
+    raise typer.Exit(int(tracked.has_findings or not tracked.has_figures))
 
 
 def _summary(tracked: Tracked, rig: str, profile: str) -> str:
     where = f"on {rig}, with the {profile} profile"
+    if not tracked.has_figures and not tracked.stop:
+        commits = counted(len(tracked.measured) or tracked.asked, "commit")
+        return f"There is no figure for {commits} {where}. Everything failed or was skipped."
     if not tracked.measured:
         return f"Nothing is missing from {counted(tracked.asked, 'commit')} {where}."
-    measured = f"Measured {counted(tracked.measured, 'commit')} {where}."
+    measured = f"Measured {counted(len(tracked.measured), 'commit')} {where}."
     return f"{measured} {_STOPS[tracked.stop]}" if tracked.stop else measured
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Protocol
 
@@ -69,15 +69,16 @@ class Tracked:
     """What came of one `track`."""
 
     asked: int  # commits
-    measured: int = 0  # commits
+    measured: list[str] = field(default_factory=list)  # commits
     has_findings: bool = False
+    has_figures: bool = False  # Whether any commit that it measured has a figure, or else any that was asked for
     followed_up: int = 0  # cells that got further pairs
     stop: Stop | None = None
 
 
 def _is_spent(deadline: float | None, tracked: Tracked) -> bool:
     """Return whether no further commit may be begun. The first always may."""
-    return tracked.measured > 0 and deadline is not None and time.monotonic() > deadline
+    return bool(tracked.measured) and deadline is not None and time.monotonic() > deadline
 
 
 class Tracker:
@@ -123,6 +124,7 @@ class Tracker:
                 self._track_commit(measurer, commit, files, wanted, tracked, deadline)
                 if tracked.stop:
                     break
+        tracked.has_figures = self._has_any_figure(tracked.measured or asked)
         self._store_ceilings(asked[0])
         if tracked.measured and self._profile.budget.explain and not tracked.stop and not _is_spent(deadline, tracked):
             self._explain_findings(tracked, deadline)
@@ -233,6 +235,14 @@ class Tracker:
     def _has_figures(self, commit: str) -> bool:
         return any(measurement.figures for measurement in self._folder.measurements(commit))
 
+    def _has_any_figure(self, commits: Sequence[str]) -> bool:
+        inventory = self._folder.inventory()
+        stored = (inventory.get(commit[:SHORT_HASH], CommitFiles()) for commit in commits)
+        files = (file for of_commit in stored for file in self._folder.read(of_commit, self._index, lambda _: None))
+        return any(
+            entry.is_a_number for file in files for row in file.rows.values() for entry in row.entries().values()
+        )
+
     def _track_commit(
         self,
         measurer: CommitMeasurer,
@@ -254,7 +264,7 @@ class Tracker:
         if _is_spent(deadline, tracked):
             tracked.stop = Stop.BUDGET
             return
-        tracked.measured += 1
+        tracked.measured.append(commit)
         built: dict[Builds, Build] = {}
         for builds, cells in missing.items():
             environment = builds.asv_environment if len(self._environments) > 1 else None
