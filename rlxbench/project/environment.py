@@ -5,7 +5,6 @@ import os
 import shutil
 import sys
 import sysconfig
-import time
 import tomllib
 import venv
 import zipfile
@@ -19,6 +18,8 @@ from asv.plugins.virtualenv import Virtualenv
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import WORKING_TREE, locked_folder, write_atomically
+from rlxbench.project.benchmark_files import may_have_plain_benchmarks
+from rlxbench.project.build_cache import mark_as_used
 from rlxbench.project.checkout import check_out
 from rlxbench.project.git import Repository
 
@@ -30,10 +31,11 @@ _DEFAULT_BUILD = [
     "python -m build --wheel --no-isolation --skip-dependency-check --outdir {build_cache_dir} {build_dir}"
 ]
 _KEPT_BUILDS = 50  # Chosen by hand. asv.conf.json can set it, as `build_cache_size`.
-_YOUNGEST_PRUNED_SECONDS = 24 * 3600  # Another run may be using a more recent build.
 # asv takes PYTHONPATH off a benchmark's path, so a line in the environment's .pth file does its work.
 _CODE_VARIABLE = "_RLXBENCH_CODE"
-_PTH_LINE = f"import os, sys; sys.path[:0] = filter(None, [os.environ.get({_CODE_VARIABLE!r})])"
+_PTH_LINE = f"import os, sys; sys.path[:0] = filter(None, os.environ.get({_CODE_VARIABLE!r}, '').split(os.pathsep))"
+WITH_OWN_PEAK_MEMORY = ("/bin/sh", "-c", '"$@"; exit', "sh")
+"""Goes before a command. On Linux, a program's peak of memory starts at its parent's, so a small shell starts it."""
 
 
 class Unbuilt(UsageError):
@@ -59,7 +61,11 @@ class LayeredEnvironment(Virtualenv):
         recipe = repr((self._build_command, self._repo_subdir))
         self._recipe_digest = hashlib.sha256(recipe.encode()).hexdigest()[:8]
         self.exposed: Path | None = None  # the commit that plain asv benchmarks import
-        self._kept_builds = getattr(conf, "build_cache_size", _KEPT_BUILDS)
+        self.kept_builds: int = getattr(conf, "build_cache_size", _KEPT_BUILDS)
+
+    @property
+    def python_path(self) -> Path:
+        return Path(self._path, "bin", "python")
 
     def code_of(self, commit: str) -> Path:
         """Return the folder with a commit's installed wheel, or with its source if it has no build."""
@@ -67,8 +73,12 @@ class LayeredEnvironment(Virtualenv):
 
     def run(self, args: Any, **kwargs: Any) -> Any:
         """Run the environment's Python, with the exposed commit first on its path."""
-        if self.exposed and not (self.exposed / "rlxbench").is_dir():  # Benchmark processes need today's rlxbench.
-            kwargs["env"] = {**kwargs.get("env", os.environ), _CODE_VARIABLE: str(self.exposed)}
+        if self.exposed:
+            folders = os.pathsep.join(map(str, import_folders(self.exposed)))
+            kwargs["env"] = {**kwargs.get("env", os.environ), _CODE_VARIABLE: folders}
+        if args[1:2] == ["run"]:  # This is one benchmark, and asv's process is far larger with our plugin in it.
+            shell, *options = WITH_OWN_PEAK_MEMORY
+            return self.run_executable(shell, [*options, str(self.python_path), *args], **kwargs)
         return super().run(args, **kwargs)
 
     def create(self) -> None:
@@ -88,7 +98,7 @@ class LayeredEnvironment(Virtualenv):
 
     def check_presence(self) -> bool:
         """Return whether the environment exists, and was made for the Python that runs now."""
-        python = Path(self._path, "bin", "python")
+        python = self.python_path
         return python.exists() and python.resolve() == Path(getattr(sys, "_base_executable", "")).resolve()
 
     @property
@@ -103,6 +113,8 @@ class LayeredEnvironment(Virtualenv):
             log.error(str(error))
             # After this kind of error, asv records that the commit does not build, and goes on to the next.
             raise util.ProcessError(["git", "checkout"], 1, str(error), "") from None
+        # Discovery comes next. Suites of patterns alone are imported against the working tree, as in our own commands.
+        self.exposed = self.code_of(commit_hash) if may_have_plain_benchmarks(Path(conf.benchmark_dir)) else None
 
     def build(self, repository: Repository, asv_repo: Any, commit: str) -> None:
         """Build the commit unless it is built. Two runs may do this at once, and either may be killed halfway."""
@@ -111,8 +123,7 @@ class LayeredEnvironment(Virtualenv):
         with locked_folder(code.parent):
             if not code.is_dir():
                 self._build(repository, asv_repo, commit).rename(code)
-            os.utime(code)
-            self._prune(code.parent)
+            mark_as_used(code, self.kept_builds)
 
     def _build(self, repository: Repository, asv_repo: Any, commit: str) -> Path:
         """Return a scratch folder from which the commit's code can be imported."""
@@ -146,13 +157,10 @@ class LayeredEnvironment(Virtualenv):
             raise Unbuilt(f"It has no folder {self._repo_subdir}, which repo_subdir names.")
         return source
 
-    def _prune(self, builds: Path) -> None:
-        """Remove the builds that were used longest ago."""
-        newest_first = sorted(builds.iterdir(), key=lambda path: path.stat().st_mtime, reverse=True)
-        for path in newest_first[self._kept_builds :]:
-            if path.stat().st_mtime < time.time() - _YOUNGEST_PRUNED_SECONDS:
-                # It is renamed first, so that a crash cannot leave half a build under its own name.
-                shutil.rmtree(path.rename(Path(self._path, f"pruned-{path.name}-{os.getpid()}")))
+
+def import_folders(code: Path) -> list[Path]:
+    """Return what goes first on the path of an external benchmark, for the commit that is built in `code`."""
+    return [] if (code / "rlxbench").is_dir() else [code]  # The benchmarks' files may need today's rlxbench.
 
 
 def _copy_source(source: Path, target: Path) -> None:
