@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rlxbench.asv.suite import PatternSuite
     from rlxbench.core.cell import Cell, Outcome, Status
+    from rlxbench.core.command import Command
     from rlxbench.core.errors import UsageError
     from rlxbench.core.model import Model
     from rlxbench.core.ops import Ops, Tensor
@@ -16,14 +17,15 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Cell", "Draw", "Model", "Ops", "Outcome", "Pattern", "PatternSuite", "Policy", "Status", "Tensor", "Training",
-    "UsageError", "run",
+    "Cell", "Command", "Draw", "Model", "Ops", "Outcome", "Pattern", "PatternSuite", "Policy", "Status", "Tensor",
+    "Training", "UsageError", "run",
 ]  # fmt: skip
 
 # Each is imported when first used, as a worker's interpreter may have only NumPy and its framework.
 _HOMES = {
     "workflows.run": ["run"],
     "core.cell": ["Cell", "Outcome", "Status"],
+    "core.command": ["Command"],
     "core.errors": ["UsageError"],
     "core.ops": ["Ops", "Tensor"],
     "core.policy": ["Policy"],

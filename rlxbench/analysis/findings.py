@@ -77,6 +77,10 @@ class Finding:
         times = [change for change in changes if change.series_id.series not in COUNTED]
         return [(change, change.series_id.cell) for change in times if change.series_id.cell]
 
+    def external_changes(self) -> list[Change]:
+        """Return the changes in plain asv benchmarks and commands. The most important comes first."""
+        return [member.change for member in self.members if not member.change.series_id.cell]
+
 
 def find_findings(changes: Sequence[Change], timeline: Timeline, reason_for: AcknowledgedReason) -> list[Finding]:
     """Return the findings that the changes make, the most important first."""

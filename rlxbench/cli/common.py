@@ -41,6 +41,10 @@ Sizes = Annotated[
     Repeated, typer.Option("--size", metavar="NAME", help="A named size, all, or a shape such as 512x768x3072.")
 ]
 Variants = Annotated[Repeated, typer.Option("--variant", metavar="NAME", help="A variant of the pattern, or all.")]
+Bench = Annotated[
+    Repeated,
+    typer.Option("--bench", "-b", metavar="REGEX", help="Only benchmarks whose names and parameters match, as in asv."),
+]
 Results = Annotated[
     Path | None, typer.Option("--results", metavar="DIR", help="Any project's asv results. By default, this one's.")
 ]

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from rlxbench.cli.common import (
+    Bench,
     Devices,
     Json,
     Machine,
@@ -24,8 +25,9 @@ Python = Annotated[str | None, typer.Option(metavar="PATH", help="Another interp
 SidesAndPatterns = Annotated[
     Repeated,
     typer.Argument(
-        metavar="[BASE [HEAD]] [PATTERN]...",
-        help="BASE is by default the merge base, and HEAD the working tree, which is written as a dot.",
+        metavar="[BASE [HEAD]] [NAME]...",
+        help="BASE is by default the merge base, and HEAD the working tree, which is written as a dot. "
+        "A name is that of a pattern, a plain asv benchmark or a command.",
     ),
 ]
 BudgetSeconds = Annotated[float, typer.Option("--budget", metavar="SECONDS", min=1, help="When to stop measuring.")]
@@ -36,6 +38,7 @@ SameOutput = Annotated[
 
 def gate(
     arguments: SidesAndPatterns = None,
+    bench: Bench = None,
     device: Devices = None,
     policy: Policies = None,
     size: Sizes = None,
@@ -62,6 +65,7 @@ def gate(
     check_one_format(json=json, markdown=markdown)
     request = GateRequest(
         arguments=arguments or (),
+        bench=bench or (),
         devices=device,
         policies=policy,
         sizes=size,

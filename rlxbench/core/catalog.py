@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from rlxbench.core.cell import Cell
+from rlxbench.core.command import Command
 from rlxbench.core.errors import UsageError
 from rlxbench.core.pattern import Pattern
 
@@ -21,18 +22,21 @@ class Suite:
 
 @dataclass(frozen=True)
 class Catalog:
-    """The built-in patterns, and those of a project or a user's file. Every mapping is keyed by the pattern's name."""
+    """The built-in patterns, and those of a project or a user's file."""
 
-    patterns: Mapping[str, type[Pattern]]
+    patterns: Mapping[str, type[Pattern]]  # by name, as are the next two
     # The file of each pattern that is not built in. Workers load the pattern from it.
     sources: Mapping[str, Path] = field(default_factory=dict)
     # The asv class of each pattern that the project tracks, such as "models.Matmul".
     suites: Mapping[str, str] = field(default_factory=dict)
+    # By their names in asv, such as "programs.Kernels".
+    commands: Mapping[str, type[Command]] = field(default_factory=dict)
+    is_a_projects: bool = False
 
     @property
     def default_names(self) -> list[str]:
-        """The patterns to measure when none is named: the project's own, or else the built-in ones."""
-        return list(self.suites or self.sources or self.patterns)
+        """The patterns to measure when none is named: the project's own, or the built-in ones outside a project."""
+        return list(self.suites or self.sources or (() if self.is_a_projects else self.patterns))
 
     def pattern_of(self, cell: Cell) -> Pattern:
         """Return the cell's pattern at the cell's size and variant."""
@@ -45,7 +49,13 @@ class Catalog:
         return replace(self, patterns={**self.patterns, kind.name: kind}, sources={**self.sources, kind.name: source})
 
     def with_suite(self, suite: type[Suite]) -> Self:
-        """Return the catalog with the suite's name, as asv spells it: without the package of the benchmarks."""
-        module = suite.__module__.partition(".")[2]
-        name = f"{module}.{suite.__name__}".lstrip(".")
-        return replace(self, suites={**self.suites, suite.tracked_pattern.name: name})
+        return replace(self, suites={**self.suites, suite.tracked_pattern.name: _name_in_asv(suite)})
+
+    def with_command(self, command: type[Command]) -> Self:
+        return replace(self, commands={**self.commands, _name_in_asv(command): command})
+
+
+def _name_in_asv(kind: type) -> str:
+    """Return a class's name as asv spells it: without the package of the benchmarks."""
+    module = kind.__module__.partition(".")[2]
+    return f"{module}.{kind.__name__}".lstrip(".")

@@ -1,5 +1,6 @@
 """A cell, and what came of measuring it."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
@@ -9,6 +10,9 @@ from rlxbench.core.anchor import AnchorReading
 
 AXES = ("device", "policy", "size", "variant")
 """The parameters of every asv class. asv drops a benchmark's history when they change."""
+
+EXTERNAL = "external"
+"""In place of a device, it marks the cell of a plain asv benchmark or of a command."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +30,32 @@ class Cell:
         """Return the pattern's cell that has those values on `AXES`."""
         return cls(pattern=pattern, **dict(zip(AXES, values, strict=True)))
 
+    @classmethod
+    def of_benchmark(cls, name: str, stored_params: Sequence[str]) -> Self:
+        """Return the cell of an external benchmark, with its name as the pattern and its parameters as the variant."""
+        return cls(pattern=name, variant=json.dumps(list(stored_params)), size="", policy="", device=EXTERNAL)
+
+    @property
+    def is_external(self) -> bool:
+        return self.device == EXTERNAL
+
     @property
     def stored_params(self) -> tuple[str, ...]:
-        """The cell's place on `AXES` as asv stores it, which is the `repr` of each value."""
+        """The cell's parameters as asv stores them, which is the `repr` of each value. Ours are on `AXES`."""
+        if self.is_external:
+            return tuple(json.loads(self.variant))
         return repr(self.device), repr(self.policy), repr(self.size), repr(self.variant)
 
     def __str__(self) -> str:
+        if self.is_external:
+            return with_params(self.pattern, self.stored_params)
         variant = "" if self.variant == "default" else f" {self.variant}"
         return f"{self.pattern}{variant} {self.size} {self.policy} on {self.device}"
+
+
+def with_params(benchmark: str, stored_params: Sequence[str]) -> str:
+    """Return a benchmark's name with its parameters in brackets, as `--bench` sees it."""
+    return f"{benchmark}({', '.join(stored_params)})" if stored_params else benchmark
 
 
 class Status(StrEnum):

@@ -44,6 +44,9 @@ ALL = (
     MEAN, THROUGHPUT, COMPILE_TIME, KERNEL_COLD, RELATIVE,
 )  # fmt: skip
 
+VALUE = Series("value", "", "", "figure")
+"""The only figure of an external benchmark. That has a name and a unit of its own, so this is not in `ALL`."""
+
 RESTATED = {GFLOPS: TIME, GBPS: TIME, ELEMENT_TIME: TIME, THROUGHPUT: MEAN}
 """Each of these restates the time beside it in another unit, and so is no further evidence of a change."""
 RESTATED_TOLERANCE = 1e-3

@@ -14,7 +14,8 @@ from rlxbench.core.cell import Cell
 from rlxbench.core.measurement import Measurement
 from rlxbench.core.series import RELATIVE
 from rlxbench.measure.anchor_setting import AnchorSetting, Missing
-from rlxbench.measure.pairs import PairBench, Side
+from rlxbench.measure.pairs import PairBench
+from rlxbench.measure.side import Side
 from rlxbench.project.builds import Build
 from rlxbench.project.profile import WhenUnfit
 from rlxbench.stats.ratios import (

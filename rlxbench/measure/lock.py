@@ -4,11 +4,14 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from rlxbench.measure import system
+
+LOCKS = ("gpu", "cpu")
+"""Whoever needs both takes them in this order, since a run on a TPU may hold the first and ask for the second."""
 
 # Chosen by hand: a wait this short is not noticed beside a cell, and polling at this rate costs no measurable CPU.
 _POLL_SECONDS = 0.02
@@ -26,6 +29,15 @@ def machine_lock(kind: str) -> "MachineLock":
     # The temporary folder would not do, as it differs from user to user.
     folder = os.environ.get("RLXBENCH_LOCK_DIR", "").strip() or "/tmp"
     return _lock_at(Path(folder).absolute() / f"rlxbench-{kind}.lock", kind)
+
+
+@contextlib.contextmanager
+def holding(kinds: Sequence[str], purpose: str, wait: float, notify: Callable[[str], None]) -> Iterator[None]:
+    """Hold those locks, for work that leaves nothing to drain. Raises `LockError`."""
+    with contextlib.ExitStack() as held:
+        for kind in kinds:
+            held.enter_context(machine_lock(kind).hold(purpose, wait=wait, notify=notify, drain=lambda: None))
+        yield
 
 
 @cache

@@ -5,26 +5,26 @@ import math
 import random
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Self
 
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.op_profile import OpProfile
-from rlxbench.core.ops_digest import have_ops_changed
-from rlxbench.core.series import COUNTED, JUDGED
+from rlxbench.core.series import COUNTED, JUDGED, VALUE
 from rlxbench.measure.capacity import workers_that_fit
 from rlxbench.measure.conditions.monitor import RigMonitor
-from rlxbench.measure.lock import LockError
+from rlxbench.measure.external.pairs import ExternalPairs
+from rlxbench.measure.external.suite import ExternalSuite
+from rlxbench.measure.lock import LOCKS, LockError, holding
 from rlxbench.measure.process import OutOfTime, end_together
 from rlxbench.measure.runner import NoFigures, Runner
+from rlxbench.measure.side import Pair, Side
 from rlxbench.measure.trial import log_ratios
 from rlxbench.measure.two_sides import BASE, HEAD, measure_ratio, random_order, trial_of_both
 from rlxbench.project.profile import Profile, WhenUnfit
-from rlxbench.project.rigs import Rig
 
 _SIDE_NAMES = ("BASE", "HEAD")
 _SECONDS_BETWEEN_CHECKS = 10.0  # Chosen by hand: a check of the rig takes up to a second and a half.
@@ -34,34 +34,6 @@ _SECONDS_PER_SPARE_PAIR = 3.0  # of the budget that is left. On an H200, each fu
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|memory runs out|MemoryError|RESOURCE_EXHAUSTED|not enough memory", re.IGNORECASE
 )
-
-
-@dataclass(frozen=True)
-class Side:
-    """A built commit to compare, and how its workers are started."""
-
-    commit: str
-    code: Path
-    rig: Rig
-    variables: Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Pair:
-    """What came of one cell in one pair of workers."""
-
-    base: Outcome
-    head: Outcome
-    changes: Mapping[str, float] = field(default_factory=dict)  # by series key: the logarithm of HEAD's over BASE's
-
-    @property
-    def is_skipped_by_both(self) -> bool:
-        return self.base.status is Status.SKIPPED and self.head.status is Status.SKIPPED
-
-    @property
-    def work_changed(self) -> bool | None:
-        """Whether the two sides ran different ops, or None if that is not known."""
-        return have_ops_changed(self.base.ops_digest, self.head.ops_digest)
 
 
 class PairBench:
@@ -77,10 +49,11 @@ class PairBench:
         *,
         same_output: bool = False,
         beside: Runner | None = None,
+        suite: ExternalSuite | None = None,
     ) -> None:
         """With `same_output`, a model at HEAD is wrong unless it computes what it did at BASE.
 
-        The inputs and references of the runner `beside` are reused.
+        The inputs and references of the runner `beside` are reused. External cells need their `suite`.
         """
         self._same_output = same_output
         self._deadline = time.monotonic() + seconds
@@ -104,10 +77,16 @@ class PairBench:
                 notify=notify,
                 beside=self._runners[BASE] if self._runners else beside,
                 same_output=same_output,
-                seconds_left=lambda: self.seconds_left() + _GRACE_SECONDS,
+                seconds_left=self._seconds_with_grace,
             )
             self._runners.append(self._to_close.enter_context(runner))
             runner.use(side.code, side.variables)
+        self._notify = notify
+        self._suite = suite
+        self._external: ExternalPairs | None = None
+        if suite:
+            self._external = ExternalPairs(suite, (base, head), self._budget, notify, self._seconds_with_grace)
+            self._to_close.callback(self._external.close)
         self._monitor = RigMonitor(profile.budget, self._worker_pids, self._runners[HEAD].workers.gpu_of, notify)
         self._to_close.callback(self._monitor.close)
         self.disturbances = self._monitor.disturbances
@@ -125,7 +104,9 @@ class PairBench:
     def renew(self, cells: Sequence[Cell], pairs_ahead: int) -> None:
         """Begin a round of those cells. When workers must start, up to that many pairs start together."""
         self._end_used_workers()
-        self._round = cells
+        if self._external:
+            self._external.renew()
+        self._round = [cell for cell in cells if not cell.is_external]
         self._pairs_ahead = pairs_ahead
         for runner in self._runners:
             runner.workers.spares.keep_only(self._devices_of_round())
@@ -133,6 +114,8 @@ class PairBench:
     def measure(self, cell: Cell, *, counts: bool) -> Pair:
         """Measure one pair, with its counts and digests too if `counts` is set. Raises `Unfit` and `OutOfTime`."""
         try:
+            if cell.is_external:
+                return self.measure_external(cell)
             with self._holding(cell):
                 if not DEVICES[cell.device].is_exclusive:
                     self._start_workers(cell)
@@ -142,6 +125,18 @@ class PairBench:
         except LockError as error:
             failed = Outcome(cell, Status.FAILED, str(error))
             return Pair(failed, failed)
+
+    def measure_external(self, cell: Cell, seconds: float = 0) -> Pair:
+        """Measure one pair, for at least those seconds if its sides can take turns. Builds are outside the budget.
+
+        Raises `LockError`, `Unfit` and `OutOfTime`.
+        """
+        assert self._external and self._suite
+        with self._outside_budget():
+            self._external.build(cell)
+        with self._holding(cell):
+            self._check_rig(self._suite.locks(cell)[-1])
+            return self._external.measure(cell, seconds)
 
     def profile(self, cell: Cell) -> list[list[OpProfile]]:
         """Return each side's profiles. A new round must begin before more is timed.
@@ -165,8 +160,9 @@ class PairBench:
 
     def measure_ratio(self, cell: Cell, seconds: float) -> float | None:
         """Return the logarithm of HEAD's wall time over BASE's in one pair, or None if the two cannot take turns."""
-        self._turn_to(cell.device)
-        with contextlib.suppress(LockError), self._runners[BASE].hold(cell.device, f"a pair of {cell}"):
+        with contextlib.suppress(LockError), self._holding(cell):
+            if cell.is_external:
+                return self.measure_external(cell, seconds).changes.get(VALUE.key)
             self._start_workers(cell)
             return measure_ratio(self._runners, cell, self._budget, seconds)
         return None
@@ -176,18 +172,34 @@ class PairBench:
         """Hold the lock for a pair of the cell. Waiting for it does not use up the budget. Raises `LockError`."""
         self._turn_to(cell.device)
         self._without_figures.clear()
-        asked_at = time.monotonic()
+        purpose = f"a pair of {cell}"
+        hold: contextlib.AbstractContextManager[None]
+        if self._suite and cell.is_external:
+            hold = holding(self._suite.locks(cell), purpose, self._budget.lock_wait, self._notify)
+        else:
+            hold = self._runners[BASE].hold(cell.device, purpose)
         with contextlib.ExitStack() as lock:
-            try:
-                lock.enter_context(self._runners[BASE].hold(cell.device, f"a gate on {cell}"))
-            finally:
-                self._deadline += time.monotonic() - asked_at
+            with self._outside_budget():
+                lock.enter_context(hold)
             yield
+
+    @contextlib.contextmanager
+    def _outside_budget(self) -> Iterator[None]:
+        began_at = time.monotonic()
+        try:
+            yield
+        finally:
+            self._deadline += time.monotonic() - began_at
+
+    def _seconds_with_grace(self) -> float:
+        return self.seconds_left() + _GRACE_SECONDS
 
     def _turn_to(self, device: str) -> None:
         if device != self._device:
             self._device = device
             self._end_used_workers()
+            if self._external:
+                self._external.renew()
 
     def _measure_in_turns(self, cell: Cell, counts: bool) -> Pair:
         """Run one trial with both sides. Raises `NoFigures`."""
@@ -244,9 +256,14 @@ class PairBench:
             runner.workers.await_spares(cell.device)
         for runner in lacking:
             runner.probe(cell.device, cell.policy)
-        lock = DEVICES[cell.device].lock
-        if not self._runners[HEAD].ruled_out(cell) and time.monotonic() >= self._next_check.get(lock, 0):
-            self._monitor.wait_until_fit(cell.device, recheck=True)
+        if not self._runners[HEAD].ruled_out(cell):
+            self._check_rig(cell.device)
+
+    def _check_rig(self, device: str) -> None:
+        """Wait until the rig is fit, unless it has just been checked. Raises `Unfit`."""
+        lock = device if device in LOCKS else DEVICES[device].lock
+        if time.monotonic() >= self._next_check.get(lock, 0):
+            self._monitor.wait_until_fit(device, recheck=True)
             self._next_check[lock] = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
     def _pairs_to_start(self, device: str) -> int:
@@ -267,7 +284,8 @@ class PairBench:
             runner.workers.renew()
 
     def _worker_pids(self) -> list[int]:
-        return [pid for runner in self._runners for pid in runner.workers.pids()]
+        ours = [pid for runner in self._runners for pid in runner.workers.pids()]
+        return ours + (self._external.pids() if self._external else [])
 
 
 def _judged_figures(outcome: Outcome) -> dict[str, float]:

@@ -5,19 +5,14 @@ import math
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rlxbench.backends.devices import Device
 from rlxbench.measure import system
 from rlxbench.measure.channel import Channel
 from rlxbench.project.rigs import Rig
-
-_SCRIPT = Path(__file__).with_name("worker.py")
 
 # Each would make a device or a policy quietly stand in for another.
 _BANNED_VARIABLES = (
@@ -67,16 +62,17 @@ class WorkerProcess:
 
     def __init__(
         self,
-        device: Device,
-        rig: Rig,
+        command: Sequence[str],
         variables: Mapping[str, str],
         lock: int,
         timeout: float,
         seconds_left: Callable[[], float],
     ) -> None:
-        """Each answer is awaited for `timeout`, or for the run's `seconds_left` if that is less."""
-        python = rig.python.get(device.backend, sys.executable)
-        self._timeout = timeout
+        """Start the command, with the descriptors of its socket and of the lock as two further arguments.
+
+        Each answer is awaited for `timeout`, or for the run's `seconds_left` if that is less.
+        """
+        self.timeout = timeout
         self._seconds_left = seconds_left
         self._suspended = False
         self._request = ""
@@ -86,18 +82,18 @@ class WorkerProcess:
         with theirs:
             try:
                 self._process = subprocess.Popen(
-                    [python, "-P", _SCRIPT, str(theirs.fileno()), str(lock)],
+                    [*command, str(theirs.fileno()), str(lock)],
                     stdin=subprocess.DEVNULL,
                     stdout=self._output,
                     stderr=subprocess.STDOUT,
                     pass_fds=(theirs.fileno(), lock),
-                    env=worker_variables(rig, variables),
+                    env=variables,
                     process_group=0,
                 )
             except OSError as error:
                 self._channel.close()
                 self._output.close()
-                raise WorkerError(f"cannot start {python}: {error.strerror}") from error
+                raise WorkerError(f"cannot start {command[0]}: {error.strerror}") from error
         self._reaper = system.Reaper(group=self._process.pid)
         self.pid = self._process.pid
         self.alive = True
@@ -115,22 +111,22 @@ class WorkerProcess:
             self._suspended = False
         self._request = name
         with contextlib.suppress(OSError):  # `await_answer` will find it dead.
-            self._channel.send({"do": name, **arguments}, self._timeout)
+            self._channel.send({"do": name, **arguments}, self.timeout)
 
     def has_answered(self) -> bool:
         """Return whether `await_answer` would come back at once, with an answer or with the worker's death."""
         return self._channel.has_message() or self._has_died()
 
     def await_answer(self) -> Any:
-        patience = min(self._timeout, max(self._seconds_left(), _SHORTEST_WAIT_SECONDS))
+        patience = min(self.timeout, max(self._seconds_left(), _SHORTEST_WAIT_SECONDS))
         try:
             reply = self._receive(patience)
         except TimeoutError:
             self.end()
-            if patience < self._timeout:
+            if patience < self.timeout:
                 raise OutOfTime(f"the worker had not answered {self._request!r} in {patience:.0f} s") from None
             raise WorkerError(
-                f"the worker hung: no answer to {self._request!r} in {self._timeout:g} s. "
+                f"the worker hung: no answer to {self._request!r} in {self.timeout:g} s. "
                 "If it is only slow, raise `timeout` in the profile's [budget]"
             ) from None
         except OSError:

@@ -1,6 +1,7 @@
 """The workers of one runner: starting them when a cell needs one, and knowing which devices do not start."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from rlxbench.measure.process import Refused, WorkerError, WorkerProcess, thread
 from rlxbench.measure.spares import Spares
 from rlxbench.project.profile import Budget
 from rlxbench.project.rigs import Rig
+
+_SCRIPT = Path(__file__).with_name("worker.py")
+_HARDWARE_OF_LOCKS = {"cpu": "cpu", "gpu": "cuda"}
 
 
 class WorkerKey(NamedTuple):
@@ -90,11 +94,15 @@ class Workers:
         return worker if worker and worker.alive else None
 
     def gpu_of(self, device: str) -> Gpu | None:
-        """Return the sensors of the card that the device uses, or None for a device on the CPU."""
-        if not DEVICES[device].is_accelerator:
+        """Return the sensors of the card that the device uses, or None for a device on the CPU.
+
+        An external benchmark has no device, and gives the name of its lock.
+        """
+        hardware = _HARDWARE_OF_LOCKS.get(device) or DEVICES[device].hardware
+        if hardware == "cpu":
             return None
         variables = worker_variables(self._rig, self._variables)
-        return self._cards.in_use(DEVICES[device].hardware, variables, self._adapters.get(device))
+        return self._cards.in_use(hardware, variables, self._adapters.get(device))
 
     def hold(self, device: str, purpose: str) -> AbstractContextManager[None]:
         """Hold the lock of the device's kind. Raises `LockError`."""
@@ -195,7 +203,9 @@ class Workers:
             variables |= thread_variables(1)
             threads = 1
         lock = machine_lock(device.lock).fileno()
-        worker = WorkerProcess(device, self._rig, variables, lock, self._budget.timeout, self._seconds_left)
+        command = [self._rig.python.get(device.backend, sys.executable), "-P", str(_SCRIPT)]
+        variables = worker_variables(self._rig, variables)
+        worker = WorkerProcess(command, variables, lock, self._budget.timeout, self._seconds_left)
         options = {"policy": policy, "threads": threads, "gpu": self._rig.gpu, "wgpu_adapter": self._rig.wgpu_adapter}
         if compiling_variables:
             options["times_compiling"] = True

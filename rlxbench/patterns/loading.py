@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rlxbench.core.catalog import Catalog, Suite
+from rlxbench.core.command import check_command, is_a_command
 from rlxbench.core.errors import UsageError
 from rlxbench.core.pattern import Pattern
 from rlxbench.patterns.built_in import PATTERNS
@@ -12,7 +13,7 @@ from rlxbench.patterns.preparing import classes_with_sizes, patterns_defined_in,
 
 
 def with_files(catalog: Catalog, paths: Iterable[Path], code: Path | None = None) -> Catalog:
-    """Return the catalog with the patterns and suites that those files define.
+    """Return the catalog with the patterns, suites and commands that those files define.
 
     The files' own imports find the working tree or, if `code` is given, only the commit that is unpacked there.
     """
@@ -23,6 +24,12 @@ def with_files(catalog: Catalog, paths: Iterable[Path], code: Path | None = None
         for name, value in vars(module).items():
             if _is_a_suite(value) and not name.startswith("_"):
                 catalog = _with_class(catalog, value.tracked_pattern).with_suite(value)
+            elif is_a_command(value) and not name.startswith("_"):
+                try:
+                    check_command(value)
+                except UsageError as error:
+                    raise UsageError(f"{path}, in {name}: {error}") from None
+                catalog = catalog.with_command(value)
     return catalog
 
 

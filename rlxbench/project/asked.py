@@ -43,6 +43,11 @@ def cells_asked_for(profile: Profile, asked: Choice) -> list[Cell]:
     catalog = profile.catalog
     cells = list(profile.candidates())
     kinds = [catalog.patterns[name] for name in profile.choice.patterns or catalog.default_names]
+    if not kinds:
+        raise UsageError(
+            "This project has no patterns. Name a built-in one, such as matmul. `rlxbench gate` and `rlxbench track` "
+            "measure its plain asv benchmarks and its commands."
+        )
     if asked.patterns:
         for kind in kinds:
             if not any(cell.pattern == kind.name for cell in cells):

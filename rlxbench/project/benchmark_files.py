@@ -1,11 +1,12 @@
 """Telling the files of rlxbench's suites from those of plain asv benchmarks, without importing either.
 
-A plain benchmark may need a built commit to be imported, so only asv imports those.
+A plain benchmark may need a built commit to be imported, so only asv and our workers import those.
 """
 
 import ast
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from rlxbench.core.catalog import Catalog
@@ -18,25 +19,14 @@ _BENCHMARK = re.compile(r"(time|timeraw|mem|peakmem|track)_|(Time|Timeraw|Mem|Pe
 
 
 def load_catalog(folder: Path) -> Catalog:
-    """Return the built-in patterns, with the patterns and suites in a project's folder of benchmarks."""
-    return with_files(BUILT_IN, filter(_is_a_suite_file, _python_files(folder)))
-
-
-def plain_benchmarks(folder: Path) -> list[str]:
-    """Return the names of the plain asv benchmarks, as asv spells them. A file that does not parse is named whole."""
-    names = []
-    for path in _python_files(folder):
-        module = [part for part in path.relative_to(folder).with_suffix("").parts if part != "__init__"]
-        if tree := _parse(path):
-            names += [".".join([*module, name]) for name in _benchmarks_in(tree)]
-        else:
-            names.append(path.name)
-    return names
+    """Return the built-in patterns, with the patterns, suites and commands in a project's folder of benchmarks."""
+    return with_files(replace(BUILT_IN, is_a_projects=True), filter(_is_a_suite_file, _python_files(folder)))
 
 
 def may_have_plain_benchmarks(folder: Path) -> bool:
     """Return whether asv might discover a plain benchmark, counting those that are inherited or generated."""
-    if plain_benchmarks(folder):
+    trees = [_parse(path) for path in _python_files(folder)]
+    if any(tree is None or any(_benchmarks_in(tree)) for tree in trees):
         return True
     other_trees = [_parse(path) for path in _python_files(folder) if not _is_a_suite_file(path)]
     statements = [statement for tree in other_trees if tree for statement in tree.body]
@@ -68,7 +58,7 @@ def _is_a_docstring(statement: ast.stmt) -> bool:
 
 
 def _is_a_suite_file(path: Path) -> bool:
-    """Return whether the file may define a pattern or a suite. It may take its base classes from another file."""
+    """Return whether the file may define a pattern, a suite or a command, whose base may be in another file."""
     if b"rlxbench" in path.read_bytes():
         return True
     tree = _parse(path)
@@ -77,13 +67,15 @@ def _is_a_suite_file(path: Path) -> bool:
     subclasses = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and node.bases]
     if any(keyword.arg == "pattern" for node in subclasses for keyword in node.keywords):
         return True
-    return any(map(_has_named_sizes, subclasses)) and not any(_benchmarks_in(tree))
+    return any(map(_looks_like_ours, subclasses)) and not any(_benchmarks_in(tree))
 
 
-def _has_named_sizes(node: ast.ClassDef) -> bool:
-    """Return whether the class sets `sizes` to a dictionary, as a pattern does."""
+def _looks_like_ours(node: ast.ClassDef) -> bool:
+    """Return whether the class sets `sizes` to a dictionary, as a pattern does, or `run` to text, as a command does."""
     for statement in node.body:
         match statement:
+            case ast.Assign(targets=[ast.Name(id="run")], value=ast.Constant(value=str()) | ast.JoinedStr()):
+                return True
             case ast.Assign(targets=[ast.Name(id="sizes")], value=ast.Dict() | ast.DictComp()):
                 return True
             case ast.AnnAssign(target=ast.Name(id="sizes"), value=ast.Dict() | ast.DictComp()):

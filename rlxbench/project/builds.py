@@ -13,6 +13,7 @@ from asv.repo import get_repo
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.output import why_build_failed
+from rlxbench.project.conf import JOIN
 from rlxbench.project.environment import OWN_PYTHON, LayeredEnvironment, Unbuilt
 from rlxbench.project.git import Repository
 from rlxbench.project.project import Project
@@ -39,10 +40,17 @@ class Builds:
         self._environment = environment or _environments(project)[0]
         self.asv_environment: str = self._environment.name
         self.variables: dict[str, str] = self._environment.env_vars
+        self.folder = Path(self._environment._path)
+        self.python = self._environment.python_path
+        self.kept = self._environment.kept_builds
 
     @classmethod
     def for_each_environment(cls, project: Project) -> list[Self]:
         return [cls(project, environment) for environment in _environments(project)]
+
+    def asv_variables(self, commit: str) -> dict[str, str]:
+        """Return the environment variables that asv gives to a benchmark of that commit."""
+        return {**self._environment._global_env_vars, "ASV_COMMIT": commit}
 
     def has_built(self, commit: str) -> bool:
         return self._environment.code_of(commit).is_dir()
@@ -81,7 +89,7 @@ def _environments(project: Project) -> list[LayeredEnvironment]:
             'runs on. Remove "pythons", or install rlxbench for a version that it lists.'
         )
     if not found:
-        raise UsageError('To build commits, asv.conf.json needs "environment_type": "rlxbench".')
+        raise UsageError(f'To build commits, asv.conf.json needs "environment_type": "rlxbench". {JOIN}')
     return found
 
 

@@ -14,6 +14,7 @@ from rlxbench.project.mirror import is_url
 
 CONF = "asv.conf.json"
 PLUGIN = ".rlxbench.asv.plugin"
+JOIN = "`rlxbench init --join` makes the edits."
 
 # The keys that rlxbench itself reads.
 _TEXT_KEYS = (

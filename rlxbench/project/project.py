@@ -11,7 +11,7 @@ from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.patterns.importing import set_source_folder
 from rlxbench.project.benchmark_files import load_catalog
 from rlxbench.project.choice import Choice
-from rlxbench.project.conf import CONF, PLUGIN, conf_file, load_conf
+from rlxbench.project.conf import CONF, JOIN, PLUGIN, conf_file, load_conf
 from rlxbench.project.git import Repository
 from rlxbench.project.git_command import GitError
 from rlxbench.project.machine import rig_name
@@ -67,7 +67,7 @@ class Project:
 
     def require_joined(self) -> None:
         if not self.is_joined:
-            raise UsageError(f'{CONF} needs "plugins": ["{PLUGIN}"] and "environment_type": "rlxbench".')
+            raise UsageError(f'{CONF} needs "plugins": ["{PLUGIN}"] and "environment_type": "rlxbench". {JOIN}')
 
 
 def project_folder() -> Path:

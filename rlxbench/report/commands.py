@@ -1,6 +1,5 @@
 """The commands that a report suggests: to make a comparison again, or to settle the cells that it left open."""
 
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,8 +9,8 @@ from rlxbench.core.cell import AXES, Cell
 from rlxbench.core.verdict import LEAST_CHANGE, Verdict
 from rlxbench.store.series_id import SeriesId
 
-# In characters, chosen by hand. A longer `--bench` is too long to paste, and is left out so that asv runs everything.
-_LONGEST_BENCH_PATTERN = 1000
+# In characters, chosen by hand. More is too long to paste, and is left out so that the gate measures everything.
+_LONGEST_NAMES = 1000
 
 
 def as_options(**values: object) -> list[str]:
@@ -42,9 +41,10 @@ def settling_commands(comparison: Comparison) -> list[tuple[str, str]]:
         cells = [series_id.cell for series_id in series_ids if series_id.cell]
         if cells:
             commands.append((rig, shlex.join([*comparison.gate_command, *_arguments_choosing(cells)])))
-        plain_benchmarks = [series_id.benchmark for series_id in series_ids if not series_id.cell]
-        if plain_benchmarks:
-            commands.append((rig, shlex.join(_asv_command(comparison, plain_benchmarks))))
+        external = list(dict.fromkeys(series_id.benchmark for series_id in series_ids if not series_id.cell))
+        if external:
+            names = external if len(" ".join(external)) <= _LONGEST_NAMES else []
+            commands.append((rig, shlex.join([*comparison.gate_command, *names])))
     return commands
 
 
@@ -68,12 +68,3 @@ def _arguments_choosing(cells: Sequence[Cell]) -> list[str]:
         if values != ["default"]:
             arguments.append(f"--{axis}={','.join(values)}")
     return arguments
-
-
-def _asv_command(comparison: Comparison, benchmarks: Sequence[str]) -> list[str]:
-    """Return the command that compares plain asv benchmarks, which the gate cannot measure."""
-    command = ["asv", "continuous", "--interleave-rounds", comparison.base[:8], comparison.head[:8]]
-    pattern = "|".join(map(re.escape, dict.fromkeys(benchmarks)))
-    if len(pattern) <= _LONGEST_BENCH_PATTERN:
-        command.append(f"--bench={pattern}")
-    return command

@@ -6,7 +6,7 @@ from rlxbench.analysis.comparison import some_of
 from rlxbench.store.series_id import SeriesId
 
 UNCHECKED = "unchecked"
-PLAIN_ARE_UNCHECKED = f"Plain asv benchmarks are {UNCHECKED}, as rlxbench does not see their outputs."
+PLAIN_ARE_UNCHECKED = f"Plain asv benchmarks and commands are {UNCHECKED}, as rlxbench does not see their outputs."
 
 
 def marked(name: str, *, checked: bool) -> str:

@@ -1,13 +1,14 @@
 """benchmarks.json: asv's index of the benchmarks, with their units, parameters and versions."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import AXES
+from rlxbench.core.command import Command
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, set_aside, write_atomically
 from rlxbench.core.pattern import Pattern
@@ -18,6 +19,7 @@ from rlxbench.store.names import BenchmarkName, parse_name
 
 INDEX_FILE = "benchmarks.json"
 _FORMAT = 2
+_COMMAND = "rlxbench_command"  # the key that names the command which reports a benchmark
 
 Benchmark = Mapping[str, Any]
 """One entry of the index."""
@@ -59,8 +61,13 @@ class Index:
 
     @property
     def plain(self) -> dict[str, Benchmark]:
-        """The plain asv benchmarks."""
+        """The plain asv benchmarks, and those that commands have reported."""
         return {name: entry for name, entry in self.benchmarks.items() if not is_ours(entry)}
+
+    def reported_by(self, commands: Mapping[str, type[Command]]) -> list[Benchmark]:
+        """Return the benchmarks that today's versions of those commands have reported."""
+        versions = {(name, str(command.version)) for name, command in commands.items()}
+        return [entry for entry in self.benchmarks.values() if (command_of(entry), entry.get("version")) in versions]
 
     def with_suites_of(self, catalog: Catalog) -> Self:
         """Return the index with the catalog's suites as our benchmarks, as asv's discovery would describe them."""
@@ -108,8 +115,34 @@ def is_ours(benchmark: Benchmark) -> bool:
     return MARK in benchmark
 
 
+def command_of(benchmark: Benchmark) -> str | None:
+    """Return the name of the command that reports the benchmark, if one does."""
+    return benchmark.get(_COMMAND)
+
+
+def describe_command(name: str, command: type[Command]) -> Benchmark:
+    """Return the entry that stands for a whole command, until its program has reported what it measures."""
+    code = "\n".join(filter(None, (command.build, command.run)))
+    entry = {"name": name, "code": code, "type": "track", "unit": "", "params": [], "param_names": []}
+    return entry | {"version": str(command.version), _COMMAND: name}
+
+
+def describe_metric(owner: str, command: type[Command], name: str, unit: str, reported: Sequence[str]) -> Benchmark:
+    """Return the entry of one metric of a command. Its parameter is the name of each `reported` benchmark."""
+    own = {"name": name, "type": "time" if unit == TIME.unit else "track", "unit": unit}
+    return {**describe_command(owner, command), **own, "params": [list(reported)], "param_names": ["benchmark"]}
+
+
 def update_index(results: Path, catalog: Catalog) -> Index:
     """Make the folder's index describe the catalog's suites, and return it. Plain benchmarks stay as they are."""
+    return _change_index(results, lambda stored: stored.with_suites_of(catalog))
+
+
+def add_to_index(results: Path, benchmarks: Iterable[Benchmark]) -> None:
+    _change_index(results, lambda stored: Index(stored.benchmarks | {each["name"]: each for each in benchmarks}))
+
+
+def _change_index(results: Path, change: Callable[[Index], Index]) -> Index:
     try:
         with locked_folder(results):
             try:
@@ -117,7 +150,7 @@ def update_index(results: Path, catalog: Catalog) -> Index:
             except Damaged:
                 set_aside(results / INDEX_FILE)
                 stored = Index()
-            index = stored.with_suites_of(catalog)
+            index = change(stored)
             if index.benchmarks != stored.benchmarks:
                 index.write(results)
     except OSError as error:

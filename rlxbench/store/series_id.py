@@ -84,6 +84,11 @@ class SeriesId:
             return None
         return Cell(pattern=self.workload.rpartition(".")[2], **self.params)
 
+    @cached_property
+    def measured_cell(self) -> Cell:
+        """The cell by which the gate and the log know it, whether it is ours or external."""
+        return self.cell or Cell.of_benchmark(self.benchmark, self.stored)
+
     @property
     def noise_class(self) -> NoiseClass:
         if self.series in COUNTED or self.unit == PEAK_MEMORY.unit:

@@ -12,13 +12,15 @@ from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.series import TIMED
 from rlxbench.core.verdict import LEAST_CHANGE, Estimate, relative_change
-from rlxbench.measure.pairs import Side
+from rlxbench.measure.external.suite import ExternalSuite
+from rlxbench.measure.side import Side
 from rlxbench.project.builds import Builds
 from rlxbench.project.environment import Unbuilt
-from rlxbench.project.project import settings_here, this_project
+from rlxbench.project.project import Project, settings_here, this_project
 from rlxbench.project.rigs import Rig
 from rlxbench.report.numbers import percent
 from rlxbench.stats.change_point import ChangeKind
+from rlxbench.store.index import Index, command_of
 from rlxbench.workflows.bisect import bisect
 from rlxbench.workflows.explain.explainer import Explainer
 from rlxbench.workflows.gate.paired import Gate
@@ -38,13 +40,23 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
     commits = timeline.commits[finding.since : finding.until + 1]
 
     series_id = change.series_id
-    assert series_id.cell
     least = min(LEAST_CHANGE, change.change / 2)  # A slowdown that is smaller than the default must count too.
-    gate = Gate(profile, [series_id.cell], seconds, least, notify, shows_rounds=False, only=series_id.series)
-    meter = _ChangeMeter(change, commits[-1], gate, Builds(project), rig)
+    builds = Builds(project)
+    suite = None if series_id.cell else _suite_with(series_id.benchmark, project, builds)
+    gate = Gate(
+        profile,
+        [series_id.measured_cell],
+        seconds,
+        least,
+        notify,
+        shows_rounds=False,
+        only=series_id.series,
+        suite=suite,
+    )
+    meter = _ChangeMeter(change, commits[-1], gate, builds, rig)
     notify(f"Measuring {series_id} over {commits[0][:8]}..{commits[-1][:8]}")
     result = bisect(commits, meter.measure, least)
-    if result.is_confirmed and profile.budget.explain:
+    if result.is_confirmed and series_id.cell and profile.budget.explain:
         before = commits[commits.index(result.suspects[0]) - 1]
         explainer = Explainer(profile, profile.budget.explain, least, notify)
         sides = (meter.build(before), meter.build(result.suspects[-1]))
@@ -53,8 +65,18 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
     return replace(result, subjects=project.git.subjects(list(result.suspects)))
 
 
+def _suite_with(benchmark: str, project: Project, builds: Builds) -> ExternalSuite:
+    """Return the external benchmarks as they were last discovered or reported, which must include that one."""
+    suite = ExternalSuite(project, builds, project.git)
+    suite.add(each for each in Index.read_or_empty(project.results).plain.values() if not command_of(each))
+    suite.add(Index.read_or_empty(project.results).reported_by(suite.commands))
+    if benchmark not in suite.benchmarks:
+        raise UsageError(f"{benchmark} is no longer among the project's benchmarks, so it cannot be measured.")
+    return suite
+
+
 def _change_to_measure(finding: Finding, catalog: Catalog, rig: Rig) -> Change:
-    """Return the finding's largest slowdown in a time that the gate measures, on this rig if it has one.
+    """Return the finding's largest slowdown that the gate measures, on this rig if it has one.
 
     A median is preferred, as it takes the fewest pairs.
     """
@@ -67,6 +89,7 @@ def _change_to_measure(finding: Finding, catalog: Catalog, rig: Rig) -> Change:
     if finding.lead.kind is ChangeKind.FAILURE:
         raise UsageError(f"{finding.id} is a failure, not a slowdown. `rlxbench track` on its range finds the commit.")
     changes = [change for change, cell in finding.slowed_cells() if cell.pattern in catalog.patterns]
+    changes = changes or finding.external_changes()
     if not changes:
         raise UsageError(
             f"{finding.id} is in {finding.lead.series_id}, which is not a time that the gate measures. "

@@ -5,7 +5,7 @@ from support import cell
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.op_profile import OpProfile
-from rlxbench.measure.pairs import Pair, Side
+from rlxbench.measure.side import Pair, Side
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.project.profile import Profile
 from rlxbench.workflows.explain import explainer

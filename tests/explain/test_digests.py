@@ -6,7 +6,7 @@ from support import cell, hasty_runner, need
 
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.ops_digest import digest_of_ops, have_ops_changed
-from rlxbench.measure.pairs import Pair
+from rlxbench.measure.side import Pair
 from rlxbench.report import comparison as comparison_report
 from rlxbench.report import regressions as regressions_report
 from rlxbench.workflows.gate.rounds import Rounds

@@ -13,7 +13,8 @@ from rlxbench.backends.devices import Device
 from rlxbench.measure import capacity, pairs
 from rlxbench.measure.cases import CaseCache
 from rlxbench.measure.loaded_cell import LoadedCell
-from rlxbench.measure.pairs import PairBench, Side
+from rlxbench.measure.pairs import PairBench
+from rlxbench.measure.side import Side
 from rlxbench.measure.worker import _Worker
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.project.rigs import Rig

@@ -16,9 +16,10 @@ from rlxbench.core.op_profile import Span
 from rlxbench.core.series import TIME
 from rlxbench.measure.conditions.monitor import Unfit
 from rlxbench.measure.lock import LockError
-from rlxbench.measure.pairs import Pair, PairBench, Side
+from rlxbench.measure.pairs import PairBench
 from rlxbench.measure.process import PROFILING_VARIABLES, OutOfTime
 from rlxbench.measure.runner import NoFigures
+from rlxbench.measure.side import Pair, Side
 from rlxbench.project.profile import Profile
 
 # Chosen by hand. An op that seems merely slower or faster gets up to this many pairs, any of which may dismiss it.

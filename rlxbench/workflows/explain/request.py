@@ -31,11 +31,13 @@ class ExplainReport:
 def run_explain(request: GateRequest, traces: Path, notify: Callable[[str], None]) -> ExplainReport:
     """Explain each cell that the gate would measure, and write the traces into that folder."""
     with set_up_gate(request, notify) as setup:
-        if not setup.cells:
-            raise UsageError("This project has only plain asv benchmarks. `asv profile` profiles those.")
+        if not setup.cells or (setup.selection and setup.selection.names):
+            raise UsageError("Only patterns can be explained. `asv profile` profiles a plain asv benchmark.")
         explainer = Explainer(setup.profile, request.budget, request.least, notify, request.same_output)
         explained = explainer.explain(*setup.build_sides(), [Explanation(cell=cell) for cell in setup.cells])
         notes = setup.describe_left_out()
+        if setup.selection:
+            notes.append("Plain asv benchmarks and commands are not explained.")
 
     skipped = [each for each in explained if each.ending and each.ending.is_skipped_by_both]
     reasons = [str(each.ending.head.reason) for each in skipped if each.ending]

@@ -10,33 +10,35 @@ from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cause, Cell, Status
 from rlxbench.core.errors import UsageError
 from rlxbench.core.policy import Policy
-from rlxbench.core.series import COUNTED, JUDGED, MEAN, THROUGHPUT, TIME, Series
+from rlxbench.core.series import COUNTED, JUDGED, MEAN, THROUGHPUT, TIME, VALUE, Series
 from rlxbench.core.verdict import Estimate, Verdict, with_mutual_support
-from rlxbench.measure.pairs import Pair
+from rlxbench.measure.external.suite import ExternalSuite
+from rlxbench.measure.side import Pair
 from rlxbench.store.history import differences
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.gate.rounds import CellEvidence, Rounds
 
 
-def judge(rounds: Rounds, rig: str, catalog: Catalog, least: float) -> Judged:
+def judge(rounds: Rounds, rig: str, catalog: Catalog, least: float, suite: ExternalSuite | None = None) -> Judged:
     """Return a verdict on each series of each cell, or raise `UsageError` if both sides skip every cell."""
     judgements: list[Judgement] = []
     skip_reasons: dict[Cell, str] = {}
     for cell, evidence in rounds.evidence_by_cell.items():
-        series_id = SeriesId.of_cell(catalog, cell, TIME)
-        checked = catalog.patterns[cell.pattern].checked
+        series_id = suite.series_id(cell) if suite and cell.is_external else SeriesId.of_cell(catalog, cell, TIME)
         undecided = Judgement(
             series_id,
             rig,
             Verdict.UNSURE,
             pairs=len(evidence.pairs),
-            checked=checked,
+            checked=not cell.is_external and catalog.patterns[cell.pattern].checked,
             work_changed=evidence.work_changed,
         )
         if evidence.ending and evidence.ending.is_skipped_by_both:
             skip_reasons[cell] = str(evidence.ending.head.reason)
         if evidence.ending:
             judgements += _judge_ending(undecided, evidence.ending)
+        elif evidence.pairs and cell.is_external:
+            judgements.append(_judge_external(undecided, evidence, rounds, least))
         elif evidence.pairs:
             judgements += _judge_series(undecided, cell, rounds, catalog, least)
         else:
@@ -75,6 +77,16 @@ def _judge_series(
             yield replace(judgement, series_id=SeriesId.of_cell(catalog, cell, THROUGHPUT), base=before, head=after)
 
 
+def _judge_external(undecided: Judgement, evidence: CellEvidence, rounds: Rounds, least: float) -> Judgement:
+    """Return the judgement of an external benchmark's one figure."""
+    estimate = rounds.test.estimate(evidence.changes[VALUE.key])
+    base = statistics.median_low(pair.base.figures[VALUE.key] for pair in evidence.pairs)
+    head = statistics.median_low(pair.head.figures[VALUE.key] for pair in evidence.pairs)
+    if undecided.series_id.is_timed and min(base, head) > 0:  # `_figures` says why.
+        head = base * math.exp(-estimate.change if undecided.series_id.is_rate else estimate.change)
+    return replace(undecided, verdict=estimate.verdict(least), estimate=estimate, base=base, head=head)
+
+
 def _figures(evidence: CellEvidence, series: Series, estimate: Estimate) -> tuple[float, float]:
     """Return the figures to show for BASE and for HEAD.
 
@@ -92,7 +104,8 @@ def _judge_ending(undecided: Judgement, ending: Pair) -> Iterator[Judgement]:
     """Yield the one judgement of a cell for which a side had no figure, or none if both sides simply skip it."""
     base = ending.base
     head = ending.head
-    judgement = replace(undecided, base=base.figures.get(TIME.key), head=head.figures.get(TIME.key))
+    key = VALUE.key if head.cell.is_external else TIME.key
+    judgement = replace(undecided, base=base.figures.get(key), head=head.figures.get(key))
     at_base = f"at BASE, {base.reason}"
     at_head = f"at HEAD, {head.reason}"
     if head.status.is_finding:

@@ -9,6 +9,7 @@ from rlxbench.core.series import COUNTED, TIME
 from rlxbench.core.verdict import Verdict
 from rlxbench.report.commands import as_options, least_option
 from rlxbench.workflows.explain.explainer import Explainer
+from rlxbench.workflows.gate.external import choose_external
 from rlxbench.workflows.gate.paired import Gate
 from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, WORKING_TREE_NAME, GateRequest, GateSetup, set_up_gate
 
@@ -20,7 +21,7 @@ def run_gate(request: GateRequest, notify: Callable[[str], None]) -> Comparison:
     with set_up_gate(request, notify) as setup:
         base = setup.base
         head = setup.head
-        comparison = _measure(setup, request, notify) if setup.cells else Comparison(base.commit, head.commit, [])
+        comparison = _measure(setup, request, notify)
         comparison = replace(
             comparison,
             left_out=[*comparison.left_out, *setup.describe_left_out()],
@@ -28,13 +29,26 @@ def run_gate(request: GateRequest, notify: Callable[[str], None]) -> Comparison:
         )
         checked_out = setup.git.resolve("HEAD")
     side_names = [side.name_in_commands(checked_out) for side in (base, head)]
-    return _with_commands(comparison, request, side_names, setup.patterns)
+    return _with_commands(comparison, request, side_names, setup.names)
 
 
 def _measure(setup: GateSetup, request: GateRequest, notify: Callable[[str], None]) -> Comparison:
     sides = setup.build_sides()
-    gate = Gate(setup.profile, setup.cells, request.budget, request.least, notify, same_output=request.same_output)
+    external = choose_external(setup, sides, notify)
+    cells = [*setup.cells, *external.cells]
+    gate = Gate(
+        setup.profile,
+        cells,
+        request.budget,
+        request.least,
+        notify,
+        same_output=request.same_output,
+        suite=external.suite,
+    )
     comparison = gate.compare(*sides)
+    comparison = replace(
+        comparison, notes=[*comparison.notes, *setup.notes], left_out=[*comparison.left_out, *external.left_out]
+    )
     seconds = setup.profile.budget.explain if request.explain_budget is None else request.explain_budget
     worst = _slower_cells(comparison)[:_MOST_EXPLAINED]
     if not (worst and seconds):
@@ -61,7 +75,7 @@ def _slower_cells(comparison: Comparison) -> list[Explanation]:
 
 
 def _with_commands(
-    comparison: Comparison, request: GateRequest, side_names: Sequence[str], patterns: Sequence[str]
+    comparison: Comparison, request: GateRequest, side_names: Sequence[str], names: Sequence[str]
 ) -> Comparison:
     """Return the comparison with the commands that repeat it and settle it, and a note on a snapshot's hash."""
     notes = list(comparison.notes)
@@ -78,9 +92,10 @@ def _with_commands(
     if request.same_output:
         command.append("--same-output")
     choice = as_options(device=request.devices, policy=request.policies, size=request.sizes, variant=request.variants)
+    bench = [f"--bench={expression}" for expression in request.bench]
     return replace(
         comparison,
         notes=notes,
-        command=[*command, *patterns, *choice, *as_options(budget=request.budget)],
+        command=[*command, *names, *choice, *bench, *as_options(budget=request.budget)],
         gate_command=[*command, *as_options(budget=max(2 * request.budget, DEFAULT_BUDGET))],
     )

@@ -14,8 +14,8 @@ from typing import Protocol
 from rlxbench.core.cell import Cell, Status
 from rlxbench.core.series import COUNTED, MEAN, TIME, Series
 from rlxbench.core.verdict import Verdict
-from rlxbench.measure.pairs import Pair
 from rlxbench.measure.process import OutOfTime
+from rlxbench.measure.side import Pair
 from rlxbench.stats.sequential import LARGE_CHANGE, SequentialTest
 
 # A round takes one of these shares of the time that is left. A likely slowdown needs many pairs, and so short rounds.
@@ -204,6 +204,9 @@ class Rounds:
             except OutOfTime as error:
                 evidence.interruption = str(error)
                 return
+            if pair.reported:
+                self._replace_command(cell, pair, source)
+                return
             evidence.seconds = min(evidence.seconds, seconds_before - source.seconds_left())
             if pair.base.status is not Status.OK or pair.head.status is not Status.OK:
                 evidence.ending = pair
@@ -214,6 +217,13 @@ class Rounds:
             if source.seconds_left() <= 0:
                 break
         evidence.add(repeats)
+
+    def _replace_command(self, command: Cell, first: Pair, source: PairSource) -> None:
+        """Go on with the cells that a command has reported. The source still has their first pair."""
+        del self.evidence_by_cell[command]
+        for cell in first.reported:
+            self.evidence_by_cell[cell] = CellEvidence()
+            self._measure_pair(cell, source)
 
     def _repeats(self, evidence: CellEvidence) -> int:
         """Return how many times to measure the cell in one pair of workers."""

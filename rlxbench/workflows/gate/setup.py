@@ -1,39 +1,46 @@
 """From what a user asks of `rlxbench gate` or `rlxbench explain` to two commits and their cells."""
 
 import contextlib
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from rlxbench.analysis.comparison import some_of
 from rlxbench.analysis.pins import unapplied_pins
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
-from rlxbench.core.cell import Cell
+from rlxbench.core.cell import EXTERNAL, Cell
 from rlxbench.core.errors import UsageError, choose
+from rlxbench.core.series import TIME
 from rlxbench.core.verdict import LEAST_CHANGE
-from rlxbench.measure.pairs import Side
+from rlxbench.measure.side import Side
 from rlxbench.project.asked import cells_asked_for, parse_choice
-from rlxbench.project.benchmark_files import plain_benchmarks
+from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.builds import Builds
 from rlxbench.project.choice import Choice
 from rlxbench.project.git import Repository
 from rlxbench.project.profile import Profile
 from rlxbench.project.project import Project, settings_here, this_project
 from rlxbench.project.rigs import Rig
+from rlxbench.project.selection import Selection
 from rlxbench.project.snapshot import snapshot, with_scratch_objects
+from rlxbench.store.series_id import SeriesId
 
 # In seconds, chosen by hand as a tolerable wait for a pull request. docs/figures.md has the times of real gates.
 DEFAULT_BUDGET = 300.0
 WORKING_TREE_NAME = "."  # It stands for the working tree, in place of a commit's name.
+_DOTTED_NAME = re.compile(r"(?![0-9a-f]{7,}$)[^\W\d]\w*(\.\w+)*")  # as a benchmark has, and unlike a hash
+_ONLY_PATTERNS = "The options choose among patterns, so plain asv benchmarks and commands were not measured."
 
 
 @dataclass(frozen=True)
 class GateRequest:
     """The arguments and options of `rlxbench gate` and `rlxbench explain`, with names as they were typed."""
 
-    arguments: Sequence[str] = ()  # up to two commits, then patterns
+    arguments: Sequence[str] = ()  # up to two commits, then patterns and external benchmarks
+    bench: Sequence[str] = ()  # regular expressions, as for asv
     devices: Sequence[str] | None = None
     policies: Sequence[str] | None = None
     sizes: Sequence[str] | None = None
@@ -75,25 +82,23 @@ class GateSetup:
     profile: Profile
     base: UnbuiltSide
     head: UnbuiltSide
-    patterns: Sequence[str]  # as they were typed
-    cells: Sequence[Cell]  # There are none if the project has only plain asv benchmarks.
-    plain: Sequence[str]  # the plain asv benchmarks that are left out
+    names: Sequence[str]  # of patterns and external benchmarks, as they were typed
+    cells: Sequence[Cell]  # of the patterns
+    selection: Selection | None  # of the external benchmarks, if any may be chosen
+    notes: Sequence[str]
+
+    @cached_property
+    def builds(self) -> Builds:
+        return Builds(self.project)
 
     def build_sides(self) -> tuple[Side, Side]:
-        builds = Builds(self.project)
-        return self.base.build(builds, self.git), self.head.build(builds, self.git)
+        return self.base.build(self.builds, self.git), self.head.build(self.builds, self.git)
 
     def describe_left_out(self) -> list[str]:
-        """Return sentences about what cannot be measured: plain asv benchmarks, and changes to dependencies."""
-        sentences = []
-        if self.plain:
-            sentences.append(
-                f"The gate cannot measure plain asv benchmarks, and left out {some_of(self.plain, 5)}. "
-                "`asv continuous` compares those."
-            )
-        if self.base.rig == self.head.rig:  # With an interpreter for one side, the user has applied the pins.
-            sentences += unapplied_pins(self.git, self.base.commit, self.head.commit)
-        return sentences
+        """Return sentences about changes to dependencies that were not applied."""
+        if self.base.rig != self.head.rig:  # With an interpreter for one side, the user has applied the pins.
+            return []
+        return unapplied_pins(self.git, self.base.commit, self.head.commit)
 
 
 @contextlib.contextmanager
@@ -102,28 +107,39 @@ def set_up_gate(request: GateRequest, notify: Callable[[str], None]) -> Iterator
     project = this_project()
     project.fetch_new_commits(notify)
     catalog = project.catalog
+    has_external = bool(catalog.commands) or may_have_plain_benchmarks(project.benchmarks)
     with with_scratch_objects(project.git) as git:
-        base_name, head_name, patterns = _parse_arguments(request.arguments, catalog, git)
+        base_name, head_name, names = _parse_arguments(request.arguments, catalog, git, has_external)
+        patterns = [name for name in names if _is_pattern(catalog, name) or not has_external]
         asked = parse_choice(catalog, patterns, request.devices, request.policies, request.sizes, request.variants)
         rig, profile = settings_here(catalog, request.machine, request.profile, asked)
         base = _find_side(git, base_name, rig, request.base_python)
         head = _find_side(git, head_name, rig, request.head_python)
 
-        # A user who names patterns leaves the plain benchmarks out on purpose.
-        plain = [] if patterns else plain_benchmarks(project.benchmarks)
-        has_own_patterns = bool(catalog.suites or catalog.sources)
-        # The built-in patterns would say nothing about a project that has only plain benchmarks.
-        cells = _cells_to_measure(profile, asked) if has_own_patterns or not plain else []
-        if cells and base.commit == head.commit and base.rig == head.rig:
+        selection = Selection.of([name for name in names if name not in patterns], request.bench)
+        has_patterns = bool(profile.choice.patterns or catalog.default_names)
+        if not (has_patterns or has_external):
+            raise UsageError(f"{project.benchmarks} has no benchmarks. `rlxbench init` writes an example.")
+        cells = _cells_to_measure(profile, asked, selection) if has_patterns else []
+        # The options of the axes choose among patterns, and an external benchmark has none of those axes.
+        is_only_for_patterns = bool(cells and asked.axes and selection.is_everything)
+        notes = [_ONLY_PATTERNS] if has_external and is_only_for_patterns and not patterns else []
+        if base.commit == head.commit and base.rig == head.rig:
             notify("Both sides are the same code, so this measures only the rig's noise.")
-        yield GateSetup(project, git, profile, base, head, patterns, cells, plain)
+        external = selection if has_external and not is_only_for_patterns else None
+        if not (cells or external):
+            raise selection.nothing_matches()
+        yield GateSetup(project, git, profile, base, head, names, cells, external, notes)
 
 
-def _parse_arguments(arguments: Sequence[str], catalog: Catalog, git: Repository) -> tuple[str, str, Sequence[str]]:
-    """Return the names of BASE and HEAD, with their defaults, and the patterns that follow them."""
+def _parse_arguments(
+    arguments: Sequence[str], catalog: Catalog, git: Repository, has_external: bool
+) -> tuple[str, str, Sequence[str]]:
+    """Return the names of BASE and HEAD, with their defaults, and the names of what to measure, which follow them."""
     names = []
     for argument in arguments[:2]:
-        if _is_pattern(catalog, argument) and not git.find(argument):  # A branch may have a pattern's name.
+        is_a_name = _is_pattern(catalog, argument) or (has_external and _DOTTED_NAME.fullmatch(argument))
+        if is_a_name and not git.find(argument):  # A branch may have a pattern's name.
             break
         names.append(argument)
     base = names[0] if names else git.merge_base(git.resolve("HEAD"))
@@ -146,15 +162,20 @@ def _find_side(git: Repository, name: str, rig: Rig, python: str | None) -> Unbu
 
 
 def _with_python(rig: Rig, python: str) -> Rig:
-    """Return the rig with that interpreter for every backend."""
+    """Return the rig with that interpreter for every backend, and for external benchmarks."""
     found = shutil.which(Path(python).expanduser() if "/" in python else python)
     if not found:
         raise UsageError(f"There is no interpreter at {python}. Name one, such as other-venv/bin/python.")
-    return replace(rig, python={device.backend: str(Path(found).absolute()) for device in DEVICES.values()})
+    users = [EXTERNAL, *(device.backend for device in DEVICES.values())]
+    return replace(rig, python=dict.fromkeys(users, str(Path(found).absolute())))
 
 
-def _cells_to_measure(profile: Profile, asked: Choice) -> list[Cell]:
+def _cells_to_measure(profile: Profile, asked: Choice, selection: Selection) -> list[Cell]:
+    """Return the cells of the patterns that were named, or else those whose `time_` benchmark the selection has."""
     cells = [cell for cell in cells_asked_for(profile, asked) if not profile.why_excluded(cell)]
     if not cells:
         raise UsageError(f"The {profile.name} profile leaves out all of these cells. `rlxbench run` says why.")
-    return cells
+    if asked.patterns:
+        return cells
+    series_ids = {cell: SeriesId.of_cell(profile.catalog, cell, TIME) for cell in cells}
+    return [cell for cell, series_id in series_ids.items() if selection.matches(series_id.benchmark, series_id.stored)]

@@ -8,7 +8,7 @@ from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.verdict import LEAST_CHANGE
-from rlxbench.measure.pairs import Side
+from rlxbench.measure.side import Side
 from rlxbench.project.builds import Builds
 from rlxbench.project.profile import Profile
 from rlxbench.project.project import Project

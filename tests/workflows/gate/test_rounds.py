@@ -6,7 +6,7 @@ from support import cell
 
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.series import TIME
-from rlxbench.measure.pairs import Pair
+from rlxbench.measure.side import Pair
 from rlxbench.measure.turns import change_in, take_turns
 from rlxbench.stats.sequential import FALSE_ALARM_RATE, MAX_PAIRS, SequentialTest
 from rlxbench.workflows.gate.rounds import Rounds

@@ -1,0 +1,135 @@
+"""One side of a pair of plain asv benchmarks: its worker, and what its `setup_cache` methods have made."""
+
+import contextlib
+import importlib.util
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rlxbench.core.cell import Cell, Status
+from rlxbench.measure.external.suite import ExternalSuite, without_figure
+from rlxbench.measure.lock import LOCKS, machine_lock
+from rlxbench.measure.process import Refused, WorkerError, WorkerProcess
+from rlxbench.measure.runner import NoFigures
+from rlxbench.measure.side import Side
+from rlxbench.project.environment import WITH_OWN_PEAK_MEMORY
+from rlxbench.store.index import Benchmark, is_ours
+
+_SCRIPT = Path(__file__).with_name("worker.py")
+
+
+def is_timed_in_blocks(benchmark: Benchmark) -> bool:
+    """Return whether the benchmark is a time, and not one that asks for only its first call to be timed."""
+    is_first_call = benchmark.get("warmup_time") == 0 and benchmark.get("repeat") == 1
+    return "sample_time" in benchmark and not is_first_call  # Only asv_runner's timers have that attribute.
+
+
+class PlainSide:
+    """Its methods raise `NoFigures` and `OutOfTime`. The caller holds the locks."""
+
+    def __init__(
+        self, suite: ExternalSuite, side: Side, scratch: Path, timeout: float, seconds_left: Callable[[], float]
+    ) -> None:
+        self._suite = suite
+        self._side = side
+        self._scratch = scratch
+        self._timeout = timeout
+        self._seconds_left = seconds_left
+        self._worker: WorkerProcess | None = None
+        self._caches: dict[str, Path | str] = {}  # by asv's key: the folder, or why it could not be made
+
+    @property
+    def pids(self) -> list[int]:
+        return [self._worker.pid] if self._worker and self._worker.alive else []
+
+    def end(self) -> None:
+        """End the worker, so that the next benchmark gets a fresh one."""
+        if self._worker:
+            self._worker.end()
+        self._worker = None
+
+    def begin_discovery(self) -> None:
+        self._start({}).request("discover")
+
+    def discovered(self) -> list[Benchmark]:
+        """Return the plain benchmarks that there are with this side's code. Raises `WorkerError`."""
+        assert self._worker
+        try:
+            return [benchmark for benchmark in self._worker.await_answer() if not is_ours(benchmark)]
+        finally:
+            self.end()
+
+    def make_cache(self, cell: Cell) -> None:
+        """Run the benchmark's `setup_cache` in a worker of its own, unless this side has done so before."""
+        key = self._suite.benchmarks[cell.pattern].get("setup_cache_key")
+        if key is None:
+            return
+        if key not in self._caches:
+            self._caches[key] = self._new_folder()
+            self.end()
+            try:
+                self.begin_import(cell)
+                self._answer().ask("write_cache")
+            except (Refused, WorkerError) as error:
+                self._caches[key] = f"setup_cache failed: {error}"
+            finally:
+                self.end()
+        if isinstance(reason := self._caches[key], str):
+            raise NoFigures(without_figure(cell, Status.FAILED, reason))
+
+    def begin_import(self, cell: Cell) -> None:
+        """Have the worker import the benchmark, without waiting for it. `set_up` must come next."""
+        benchmark = self._suite.benchmarks[cell.pattern]
+        cwd = self._caches.get(benchmark.get("setup_cache_key", "")) or self._new_folder()
+        with _errors_as_outcome(cell):
+            worker = self._worker if self._worker and self._worker.alive else self._start(benchmark)
+        timeouts = (benchmark.get("timeout"), benchmark.get("setup_cache_timeout"))
+        worker.timeout = max(self._timeout, self._suite.project.conf.default_benchmark_timeout, *filter(None, timeouts))
+        in_blocks = is_timed_in_blocks(benchmark)
+        worker.request("find", benchmark=cell.pattern, params=cell.stored_params, in_blocks=in_blocks, cwd=str(cwd))
+
+    def end_import(self, cell: Cell) -> None:
+        with _errors_as_outcome(cell):
+            self._answer().suspend()
+
+    def ask(self, cell: Cell, request: str) -> float:
+        """Have the worker `set_up`, `run` or `tear_down`, and then keep its threads out of the other side's way."""
+        assert self._worker
+        try:
+            with _errors_as_outcome(cell):
+                return self._worker.ask(request)
+        finally:
+            self._worker.suspend()
+
+    def _answer(self) -> WorkerProcess:
+        assert self._worker
+        self._worker.await_answer()
+        return self._worker
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    def _start(self, benchmark: Benchmark) -> WorkerProcess:
+        harness = self._new_folder()
+        for package in ("asv_runner", "rlxbench"):
+            spec = importlib.util.find_spec(package)
+            assert spec and spec.origin
+            (harness / package).symlink_to(Path(spec.origin).parent)
+        folder = self._suite.project.benchmarks.resolve()
+        command = [self._suite.python(self._side), "-P", str(_SCRIPT), str(folder), str(harness)]
+        if benchmark.get("type") == "peakmemory":
+            command = [*WITH_OWN_PEAK_MEMORY, *command]
+        variables = self._suite.variables(self._side)
+        lock = machine_lock(LOCKS[-1]).fileno()
+        self._worker = WorkerProcess(command, variables, lock, self._timeout, self._seconds_left)
+        return self._worker
+
+
+@contextlib.contextmanager
+def _errors_as_outcome(cell: Cell) -> Iterator[None]:
+    try:
+        yield
+    except Refused as refused:
+        raise NoFigures(without_figure(cell, Status.SKIPPED, str(refused))) from None
+    except WorkerError as error:
+        raise NoFigures(without_figure(cell, Status.FAILED, str(error))) from None

@@ -1,0 +1,38 @@
+"""The two commits that are measured in turn, and what comes of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rlxbench.core.cell import Cell, Outcome, Status
+from rlxbench.core.ops_digest import have_ops_changed
+from rlxbench.project.rigs import Rig
+
+
+@dataclass(frozen=True)
+class Side:
+    """A built commit to compare, and how its workers are started."""
+
+    commit: str
+    code: Path
+    rig: Rig
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """What came of one cell in one pair of workers."""
+
+    base: Outcome
+    head: Outcome
+    changes: Mapping[str, float] = field(default_factory=dict)  # by series key: the logarithm of HEAD's over BASE's
+    reported: Sequence[Cell] = ()  # A command is one cell until its first pair has shown which cells it has.
+
+    @property
+    def is_skipped_by_both(self) -> bool:
+        return self.base.status is Status.SKIPPED and self.head.status is Status.SKIPPED
+
+    @property
+    def work_changed(self) -> bool | None:
+        """Whether the two sides ran different ops, or None if that is not known."""
+        return have_ops_changed(self.base.ops_digest, self.head.ops_digest)

@@ -1,0 +1,46 @@
+"""Choosing asv benchmarks by their names, or by the regular expressions of `--bench`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from rlxbench.core.cell import with_params
+from rlxbench.core.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Selection:
+    """It has the benchmarks that any of its names or expressions fits. With none of either, it has all."""
+
+    names: Sequence[str] = ()
+    expressions: Sequence[re.Pattern[str]] = ()
+
+    @classmethod
+    def of(cls, names: Sequence[str], expressions: Sequence[str]) -> Self:
+        """Return the selection that a user typed, or raise `UsageError`."""
+        try:
+            return cls(names, [re.compile(expression) for expression in expressions])
+        except re.error as error:
+            raise UsageError(f"--bench={error.pattern!r} is not a regular expression: {error}.") from None
+
+    @property
+    def is_everything(self) -> bool:
+        return not (self.names or self.expressions)
+
+    def matches(self, benchmark: str, stored_params: Sequence[str]) -> bool:
+        """Return whether it has the benchmark with those parameters."""
+        return (
+            self.is_everything
+            or any(is_named(benchmark, name) for name in self.names)
+            or any(expression.search(with_params(benchmark, stored_params)) for expression in self.expressions)
+        )
+
+    def nothing_matches(self) -> UsageError:
+        typed = [*self.names, *(expression.pattern for expression in self.expressions)]
+        return UsageError(f"No benchmark matches {' or '.join(typed)}." if typed else "The project has no benchmarks.")
+
+
+def is_named(benchmark: str, name: str) -> bool:
+    """Return whether the name is one or more neighbouring parts of the benchmark's, such as its class or its method."""
+    return f".{name.casefold()}." in f".{benchmark.casefold()}."
