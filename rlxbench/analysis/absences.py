@@ -57,7 +57,7 @@ class HiddenRuns:
 
 def find_vanished_series(survey: Survey) -> Iterator[VanishedSeries]:
     """Yield each series whose figures have stopped, unless its cell went on without it and so lost nothing."""
-    for fitted in survey.fitted_series:
+    for fitted in survey.reported_series:
         history = fitted.history
         states = history.states[fitted.row]
         last_measured = int(np.flatnonzero(states == State.MEASURED)[-1])
@@ -146,7 +146,7 @@ def find_quiet_rigs(survey: Survey, now: float) -> Iterator[QuietRig]:
 
 def find_hidden_runs(survey: Survey) -> Iterator[HiddenRuns]:
     """Yield the runs of each series that measured another version than its newest."""
-    for fitted in survey.fitted_series:
+    for fitted in survey.reported_series:
         history = fitted.history
         is_measured = history.states[fitted.row] == State.MEASURED
         is_kept = history.runs_of_version(fitted.row, fitted.version)

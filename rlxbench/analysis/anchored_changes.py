@@ -22,7 +22,7 @@ from rlxbench.analysis.rig_shift import (
     shows_the_same,
 )
 from rlxbench.analysis.survey import Change, FittedSeries, Survey
-from rlxbench.core.series import TIME
+from rlxbench.core.series import NoiseClass
 from rlxbench.core.verdict import LEAST_CHANGE, SAME_WITHIN, relative_change
 from rlxbench.stats.change_point import ChangeKind, ChangePoint
 from rlxbench.stats.detection import RECOVERED_BELOW
@@ -35,15 +35,15 @@ def judged_by_anchors(survey: Survey) -> list[Change]:
     """Return the survey's changes, with those of anchored cells decided again."""
     changes: dict[tuple[str, str, object], list[Change]] = defaultdict(list)
     for change in survey.changes:
-        changes[change.rig, change.asv_environment, change.series_id.cell_key].append(change)
+        changes[change.rig, change.asv_environment, change.series_id.measured_cell].append(change)
     series: dict[tuple[str, str, object], list[FittedSeries]] = defaultdict(list)
     for fitted in survey.fitted_series:
-        series[fitted.history.rig, fitted.history.asv_environment, fitted.series_id.cell_key].append(fitted)
+        series[fitted.history.rig, fitted.history.asv_environment, fitted.series_id.measured_cell].append(fitted)
     judged = []
     for cell, of_cell in changes.items():
         ratio = next((fitted for fitted in series[cell] if fitted.row in fitted.history.anchor_tracks), None)
         judged += _AnchoredCell(ratio, series[cell], of_cell).changes() if ratio else of_cell
-    return judged
+    return [change for change in judged if not change.series_id.is_external_ratio]
 
 
 class _AnchoredCell:
@@ -53,7 +53,7 @@ class _AnchoredCell:
         self._track = ratio.history.anchor_tracks[ratio.row]
         self._series = series
         self._found = changes
-        time = next((fitted for fitted in series if fitted.series_id.series is TIME), None)
+        time = next((fitted for fitted in series if fitted.series_id.is_main_figure), None)
         self._time = time
         # Anchors may have been switched off before the cell's work changed, and then say nothing of today's.
         self._is_current = (
@@ -94,8 +94,8 @@ class _AnchoredCell:
         size = _point_of(change).size
         runs = self._runs_around(change)
         if self._time and self._track.is_edited_between(*runs):
-            old, new = self._history.values[self._time.row, runs]
-            if not (min(old, new) > 0 and shows_the_same(size, math.log(new / old))):
+            old, new = self._time.series_id.costs(self._history.values[self._time.row, runs])
+            if not shows_the_same(size, new - old):
                 return False
         old_anchor, new_anchor = self._track.anchors[runs]
         # A bridge leaves a small error of its own.
@@ -123,7 +123,7 @@ class _AnchoredCell:
                     yield self._read_from_anchor(time, on_rig)
             elif any(_may_be_the_same(change, other) for other in of_ratio):
                 continue
-            elif not self._has_ratios_across(time, change):
+            elif time.series_id.noise_class is NoiseClass.COUNT or not self._has_ratios_across(time, change):
                 yield change
             elif change.is_confirmed and change.change > 0:
                 # Neither the ratio nor the anchor shows it, so it is listed and fails nothing.
@@ -152,7 +152,11 @@ class _AnchoredCell:
         shift = self._anchors_shift(time, change)
         if shift is None or (change.environment == RIG_MOVED and shift * change.change <= 0):
             return change
-        return replace(change, change=relative_change(shift), after=change.before * math.exp(shift))
+        return replace(
+            change,
+            change=relative_change(shift),
+            after=change.before * math.exp(-shift if time.series_id.is_rate else shift),
+        )
 
     def _has_ratios_across(self, time: FittedSeries, change: Change) -> bool:
         """Return whether the levels on both sides of the change hold runs whose ratios and anchors can be compared."""
@@ -180,8 +184,9 @@ class _AnchoredCell:
         """Return the rows of the time, and of the rates that only restate it. A disturbed time has a row and no fit."""
         if self._time:
             return [fitted.row for fitted in self._series if fitted.fit is self._time.fit]
-        cell = self._ratio.series_id.cell
-        return [row for row, each in enumerate(self._history.series_ids) if each.series is TIME and each.cell == cell]
+        cell = self._ratio.series_id.measured_cell
+        series_ids = enumerate(self._history.series_ids)
+        return [row for row, each in series_ids if each.is_main_figure and each.measured_cell == cell]
 
     def _restated(self, change: Change, row: int) -> Change:
         """Return a change of the wall time, or of its ratio, as one of the series in that row."""

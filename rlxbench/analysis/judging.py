@@ -81,6 +81,8 @@ class _RigComparison:
         """Yield the judgement of each series that has one, in the order of the rows."""
         estimates = self._estimates(least)
         for row in sorted({*self._decided, *self._comparable} - self._anchors.set_aside):
+            if self._history.series_ids[row].is_external_ratio:
+                continue
             if row in self._decided:
                 yield self._decided[row]
                 continue
@@ -158,6 +160,8 @@ class _RigComparison:
         versions = {base_version, head_version} - {None}  # As in asv, a missing version matches any.
         is_skipped_for_its_version = head_state == State.SKIPPED and head_status and head_status.cause == Cause.VERSION
 
+        if series_id.is_external_ratio and (history.states[row, _BASE:] != State.MEASURED).any():
+            return
         if head_state == State.FAILED:
             self._decide(row, Verdict.FAILED, reason)
         elif history.lacks_optional_figure(row, _HEAD):

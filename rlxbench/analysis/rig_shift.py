@@ -31,13 +31,13 @@ _ON_HOST_CLOCK = (NoiseClass.WALL, NoiseClass.AVERAGED, NoiseClass.FEW_SAMPLES)
 
 
 def is_on_host_clock(series_id: SeriesId) -> bool:
-    """Return whether the series is one of our cells' that a slow host would move."""
-    return series_id.cell is not None and series_id.noise_class in _ON_HOST_CLOCK
+    """Return whether the series is one that a slow host would move, as it would move the anchor's figures."""
+    return series_id.noise_class in _ON_HOST_CLOCK if series_id.cell else series_id.is_main_figure
 
 
 def restates_wall_time(series_id: SeriesId) -> bool:
-    """Return whether the series is a cell's median wall time, in any unit."""
-    return series_id.series is not None and RESTATED.get(series_id.series, series_id.series) is TIME
+    """Return whether the series is a cell's median wall time, in any unit, or stands in its place."""
+    return series_id.is_main_figure or (series_id.cell is not None and RESTATED.get(series_id.series or TIME) is TIME)
 
 
 def shift_in_wall_time(times: AnchorTimes, sides: Sides) -> float | None:

@@ -122,6 +122,11 @@ class Survey:
     notes: Sequence[str]
     reader: Reader  # It holds the results, so that two commits can be compared without reading them again.
 
+    @property
+    def reported_series(self) -> list[FittedSeries]:
+        """The fitted series that reports name."""
+        return [fitted for fitted in self.fitted_series if not fitted.series_id.is_external_ratio]
+
 
 def survey(results: Path, repository: Repository, rig: str | None = None, branch: str = "HEAD") -> Survey:
     """Read the results of the branch's commits, on one rig or on all, and find the changes in every series."""

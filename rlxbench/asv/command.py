@@ -16,6 +16,7 @@ from asv.console import log
 from asv.results import Results
 
 from rlxbench.asv import results as saving
+from rlxbench.asv.external import ExternalRun, discovering_commands
 from rlxbench.asv.grid import cells_of, narrowed, selected_cells, series_key
 from rlxbench.asv.patch import Stock, wrapped
 from rlxbench.asv.service import BenchmarkService
@@ -26,9 +27,10 @@ from rlxbench.project.builds import Build
 from rlxbench.project.environment import LayeredEnvironment
 from rlxbench.project.profile import Profile
 from rlxbench.project.project import Project
+from rlxbench.project.rigs import Rig
 from rlxbench.report.sheets import notes, sheets, tally
 from rlxbench.report.terminal import as_text
-from rlxbench.store.index import Benchmark, is_ours
+from rlxbench.store.index import Benchmark, command_of, is_ours
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 from rlxbench.workflows.track.missing import MissingCells, StoredCommit, Wanted
 
@@ -60,12 +62,14 @@ class RunningCommand:
     def __init__(
         self,
         project: Project,
+        rig: Rig,
         profile: Profile,
         folder: RigFolder,
         service: BenchmarkService,
         skip_existing: SkipExisting | None,
     ) -> None:
         self._project = project
+        self._rig = rig
         self._profile = profile
         self._folder = folder
         self._service = service
@@ -77,6 +81,8 @@ class RunningCommand:
     def patched(self) -> Iterator[None]:
         with (
             wrapped(Benchmarks, "discover", self._discover),
+            discovering_commands(self._project),
+            wrapped(runner.Spawner, "create_setup_cache", self._create_setup_cache),
             wrapped(run, "run_benchmarks", self._run_commit),
             wrapped(find, "run_benchmarks", self._run_commit),
             wrapped(run, "skip_benchmarks", self._fail_commit),
@@ -92,6 +98,8 @@ class RunningCommand:
         """Drop the cells outside the profile, each of which would cost a process only to be skipped."""
         discovered = stock(*args, **kwargs)
         benchmarks = narrowed(discovered, set(self._profile.cells()).__contains__)
+        for name in self._project.catalog.commands:
+            discovered._all_benchmarks.pop(name)  # It has no graph of its own, so it stays out of benchmarks.json.
         if discovered and not benchmarks:
             log.warning(f"The {self._profile.name} profile has none of these cells. RLXBENCH_PROFILE chooses another.")
         budget = self._profile.budget
@@ -102,20 +110,27 @@ class RunningCommand:
         return benchmarks
 
     def _run_commit(self, stock: Stock, benchmarks: Any, env: Any, results: Any, **kwargs: Any) -> Any:
-        self._begin(self._code_to_measure(benchmarks, env, results.commit_hash), env, results)
+        build = self._begin(self._code_to_measure(benchmarks, env, results.commit_hash), env, results)
         remaining = benchmarks
         if self._skip_existing and results.commit_hash:
             files = self._folder.inventory().get(results.commit_hash[:SHORT_HASH], CommitFiles())
             stored = StoredCommit(self._folder, files, env.name, self._profile.catalog)
             remaining = self._skip_existing.remaining(benchmarks, stored, env)
-        for _ in range(len(benchmarks) - len(remaining)):
+        for_asv = remaining.filter_out({name for name, benchmark in remaining.items() if command_of(benchmark)})
+        for _ in range(len(benchmarks) - len(for_asv)):
             log.step()
         if not remaining:
             log.info("Nothing is missing")
             return results
         # The samples show whether asv has pooled them, so they are dropped only afterwards.
-        stock(remaining, env, results=results, **kwargs | {"record_samples": True})
+        self._external = self._external_run(build, env, remaining)
+        if for_asv:
+            stock(for_asv, env, results=results, **kwargs | {"record_samples": True})
         self._log_pooled_figures(remaining, results)
+        if 1 in (kwargs.get("run_rounds") or [1]):  # asv counts its rounds down.
+            self._external.run_commands(results, is_stored=self._service.measurer.is_stored)
+            log.flush()
+            self._external.record(results)
         log.flush()  # asv has left its last line open.
         self._service.finish()
         if not kwargs.get("record_samples"):
@@ -126,34 +141,46 @@ class RunningCommand:
 
     def _fail_commit(self, stock: Stock, benchmarks: Any, env: Any, results: Any) -> Any:
         """Log the failure of every cell of a commit that does not build."""
-        self._begin(None, env, results)
+        build = self._begin(None, env, results)
         self._service.measure(selected_cells(benchmarks))
+        self._external_run(build, env, benchmarks).record_unbuilt()
         stock(benchmarks, env, results)
         self._show_tally()
         return results
+
+    def _external_run(self, build: Build, env: Any, benchmarks: Any) -> ExternalRun:
+        return ExternalRun(
+            self._project, self._rig, self._profile.budget, self._service.measurer, build, env, benchmarks
+        )
+
+    def _create_setup_cache(self, stock: Stock, spawner: Any, benchmark: str, *args: Any) -> Any:
+        with self._external.holding(Cell.of_benchmark(benchmark, ())):
+            return stock(spawner, benchmark, *args)
 
     def _code_to_measure(self, benchmarks: Any, env: Any, commit: str) -> Path:
         if isinstance(env, LayeredEnvironment):
             code = env.code_of(commit)
             env.exposed = None if all(map(is_ours, benchmarks.values())) else code
             return code
-        if env.can_install_project() and any(map(is_ours, benchmarks.values())):
+        if env.can_install_project() and any(is_ours(each) or command_of(each) for each in benchmarks.values()):
             raise util.UserError('These benchmarks need "environment_type": "rlxbench", or --python=same.')
         return WORKING_TREE
 
-    def _begin(self, code: Path | None, env: Any, results: Any) -> None:
+    def _begin(self, code: Path | None, env: Any, results: Any) -> Build:
         commit = results.commit_hash
         described = self._project.git.describe([commit]) if commit else []
         tree = described[0].tree if described else None
         date = results.date / 1000 if commit else None
-        self._service.begin(Build(code, env.name, env.env_vars, commit, tree, date))
+        build = Build(code, env.name, env.env_vars, commit, tree, date)
+        self._service.begin(build)
         self._served.clear()
         self._shown.clear()
+        return build
 
     def _run_cell(self, stock: Stock, benchmark: Benchmark, spawner: Any, index: int, **kwargs: Any) -> Any:
         """Run one series of one cell, in a benchmark process only if there may be a figure to fetch."""
         if not is_ours(benchmark):
-            return stock(benchmark, spawner, index, **kwargs)
+            return self._external.run_plain(stock, benchmark, spawner, index, **kwargs)
         if kwargs["profile"]:
             raise util.UserError(f"cProfile cannot see into a worker. Use `asv profile {benchmark['name']}`.")
         cell = cells_of(benchmark)[index]

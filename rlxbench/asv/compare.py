@@ -23,6 +23,7 @@ from rlxbench.project.project import Project
 from rlxbench.report.comparison import closing_lines, unchecked_notes
 from rlxbench.report.unchecked import PLAIN_ARE_UNCHECKED, marked
 from rlxbench.store.asv_format import CellSeries, Entry, Params
+from rlxbench.store.index import command_of
 from rlxbench.store.names import name_if_ours, parse_name
 from rlxbench.store.results_folder import ResultsFolder
 
@@ -111,6 +112,9 @@ def _scope(arguments: Mapping[str, Any], results: ResultsFolder) -> _Scope:
         raise util.UserError(f"Did not find results for commit {arguments['hash_1']}")
     names = {name for name, *_ in ran}
     names |= {results.index.current_name(parts) for name in names if (parts := parse_name(name))}
+    # A command may have reported benchmarks that asv did not know of as it began.
+    commands = {command_of(results.index.about(name)) or name for name in names}
+    names |= {name for name, benchmark in results.index.benchmarks.items() if command_of(benchmark) in commands}
     return _Scope(ran[0][-2], {environment for *_, environment in ran}, names)
 
 

@@ -18,6 +18,7 @@ from asv.console import log
 from asv.repo import get_repo
 
 from rlxbench.asv.command import RunningCommand, SkipExisting
+from rlxbench.asv.external import discovering_commands
 from rlxbench.asv.patch import Stock, by_name, wrap
 from rlxbench.asv.requests import ADDRESS_VARIABLE
 from rlxbench.asv.service import BenchmarkService
@@ -60,7 +61,8 @@ def _find(stock: Stock, *args: Any, **kwargs: Any) -> Any:
     repo = get_repo(conf)
     if commits := repo.get_hashes_from_range(arguments["range_spec"])[::-1]:
         environments = Setup.run(conf=conf, env_spec=arguments.get("env_spec"))
-        found = Benchmarks.discover(conf, repo, environments, commits, regex=arguments["bench"])
+        with discovering_commands(Project.of(conf)):
+            found = Benchmarks.discover(conf, repo, environments, commits, regex=arguments["bench"])
         meant = [found[arguments["bench"]]] if arguments["bench"] in found else found.values()
         if all(is_rate(benchmark["unit"]) for benchmark in meant):
             arguments["invert"] = not arguments.get("invert")
@@ -90,7 +92,7 @@ def _run(stock: Stock, *args: Any, **kwargs: Any) -> Any:
     with (
         CommitMeasurer(project, rig, profile, folder if is_stored else None, named, to_stderr) as measurer,
         private_listener() as listener,
-        RunningCommand(project, profile, folder, BenchmarkService(measurer, listener), skip_existing).patched(),
+        RunningCommand(project, rig, profile, folder, BenchmarkService(measurer, listener), skip_existing).patched(),
     ):
         os.environ[ADDRESS_VARIABLE] = listener.getsockname()
         try:

@@ -27,34 +27,34 @@ class BenchmarkService:
 
     def __init__(self, measurer: CommitMeasurer, listener: socket.socket) -> None:
         self.outcomes: dict[Cell, Outcome] = {}
-        self._measurer = measurer
+        self.measurer = measurer
         self._listener = listener
         self._wrong: dict[tuple[str | None, str], dict[Cell, Outcome]] = defaultdict(dict)
 
     def begin(self, build: Build) -> None:
         """Turn to a commit, or to another round of it. No later round can clear a wrong result."""
         self._build = build
-        self._measurer.start_afresh(build)
+        self.measurer.start_afresh(build)
         self.outcomes = dict(self._wrong[build.commit, build.asv_environment])
 
     def finish(self) -> None:
         """Measure the further pairs that the commit needs. asv's file gets their figures from the log."""
-        for measurement in self._measurer.finish_commit():
+        for measurement in self.measurer.finish_commit():
             self._remember(measurement.outcome)
 
     def known_outcome(self, cell: Cell) -> Outcome | None:
         """Return the cell's outcome if it takes no measuring: it has one, or its device is known not to start."""
-        if cell not in self.outcomes and self._measurer.runner.ruled_out(cell):
+        if cell not in self.outcomes and self.measurer.runner.ruled_out(cell):
             self.measure([cell])
         return self.outcomes.get(cell)
 
     def measure(self, cells: Sequence[Cell]) -> None:
-        for measurement in self._measurer.measure_commit(self._build, cells):
+        for measurement in self.measurer.measure_commit(self._build, cells):
             self._remember(measurement.outcome)
 
     def fail(self, cell: Cell, reason: str) -> Outcome:
         outcome = Outcome(cell, Status.FAILED, reason)
-        self._measurer.record(self._build, outcome)
+        self.measurer.record(self._build, outcome)
         self._remember(outcome)
         return outcome
 
@@ -68,7 +68,7 @@ class BenchmarkService:
         outcome = self.outcomes[cell]
         medians = {key: statistics.median(values) for key, values in samples.items()}
         pooled = replace(outcome, figures={**outcome.figures, **medians}, samples={**outcome.samples, **samples})
-        self._measurer.record(self._build, pooled)
+        self.measurer.record(self._build, pooled)
 
     def serve_while(self, run_process: Callable[[], T]) -> T:
         """Answer requests until `run_process`, which waits for a benchmark process, has returned.
@@ -112,8 +112,8 @@ class BenchmarkService:
     def _start_device(self, cell: Cell, lock: contextlib.ExitStack) -> Outcome | None:
         """Take the lock and start the device. Return the cell's outcome if either fails."""
         try:
-            lock.enter_context(self._measurer.runner.hold(cell.device, str(cell)))
-            self._measurer.start_device(cell)
+            lock.enter_context(self.measurer.runner.hold(cell.device, str(cell)))
+            self.measurer.start_device(cell)
         except LockError as error:
             return self.fail(cell, str(error))
         return self.known_outcome(cell)

@@ -1,15 +1,19 @@
 """What measuring beside anchors needs for a whole command, including the code of commits that a rebase has removed."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import digest_of
+from rlxbench.measure.external.suite import ExternalSuite
+from rlxbench.measure.pairs import PairBench
 from rlxbench.measure.runner import Runner
+from rlxbench.measure.side import Side
 from rlxbench.project.builds import Build, Builds
 from rlxbench.project.git import Repository
-from rlxbench.project.profile import Profile
+from rlxbench.project.profile import Profile, WhenUnfit
 from rlxbench.project.project import Project
 from rlxbench.project.rigs import Rig
 from rlxbench.store.rig_folder import RigFolder
@@ -73,3 +77,13 @@ class AnchorSetting:
     repository: Repository
     edition: str  # of the project's benchmarks
     notify: Callable[[str], None]
+
+    def side_of(self, commit: str, tree: str | None, beside: Build) -> Side:
+        """Return the commit as one side of a pair, in the environment of the other build. Raises `Missing`."""
+        return Side(commit, self.code.folder(commit, tree, beside), self.rig, beside.variables)
+
+    def bench_of(self, sides: Sequence[Side], suite: ExternalSuite | None) -> PairBench:
+        """Return a bench with no time limit. The rig has been checked, and taking turns cancels what changes since."""
+        profile = replace(self.profile, budget=replace(self.profile.budget, when_unfit=WhenUnfit.IGNORE))
+        base, head = sides
+        return PairBench(base, head, profile, math.inf, self.notify, beside=self.runner, suite=suite)

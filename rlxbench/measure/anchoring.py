@@ -1,7 +1,6 @@
-"""Measuring a cell beside its anchor: choosing the anchor, and moving it when it can no longer run.
+"""Measuring a cell beside its anchor, and moving the anchor when it can no longer run.
 
-A cell's first anchor is that of another cell of its pattern, or else the commit that is being measured. An anchor is
-replaced only if it cannot run even alone. If it only cannot run beside the commit, the cell gets no ratio.
+An anchor is replaced only if it cannot run even alone. If it only cannot run beside the commit, the cell gets no ratio.
 
 The anchor's worker serves all the cells of one commit, as the commit's own worker does, and the two share their inputs.
 Each commit gets a fresh one. A process is a little fast or slow for life, which would shift all the commits that shared
@@ -9,35 +8,27 @@ it, and so look like a step.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.series import RELATIVE, TIME
+from rlxbench.measure.anchor_choice import AnchorChoice, Candidate
 from rlxbench.measure.anchor_setting import AnchorSetting, Missing
 from rlxbench.measure.first_look import FirstLook
 from rlxbench.measure.loaded_cell import LoadedCell
 from rlxbench.measure.runner import Runner
 from rlxbench.measure.workers import start_together
 from rlxbench.project.builds import Build
-from rlxbench.project.git import DEEPEN
 from rlxbench.project.profile import WhenUnfit
 from rlxbench.stats.ratios import Expectation, RatioRun, expectation, pair_noises
-from rlxbench.store.anchors import AnchorEvent, AnchorKey, Anchors
 from rlxbench.store.neighbours import Neighbours
 
 _MOST_RUNNERS = 2  # Chosen by hand. Cells may have different anchors, and each anchor's idle workers hold memory.
 _ONE_PROCESS = "the device takes one process at a time"
 _NO_MEMORY = "the host's memory does not hold two workers"
-
-
-class _Candidate(NamedTuple):
-    commit: str
-    tree: str | None
 
 
 class _CannotRun(Exception):
@@ -49,17 +40,16 @@ class Anchoring:
 
     def __init__(self, setting: AnchorSetting, build: Build) -> None:
         assert build.commit
-        self.anchors = Anchors(setting.folder.path)
+        self.choice = AnchorChoice(setting, build)
+        self.anchors = self.choice.anchors
         self.neighbours = Neighbours(setting.folder, self.anchors, setting.repository, build.commit)
         self._setting = setting
         self._runner = setting.runner
         self._profile = setting.profile
         self._build = build
-        self._itself = _Candidate(build.commit, build.tree)
         self._anchor_runners: dict[Path, Runner] = {}  # by their code, with the last used at the end
         self._unshared_devices: dict[str, str] = {}  # why each cannot have two workers
         self._broken_devices: dict[tuple[Path, str], str] = {}  # why an anchor's code cannot start a device
-        self._announced: set[tuple[str, ...]] = set()  # the anchors whose replacement has been announced
 
     def close(self) -> None:
         while self._anchor_runners:
@@ -68,10 +58,14 @@ class Anchoring:
     def start_device(self, cell: Cell) -> None:
         """Start the commit's worker and its anchor's side by side, to save time. Raises `LockError`."""
         workers = self._runner.workers
-        if not self.anchors[self._key(cell)].usable or self._why_unshared(cell) or not workers.must_start(cell.device):
+        if (
+            not self.anchors[self.choice.key(cell)].usable
+            or self._why_unshared(cell)
+            or not workers.must_start(cell.device)
+        ):
             return
         try:
-            anchor_runner = self._runner_of(next(self._candidates(cell)))
+            anchor_runner = self._runner_of(self.choice.candidates(cell)[0])
         except Missing:
             return
         with self._runner.hold(cell.device, f"starting {cell.device}"):
@@ -83,34 +77,22 @@ class Anchoring:
         if reason := self._why_unshared(cell):
             return self._measure_alone(cell, reason)
         unusable: dict[str, str] = {}  # why each anchor cannot run
-        for candidate in self._candidates(cell):
+        for candidate in self.choice.candidates(cell):
             try:
                 outcome = self._measure_beside(cell, candidate)
             except Missing as missing:
-                # Other clones have the anchor that a shallow one lacks, and it must not be moved for them all.
-                if self._setting.repository.is_shallow:
-                    return self._measure_alone(cell, f"this clone lacks the anchor, {candidate.commit[:8]}. {DEEPEN}")
+                if reason := self.choice.why_kept(candidate):
+                    return self._measure_alone(cell, reason)
                 unusable[candidate.commit] = str(missing)
             except _CannotRun as cannot_run:
                 unusable[candidate.commit] = str(cannot_run)
             else:
                 if outcome.anchor:
-                    self._record_choice(cell, candidate, unusable)
+                    self.choice.record(cell, candidate, unusable)
                 return outcome
-        return self._measure_alone(cell, f"the commit did not run in a second worker: {unusable[self._itself.commit]}")
-
-    def _key(self, cell: Cell) -> AnchorKey:
-        return AnchorKey(self._build.asv_environment, cell, self._profile.catalog.patterns[cell.pattern].version)
-
-    def _candidates(self, cell: Cell) -> Iterator[_Candidate]:
-        """Return the commits to try as the cell's anchor, best first. Cells that share an anchor share its workers."""
-        key = self._key(cell)
-        anchors = self.anchors[key]
-        trees = {commit: anchors.trees[commit] for commit in anchors.usable}
-        if sibling := self.anchors.of_sibling(key):
-            trees.setdefault(sibling.commit, sibling.tree)
-        trees.setdefault(*self._itself)
-        return map(_Candidate._make, trees.items())
+        return self._measure_alone(
+            cell, f"the commit did not run in a second worker: {unusable[self.choice.itself.commit]}"
+        )
 
     def _why_unshared(self, cell: Cell) -> str | None:
         return _ONE_PROCESS if DEVICES[cell.device].is_exclusive else self._unshared_devices.get(cell.device)
@@ -118,7 +100,7 @@ class Anchoring:
     def _measure_alone(self, cell: Cell, reason: str) -> Outcome:
         return _without_ratio(self._runner.measure(cell), reason)
 
-    def _measure_beside(self, cell: Cell, candidate: _Candidate) -> Outcome:
+    def _measure_beside(self, cell: Cell, candidate: Candidate) -> Outcome:
         """Measure the cell beside that anchor. Raises `Missing` and `_CannotRun`."""
         if known := self._runner.ruled_out(cell):
             return known
@@ -148,10 +130,10 @@ class Anchoring:
 
     def _expected(self, anchor: str, loaded: LoadedCell) -> Expectation:
         """Return where the cell's ratio to that anchor lies if it is like those of the neighbouring commits."""
-        key = self._key(loaded.cell)
+        key = self.choice.key(loaded.cell)
         runs = [neighbour.run for neighbour in self.neighbours.comparable(key, loaded.case.work, anchor)]
         (noise,) = pair_noises([runs])
-        if not runs or anchor == self._itself.commit:
+        if not runs or anchor == self.choice.itself.commit:
             return expectation([RatioRun([0], exact=0)], noise)
         on_chain = expectation(runs, noise)
         return on_chain._replace(level=on_chain.level - math.log(self.anchors[key].scale(anchor).factor))
@@ -171,7 +153,7 @@ class Anchoring:
         if did_not_start:
             self._unshared_devices[cell.device] = f"{_ONE_PROCESS}: {trouble.reason}"
 
-    def _runner_of(self, candidate: _Candidate) -> Runner:
+    def _runner_of(self, candidate: Candidate) -> Runner:
         """Return a runner for that anchor. Raises `Missing`."""
         code = self._setting.code.folder(*candidate, beside=self._build)
         runner = self._anchor_runners.pop(code, None)
@@ -190,23 +172,6 @@ class Anchoring:
             runner.use(code, self._build.variables)
         self._anchor_runners[code] = runner
         return runner
-
-    def _record_choice(self, cell: Cell, anchor: _Candidate, unusable: dict[str, str]) -> None:
-        """Store the anchor that worked, unless it is the cell's already."""
-        key = self._key(cell)
-        usable = self.anchors[key].usable
-        if usable[:1] == [anchor.commit]:
-            return
-        replaced = tuple(commit for commit in usable if commit in unusable)
-        reason = unusable[replaced[0]] if replaced else None
-        event = AnchorEvent(**key._asdict(), commit=anchor.commit, tree=anchor.tree, replaces=replaced, reason=reason)
-        self._setting.folder.add_anchor(self.anchors, event)
-        if replaced and replaced not in self._announced:
-            self._announced.add(replaced)
-            self._setting.notify(
-                f"The anchor moves from {replaced[0][:8]} to {anchor.commit[:8]}, first for {cell}. "
-                f"At {replaced[0][:8]}: {reason}."
-            )
 
 
 def _without_ratio(outcome: Outcome, reason: str) -> Outcome:

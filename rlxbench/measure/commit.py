@@ -1,7 +1,9 @@
 """Measuring cells of a commit and logging the records. `rlxbench track` and stock `asv run` both come through here."""
 
+import contextlib
 import uuid
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -13,6 +15,8 @@ from rlxbench.core.files import WORKING_TREE, digest_of
 from rlxbench.core.measurement import UNBUILT, Measurement, fingerprint
 from rlxbench.measure.anchor_setting import AnchorCode, AnchorSetting, edition_of
 from rlxbench.measure.anchoring import Anchoring
+from rlxbench.measure.external.anchoring import ExternalAnchoring
+from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.follow_up import FollowUp
 from rlxbench.measure.runner import Runner
 from rlxbench.project.builds import Build
@@ -43,6 +47,7 @@ class CommitMeasurer:
         self.runner = Runner.for_profile(rig, profile, named=named, notify=notify)
         self._profile = profile
         self._folder = folder
+        self.is_stored = folder is not None
         self._run = uuid.uuid4().hex[:12]
         self._build: Build | None = None
         self._setting = None
@@ -52,6 +57,7 @@ class CommitMeasurer:
             self._setting = AnchorSetting(self.runner, rig, profile, folder, code, project.git, edition, notify)
         self._anchoring: Anchoring | None = None  # of the build
         self._latest: dict[Cell, Measurement] = {}  # of the build
+        self._suite: ExternalSuite | None = None  # of the build
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +75,19 @@ class CommitMeasurer:
         measure = self._anchoring.measure if self._anchoring else self.runner.measure
         return [self.record(build, measure(cell)) for cell in cells]
 
+    def record_external(self, build: Build, suite: ExternalSuite, outcomes: Iterable[Outcome]) -> None:
+        """Log what came of some external benchmarks, each with its ratio to an anchor if the profile asks for one."""
+        self._suite = suite
+        with contextlib.ExitStack() as stack:
+            anchoring = None
+            if self._setting and self._anchoring:
+                self.runner.workers.end()
+                anchoring = ExternalAnchoring(self._setting, build, self._anchoring.choice, suite)
+                stack.callback(anchoring.close)
+            for outcome in outcomes:
+                outcome = replace(outcome, work={"version": str(suite.benchmarks[outcome.cell.pattern].get("version"))})
+                self.record(build, anchoring.with_ratio(outcome) if anchoring else outcome)
+
     def finish_commit(self) -> list[Measurement]:
         """End the build's workers, and measure the further pairs that it needs. Return the records that those add."""
         anchoring = self._anchoring
@@ -80,7 +99,7 @@ class CommitMeasurer:
         if not (anchoring and with_ratios):
             return []
         assert self._setting and build and build.commit
-        follow_up = FollowUp(self._setting, build, with_ratios, anchoring.anchors, anchoring.neighbours)
+        follow_up = FollowUp(self._setting, build, with_ratios, anchoring.anchors, anchoring.neighbours, self._suite)
         follow_up.bridge_anchors()
         updated = follow_up.look_again()
         if updated:
@@ -124,7 +143,7 @@ class CommitMeasurer:
             tree=build.tree,
             suite=catalog.suites.get(cell.pattern),
             pattern=cell.pattern,
-            pattern_version=catalog.patterns[cell.pattern].version,
+            pattern_version=catalog.version_of(cell),
             variant=cell.variant,
             size=cell.size,
             policy=cell.policy,
@@ -138,7 +157,7 @@ class CommitMeasurer:
             checked=outcome.checked,
             reference=outcome.reference if outcome.checked else None,
             figures=outcome.figures,
-            series_versions=catalog.patterns[cell.pattern].series_versions,
+            series_versions={} if cell.is_external else catalog.patterns[cell.pattern].series_versions,
             statistics={key: sample_statistics(samples) for key, samples in outcome.samples.items()},
             samples=outcome.samples,
             anchor=outcome.anchor,

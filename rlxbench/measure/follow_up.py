@@ -14,10 +14,9 @@ from rlxbench.core.cell import Cell
 from rlxbench.core.measurement import Measurement
 from rlxbench.core.series import RELATIVE
 from rlxbench.measure.anchor_setting import AnchorSetting, Missing
-from rlxbench.measure.pairs import PairBench
+from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.side import Side
 from rlxbench.project.builds import Build
-from rlxbench.project.profile import WhenUnfit
 from rlxbench.stats.ratios import (
     PAIRS_TO_CONFIRM,
     PAIRS_TO_DISMISS,
@@ -59,6 +58,7 @@ class FollowUp:
     measurements: Mapping[Cell, Measurement]
     anchors: Anchors
     neighbours: Neighbours
+    suite: ExternalSuite | None  # of those cells that are external benchmarks
 
     def bridge_anchors(self) -> None:
         """Join each cell's anchor to the others that it has had, whether it was moved or another clone chose them."""
@@ -170,7 +170,7 @@ class FollowUp:
 
     def _side(self, commit: str, tree: str | None) -> Side:
         """Raises `Missing`."""
-        return Side(commit, self.setting.code.folder(commit, tree, self.build), self.setting.rig, self.build.variables)
+        return self.setting.side_of(commit, tree, self.build)
 
     def _measure_pairs(
         self, base: Side, head: Side, cells: Sequence[Cell], wants_more: _WantsMore
@@ -178,11 +178,7 @@ class FollowUp:
         """Return the change from one side to the other in each pair, for as long as the two can take turns."""
         changes: dict[Cell, list[float]] = {cell: [] for cell in cells}
         open_cells = sorted(cells, key=lambda cell: cell.device)
-        # The first looks have checked the rig, and taking turns cancels what has changed since.
-        profile = replace(
-            self.setting.profile, budget=replace(self.setting.profile.budget, when_unfit=WhenUnfit.IGNORE)
-        )
-        with PairBench(base, head, profile, math.inf, self.setting.notify, beside=self.setting.runner) as bench:
+        with self.setting.bench_of((base, head), self.suite) as bench:
             while open_cells:
                 bench.renew(open_cells, pairs_ahead=PAIRS_TO_CONFIRM - 1)
                 seconds = max(_SECONDS_PER_ROUND / len(open_cells), _LEAST_SECONDS_PER_PAIR)

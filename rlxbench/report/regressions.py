@@ -118,7 +118,7 @@ def show_review(console: Console, review: Review, *, everything: bool) -> None:
 
 
 def _unchecked_series(review: Review) -> list[FittedSeries]:
-    return [fitted for fitted in review.survey.fitted_series if not fitted.is_checked]
+    return [fitted for fitted in review.survey.reported_series if not fitted.is_checked]
 
 
 def _first_in_each_state(findings: Sequence[Finding]) -> list[Finding]:
@@ -140,7 +140,7 @@ def _summary(review: Review) -> str:
     if vanished:
         listed += f"; {len(vanished)} series vanished"
     runs = counted(sum(len(history.runs) for history in review.survey.histories), "run")
-    return f"In {len(review.survey.fitted_series)} series over {runs}: {listed}."
+    return f"In {len(review.survey.reported_series)} series over {runs}: {listed}."
 
 
 def headline(finding: Finding) -> str:

@@ -150,7 +150,7 @@ class Anchors:
 
     def of_sibling(self, key: AnchorKey) -> AnchorEvent | None:
         """Return the latest choice of an anchor for any cell of the same version of the pattern."""
-        event = self._last_chosen.get((key.asv_environment, key.cell.pattern))
+        event = self._last_chosen.get((key.asv_environment, _family_of(key.cell)))
         return event if event and event.pattern_version == key.pattern_version else None
 
     def bridged_scales(self) -> dict[AnchorKey, Mapping[str, Scale]]:
@@ -178,4 +178,9 @@ class Anchors:
     def _apply(self, event: AnchorEvent) -> None:
         self[AnchorKey(event.asv_environment, event.cell, event.pattern_version)].apply(event)
         if event.bridge is None:
-            self._last_chosen[event.asv_environment, event.cell.pattern] = event
+            self._last_chosen[event.asv_environment, _family_of(event.cell)] = event
+
+
+def _family_of(cell: Cell) -> str:
+    """Return what the cells that begin with one anchor have in common. All external benchmarks are one family."""
+    return cell.device if cell.is_external else cell.pattern

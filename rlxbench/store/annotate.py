@@ -14,7 +14,7 @@ import numpy as np
 
 from rlxbench.core.anchor import ANCHOR_SERIES
 from rlxbench.core.cell import Cell
-from rlxbench.core.series import RELATIVE
+from rlxbench.core.series import NoiseClass
 from rlxbench.store.anchor_track import AnchorTrack
 from rlxbench.store.history import Check, LastRecord, LoggedStatus, ReplacedFigure, RigHistory, SeriesVersion, State
 from rlxbench.store.log_summary import CellRecord, LogSummary, ReplacedAttempt
@@ -36,6 +36,7 @@ def annotate(history: RigHistory, logs: Sequence[LoggedRun | None], records: Seq
         return
     annotator = _Annotator(history, {run: log for run, log in enumerate(logs) if log}, records)
     annotator.mark_states()
+    annotator.add_external_reasons()
     annotator.note_last_records()
     annotator.add_ratios()
     annotator.add_replaced_figures()
@@ -54,8 +55,8 @@ class _Annotator:
         for row, series_id in enumerate(history.series_ids):
             if series_id.cell:
                 self._rows[series_id.cell].append(row)
-                if series_id.series is RELATIVE:
-                    self._ratio_rows[series_id.cell] = row
+            if series_id.noise_class is NoiseClass.RATIO:
+                self._ratio_rows[series_id.measured_cell] = row
         self._status_ids: dict[LoggedStatus, int] = {}
         self._environment_ids: dict[str | None, int] = {}  # by fingerprint
         for log in logs.values():
@@ -108,10 +109,21 @@ class _Annotator:
         history.disturbed[rows] = spread(lambda record: record.is_measured and record.is_disturbed, False)
         history.unchecked[rows] = spread(lambda record: record.is_measured and not record.checked, False)
 
+    def add_external_reasons(self) -> None:
+        """Give each external benchmark the reason in its record. Its state stays as its result file has it."""
+        if not any(cell.is_external for cell in self._cells):
+            return
+        status_ids = self._for_each_record(lambda record: self._status_id(record) if record.is_tried else 0, 0)
+        for row, series_id in enumerate(self._history.series_ids):
+            if not series_id.cell and series_id.measured_cell in self._cells:
+                self._history.logged_status_ids[row] = status_ids[self._table[self._cells[series_id.measured_cell]]]
+
     def note_last_records(self) -> None:
         """Note what the log last said of each cell, and how its last output was checked."""
         is_measured = self._for_each_record(lambda record: record.is_measured, False)
         for cell, number in self._cells.items():
+            if cell.is_external:
+                continue
             records = self._table[number]
             for run in np.flatnonzero(records != _NONE)[-1:].tolist():
                 self._history.last_records[cell] = LastRecord(run, self._records[records[run]].status)

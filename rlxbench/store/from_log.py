@@ -32,7 +32,8 @@ def with_log(file: ResultFile, log: Iterable[Measurement], index: Index) -> Resu
     by_pattern: dict[str, dict[Params, _CellLog]] = defaultdict(dict)
     own = (measurement for measurement in log if measurement.asv_environment == file.asv_environment)
     for cell, attempts in attempts_by_cell(own).items():
-        by_pattern[cell.pattern][cell.stored_params] = _CellLog(attempts, that_counts(attempts))
+        if not cell.is_external:  # Its row is the truth, and the log only adds its reason and its ratio.
+            by_pattern[cell.pattern][cell.stored_params] = _CellLog(attempts, that_counts(attempts))
 
     stored_names: dict[str, list[BenchmarkName]] = defaultdict(list)
     for benchmark, row in file.rows.items():

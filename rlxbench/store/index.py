@@ -12,10 +12,10 @@ from rlxbench.core.command import Command
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, set_aside, write_atomically
 from rlxbench.core.pattern import Pattern
-from rlxbench.core.series import OPTIONAL, TIME, Series, with_relative
+from rlxbench.core.series import OPTIONAL, RELATIVE, TIME, Series, with_relative
 from rlxbench.project.suites import MARK, attributes_of, axes_of
 from rlxbench.store.json_files import Damaged, load_object
-from rlxbench.store.names import BenchmarkName, parse_name
+from rlxbench.store.names import RATIO_SUFFIX, BenchmarkName, parse_name
 
 INDEX_FILE = "benchmarks.json"
 _FORMAT = 2
@@ -87,6 +87,8 @@ class Index:
         """
         if benchmark in self.benchmarks:
             return self.benchmarks[benchmark]
+        if benchmark.endswith(RATIO_SUFFIX):
+            return {**self.about(benchmark.removesuffix(RATIO_SUFFIX)), "unit": RELATIVE.unit}
         name = parse_name(benchmark)
         if name and name.series in OPTIONAL and self.names_of(name.pattern):
             return {"param_names": list(AXES), "unit": name.series.unit}

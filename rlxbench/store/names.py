@@ -9,6 +9,8 @@ from rlxbench.core.series import ALL, Series
 from rlxbench.store.asv_format import Row
 
 _STORED_POLICIES = {repr(policy.value) for policy in Policy}
+RATIO_SUFFIX = " over its anchor"
+"""Follows the name of an external benchmark, in a history's row for its ratio. It is never stored."""
 
 
 class BenchmarkName(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlxbench.store.asv_format import ResultFile, Run
+from rlxbench.store.external_ratios import with_external_ratios
 from rlxbench.store.history import State
 from rlxbench.store.log_summary import LogSummary, summarize
 from rlxbench.store.results_folder import ResultsFolder, StoredCommit
@@ -49,6 +50,7 @@ def read_arrays(results: ResultsFolder, commit: StoredCommit) -> CommitArrays:
         if log := commit.folder.rescaled_measurements(file.run.logged_commit):
             own = [record for record in log if record.asv_environment == file.asv_environment]
             summary = summarize(own, commit.folder.anchors())
+            file = with_external_ratios(file, own)
         runs.append(_as_arrays(file, summary))
     return CommitArrays(runs, problems)
 

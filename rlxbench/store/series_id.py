@@ -26,7 +26,7 @@ from rlxbench.core.series import (
     is_rate,
     unit_among,
 )
-from rlxbench.store.names import parse_name
+from rlxbench.store.names import RATIO_SUFFIX, parse_name
 
 # By the start of a plain asv benchmark's name.
 _UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
@@ -79,7 +79,7 @@ class SeriesId:
 
     @cached_property
     def cell(self) -> Cell | None:
-        """Our cell, or None for a plain asv benchmark."""
+        """Our cell, or None for an external benchmark."""
         if self.series is None or self.names != AXES:
             return None
         return Cell(pattern=self.workload.rpartition(".")[2], **self.params)
@@ -87,7 +87,17 @@ class SeriesId:
     @cached_property
     def measured_cell(self) -> Cell:
         """The cell by which the gate and the log know it, whether it is ours or external."""
-        return self.cell or Cell.of_benchmark(self.benchmark, self.stored)
+        return self.cell or Cell.of_benchmark(self.benchmark.removesuffix(RATIO_SUFFIX), self.stored)
+
+    @property
+    def is_external_ratio(self) -> bool:
+        """Whether it is an external benchmark's ratio to its anchor. Reports name the benchmark itself instead."""
+        return self.benchmark.endswith(RATIO_SUFFIX)
+
+    @property
+    def is_main_figure(self) -> bool:
+        """Whether its cell's ratio to an anchor is of this series: our wall time, or an external benchmark's figure."""
+        return self.series is TIME if self.cell else not self.is_external_ratio
 
     @property
     def noise_class(self) -> NoiseClass:
@@ -96,7 +106,7 @@ class SeriesId:
         # The clock of a software adapter is as noisy as the CPU that it runs on.
         if self.series in ON_DEVICE_CLOCK and not (self.cell and self.cell.device.endswith("-cpu")):
             return NoiseClass.COLD_DEVICE if self.series is KERNEL_COLD else NoiseClass.DEVICE
-        if self.series is RELATIVE and self.cell:
+        if self.is_external_ratio or (self.series is RELATIVE and self.cell):
             return NoiseClass.RATIO
         if self.series in AVERAGED:
             return NoiseClass.AVERAGED
@@ -152,6 +162,8 @@ class SeriesId:
 
 
 def _split(benchmark: str, stored: tuple[str, ...]) -> tuple[Series | None, str]:
+    if benchmark.endswith(RATIO_SUFFIX):
+        return RELATIVE, _split(benchmark.removesuffix(RATIO_SUFFIX), stored)[1]
     name = parse_name(benchmark)
     if name is None or (name.series in _WITH_COMMON_PREFIXES and len(stored) != len(AXES)):
         return None, benchmark

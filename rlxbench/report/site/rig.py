@@ -158,7 +158,8 @@ class RigPages:
 
 
 def _key_of(series_id: SeriesId) -> str:
-    return series_id.series.key if series_id.series and series_id.cell else _PLAIN_SERIES
+    is_ours = series_id.cell or series_id.is_external_ratio
+    return series_id.series.key if series_id.series and is_ours else _PLAIN_SERIES
 
 
 def _cells_of(history: RigHistory, pattern_order: Sequence[str]) -> list[_PageCell]:
@@ -170,11 +171,13 @@ def _cells_of(history: RigHistory, pattern_order: Sequence[str]) -> list[_PageCe
 
     uses = Counter(series_id.subject for series_id in history.series_ids if not series_id.cell)
     for row, series_id in enumerate(history.series_ids):
-        if not series_id.cell:
+        if series_id.is_external_ratio:
+            cells[series_id.measured_cell].rows.append(row)  # A history has it after the benchmark's own row.
+        elif not series_id.cell:
             # The values 1 and "1" look alike without their quotes.
             as_stored = dict(zip(series_id.names, series_id.stored, strict=True))
             axes = as_stored if uses[series_id.subject] > 1 else series_id.params
-            cells[series_id] = _PageCell(series_id.benchmark, axes, None, [row])
+            cells[series_id.measured_cell] = _PageCell(series_id.benchmark, axes, None, [row])
         # A failure is stored under every series that the pattern may have, even those that this device lacks.
         elif series_id.series is TIME or State.MEASURED in history.states[row]:
             of_ours(series_id.cell).rows.append(row)

@@ -29,13 +29,13 @@ def trends_of(history: RigHistory) -> Iterator[dict[str, Any]]:
 
 def chained_index(history: RigHistory, time_rows: Sequence[int]) -> tuple[np.ndarray, int]:
     """Return the index at each run, which is NaN where none of the cells has a figure, and the number of cells."""
-    ratio_rows = {history.series_ids[row].cell: row for row in history.anchor_tracks}
+    ratio_rows = {history.series_ids[row].measured_cell: row for row in history.anchor_tracks}
     total_change = np.zeros(len(history.runs))
     cells_in_use = np.zeros(len(history.runs))
     has_figure = np.zeros(len(history.runs), bool)
     cells = 0
     for row in time_rows:
-        runs, changes = _changes(history, row, ratio_rows.get(history.series_ids[row].cell))
+        runs, changes = _changes(history, row, ratio_rows.get(history.series_ids[row].measured_cell))
         has_figure[runs] = True
         if len(runs) > 1:
             cells += 1

@@ -17,7 +17,7 @@ from rlxbench.measure.runner import Runner
 from rlxbench.project.profile import Profile
 from rlxbench.project.rigs import Rig
 from rlxbench.store.asv_format import Row
-from rlxbench.store.index import Benchmark, Index
+from rlxbench.store.index import Benchmark, Index, command_of
 from rlxbench.store.merge import with_current_names
 from rlxbench.store.rig_folder import CommitFiles, RigFolder
 from rlxbench.store.rule import counting_by_cell
@@ -63,11 +63,18 @@ class StoredCommit:
         return entry.status if entry else Status.SKIPPED
 
     def plain_status(self, benchmark: Benchmark) -> Status | None:
-        """Return whether a plain asv benchmark failed in any cell, or None if it has not run at this version."""
-        row = self._row(benchmark["name"], benchmark.get("version"))
-        if row is None:
+        """Return whether an external benchmark failed in any cell, or None if it has not run at this version.
+
+        A command runs whole, so all of its benchmarks have one status.
+        """
+        command = command_of(benchmark)
+        names = [name for name in self._rows if command and name.startswith(f"{command}.")] or [
+            command or benchmark["name"]
+        ]
+        rows = [row for name in names if (row := self._row(name, benchmark.get("version")))]
+        if not rows:
             return None
-        return Status.FAILED if None in row.values else Status.OK
+        return Status.FAILED if any(None in row.values for row in rows) else Status.OK
 
     def _is_of_todays_version(self, measurement: Measurement) -> bool:
         kind = self._catalog.patterns.get(measurement.pattern)

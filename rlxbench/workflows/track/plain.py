@@ -1,18 +1,20 @@
-"""A project's plain asv benchmarks, which `rlxbench track` hands to stock `asv run`."""
+"""A project's plain asv benchmarks and commands, which `rlxbench track` hands to stock `asv run`."""
 
 import math
 import re
 import time
 from collections.abc import Sequence
 
-from rlxbench.core.cell import Status
+from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.errors import UsageError
+from rlxbench.core.measurement import UNBUILT
+from rlxbench.measure.external.suite import cells_of, without_figure
 from rlxbench.project.benchmark_files import check_syntax, may_have_plain_benchmarks
 from rlxbench.project.machine import require_registered
 from rlxbench.project.profile import Profile
 from rlxbench.project.project import Project
 from rlxbench.store.asv_format import Row
-from rlxbench.store.index import Benchmark, Index, is_ours
+from rlxbench.store.index import Benchmark, Index, command_of, describe_command, is_ours
 from rlxbench.workflows.stock_asv import run_asv
 from rlxbench.workflows.track.missing import StoredCommit, Wanted
 
@@ -34,7 +36,8 @@ class PlainBenchmarks:
 
     def discover(self, commits: Sequence[str]) -> None:
         """Have asv import the benchmarks against the first of the commits that builds, and write their index."""
-        if not may_have_plain_benchmarks(self._project.benchmarks):
+        commands = self._project.catalog.commands
+        if not (commands or may_have_plain_benchmarks(self._project.benchmarks)):
             return
         require_registered(self._rig)
         arguments = [*self._options, "--bench=just-discover"]
@@ -45,6 +48,8 @@ class PlainBenchmarks:
             raise UsageError(f"asv could not discover the benchmarks:\n{done.stdout.strip()}")
         index = Index.read_or_empty(self._project.results)
         self._benchmarks = list(index.plain.values())
+        reported = set(map(command_of, self._benchmarks))
+        self._benchmarks += [describe_command(name, kind) for name, kind in commands.items() if name not in reported]
         self._our_names = [name for name, benchmark in index.benchmarks.items() if is_ours(benchmark)]
 
     def are_missing(self, stored: StoredCommit, wanted: Wanted) -> bool:
@@ -62,6 +67,9 @@ class PlainBenchmarks:
             rows[benchmark["name"]] = Row(axes, benchmark.get("version"), failures).started_at(time.time())
         return rows
 
+    def unbuilt_outcomes(self) -> list[Outcome]:
+        return [without_figure(cell, Status.FAILED, UNBUILT) for each in self._benchmarks for cell in cells_of(each)]
+
     def measure(self, commit: str) -> bool:
         """Run those that the commit lacks, in every environment, and return whether all of them succeeded."""
         ours = "|".join(map(re.escape, self._our_names))
@@ -69,5 +77,5 @@ class PlainBenchmarks:
         arguments = [*self._options, "--skip-existing-successful", rf"--bench=^(?!({ours})\()"]
         status = run_asv(self._project, arguments, stdin=commit, variables=self._variables).returncode
         if status not in (0, _SOME_FAILED):
-            raise UsageError(f"asv could not run the plain benchmarks of {commit[:8]}. Its output above says why.")
+            raise UsageError(f"asv could not run the benchmarks of {commit[:8]}. Its output above says why.")
         return status == 0

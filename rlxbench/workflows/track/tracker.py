@@ -278,7 +278,7 @@ class Tracker:
                 return
         if lacks_plain:
             all_built = [built.get(builds) or self._build(builds, commit) for builds in self._environments]
-            tracked.has_findings |= not self._measure_plain(commit, all_built)
+            tracked.has_findings |= not self._measure_plain(measurer, commit, all_built)
 
     def _measure(self, measurer: CommitMeasurer, build: Build, cells: list[Cell]) -> list[Measurement]:
         first_looks = measurer.measure_commit(build, self._progress.each_cell(cells))
@@ -287,12 +287,14 @@ class Tracker:
         self._progress.end_commit(measurements)
         return measurements
 
-    def _measure_plain(self, commit: str, builds: Sequence[Build]) -> bool:
+    def _measure_plain(self, measurer: CommitMeasurer, commit: str, builds: Sequence[Build]) -> bool:
         """Run the commit's plain benchmarks, and return whether all of them succeeded."""
         if any(build.code for build in builds):
             return self._plain.measure(commit)
         # Given this commit alone, asv may be unable even to discover them, and would store nothing.
         for build in builds:
+            for outcome in self._plain.unbuilt_outcomes():
+                measurer.record(build, outcome)
             self._write_result_file(build, self._plain.failed_rows())
         return False
 
