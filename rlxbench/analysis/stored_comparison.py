@@ -128,7 +128,9 @@ def _shares_the_rigs_packages(history: RigHistory) -> bool:
     """Return whether both commits ran on the same packages, which were not installed for either."""
     is_measured = (history.states[:, _BASE:] == State.MEASURED).all(axis=1)
     base, head = history.environment_ids[is_measured, _BASE:].T
-    return history.asv_environment.startswith("rlxbench") and np.array_equal(base, head)
+    # A project that has joined keeps its former environment's name, and only our runs have a log.
+    is_ours = history.asv_environment.startswith("rlxbench") or history.logged_status_ids[:, _BASE:].any(axis=0).all()
+    return bool(is_ours) and np.array_equal(base, head)
 
 
 def _hardware(history: RigHistory) -> list[str]:

@@ -40,6 +40,7 @@ class Builds:
         self._environment = environment or _environments(project)[0]
         self.asv_environment: str = self._environment.name
         self.variables: dict[str, str] = self._environment.env_vars
+        self.requirements: dict[str, str] = self._environment.requirements
         self.folder = Path(self._environment._path)
         self.python = self._environment.python_path
         self.kept = self._environment.kept_builds

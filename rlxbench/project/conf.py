@@ -15,10 +15,13 @@ from rlxbench.project.mirror import is_url
 CONF = "asv.conf.json"
 PLUGIN = ".rlxbench.asv.plugin"
 JOIN = "`rlxbench init --join` makes the edits."
+FORMER_TYPE = "rlxbench_former_type"
+"""The key for the `environment_type` that a project had before it joined. Results keep it in their names."""
 
 # The keys that rlxbench itself reads.
 _TEXT_KEYS = (
     "project", "repo", "repo_subdir", "benchmark_dir", "results_dir", "html_dir", "env_dir", "environment_type",
+    FORMER_TYPE,
 )  # fmt: skip
 _LIST_KEYS = ("branches", "plugins", "pythons")
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from asv import util
 from asv.console import log
-from asv.environment import EnvironmentUnavailable
+from asv.environment import EnvironmentUnavailable, get_env_name
 from asv.plugins.virtualenv import Virtualenv
 
 from rlxbench.core.errors import UsageError
@@ -21,7 +21,9 @@ from rlxbench.core.files import WORKING_TREE, locked_folder, write_atomically
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.build_cache import mark_as_used
 from rlxbench.project.checkout import check_out
+from rlxbench.project.conf import FORMER_TYPE
 from rlxbench.project.git import Repository
+from rlxbench.project.matrix import unmet_pins
 
 OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 PACKAGE_FILES = ("pyproject.toml", "setup.py")
@@ -50,8 +52,11 @@ class LayeredEnvironment(Virtualenv):
     def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
         if python != OWN_PYTHON:
             raise EnvironmentUnavailable(f"rlxbench measures with the Python that runs asv: {OWN_PYTHON}, not {python}")
-        if requirements:
+        self._former_type: str | None = getattr(conf, FORMER_TYPE, None)
+        if requirements and not self._former_type:
             raise util.UserError("rlxbench uses the rig's own packages. Install these there, not by `matrix`.")
+        if unmet := unmet_pins(requirements):
+            raise util.UserError(f"`matrix` asks for {'; '.join(unmet)}. Install that version, or change `matrix`.")
         try:
             super().__init__(conf, python, requirements, tagged_env_vars)
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:  # asv reads the working tree's build tools.
@@ -62,6 +67,13 @@ class LayeredEnvironment(Virtualenv):
         self._recipe_digest = hashlib.sha256(recipe.encode()).hexdigest()[:8]
         self.exposed: Path | None = None  # the commit that plain asv benchmarks import
         self.kept_builds: int = getattr(conf, "build_cache_size", _KEPT_BUILDS)
+
+    @property
+    def name(self) -> str:
+        """The name under which results are stored. The environment's own folder is still named after our type."""
+        return get_env_name(
+            self._former_type or self.tool_name, self._python, self._requirements, self._tagged_env_vars
+        )
 
     @property
     def python_path(self) -> Path:

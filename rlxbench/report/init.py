@@ -1,14 +1,18 @@
 """What `rlxbench init` tells the user."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rlxbench.project.conf import CONF, PLUGIN
 
 HOW_TO_JOIN = f"""
-{CONF} was there already. To join it, give it these, and take any requirements out of its "matrix":
-  "plugins": ["{PLUGIN}"],
-  "environment_type": "rlxbench",
-Its plain benchmarks go on running, with the rig's own packages. asv shows the new environment as a new line."""
+{CONF} was there already, and needs "plugins": ["{PLUGIN}"] and "environment_type": "rlxbench".
+`rlxbench init --join` makes those edits, and keeps the stored history on its graphs."""
+NEXT_STEPS_WITH_BENCHMARKS = "\n`rlxbench gate` judges a change by your benchmarks, and `rlxbench track` tracks them."
+
+
+def describe_edits(path: Path, edits: Sequence[str]) -> str:
+    return "\n".join([f"edited {path}", *(f"  {edit}" for edit in edits)])
 
 
 def describe_file(path: Path, *, is_new: bool) -> str:

@@ -6,14 +6,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
+from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.conf import CONF, PLUGIN, conf_file, load_conf
 from rlxbench.project.environment import PACKAGE_FILES
 from rlxbench.project.git import Repository
 from rlxbench.project.git_command import GitError
 from rlxbench.project.project import Project, project_folder
 from rlxbench.project.settings import PROJECT_PROFILE
-from rlxbench.report.init import HOW_TO_JOIN, describe_file, next_steps
+from rlxbench.report.init import HOW_TO_JOIN, NEXT_STEPS_WITH_BENCHMARKS, describe_edits, describe_file, next_steps
 from rlxbench.workflows.github.files import workflow_files
+from rlxbench.workflows.join import join, what_to_know
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _BUILD_FILES = ("setup.py", "CMakeLists.txt", "Cargo.toml", "meson.build")  # A project with one may need compiling.
@@ -21,8 +23,11 @@ _IGNORE_EVERYTHING = "*\n!.gitignore\n"
 _ASV_FOLDER = ".asv"
 
 
-def set_up_project(notify: Callable[[str], None], *, github_workflows: bool) -> None:
-    """Write the files that the project lacks. A new project goes in the current folder. No file is overwritten."""
+def set_up_project(notify: Callable[[str], None], *, github_workflows: bool, joins: bool = False) -> None:
+    """Write the files that the project lacks. A new project goes in the current folder. No file is overwritten.
+
+    If it `joins`, an asv.conf.json that is there already is edited.
+    """
     here = Path.cwd()
     try:
         top = Repository(here).at_top().folder
@@ -40,7 +45,9 @@ def set_up_project(notify: Callable[[str], None], *, github_workflows: bool) -> 
         benchmarks / "__init__.py": "",
         folder / PROJECT_PROFILE: _template("profile.toml"),
     }
-    if not any(b"PatternSuite" in path.read_bytes() for path in benchmarks.rglob("*.py")):
+    sources = [path.read_bytes() for path in benchmarks.rglob("*.py")]
+    has_external = may_have_plain_benchmarks(benchmarks) or any(b"rlxbench.Command" in source for source in sources)
+    if not has_external and not any(b"PatternSuite" in source for source in sources):
         name = "rlxbench_models.py" if (benchmarks / "models.py").exists() else "models.py"
         files[benchmarks / name] = _template("models.py.txt")
     if conf is None:
@@ -49,12 +56,20 @@ def set_up_project(notify: Callable[[str], None], *, github_workflows: bool) -> 
     if github_workflows:
         files |= workflow_files(top, folder, site)
 
+    edits = join(Project(folder, conf)) if conf and joins else []
     for path, text in files.items():
         shown = Path(os.path.relpath(path))
-        notify(describe_file(shown, is_new=_create(shown, text)))
-    if conf and not Project(folder, conf).is_joined:
+        notify(
+            describe_edits(shown, edits)
+            if edits and path == conf_path
+            else describe_file(shown, is_new=_create(shown, text))
+        )
+    if not Project(folder).is_joined:
         notify(HOW_TO_JOIN)
-    notify(next_steps(Path(os.path.relpath(benchmarks))))
+        return
+    for sentence in what_to_know(folder) if conf and joins else ():
+        notify(f"\n{sentence}")
+    notify(NEXT_STEPS_WITH_BENCHMARKS if has_external else next_steps(Path(os.path.relpath(benchmarks))))
 
 
 def _folder_to_set_up(here: Path, top: Path) -> Path:

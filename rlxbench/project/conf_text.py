@@ -1,0 +1,48 @@
+"""Editing the text of asv.conf.json, so that its comments and its layout stay as they are."""
+
+import json
+import re
+
+_TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w.+-]+|\S""", re.DOTALL)
+_DEPTH_CHANGES = {"{": 1, "[": 1, "}": -1, "]": -1}
+
+
+def with_text(conf: str, key: str, value: str) -> str:
+    """Return the file with that text as the value of a top-level key, which is absent or holds a single value."""
+    written = _value_tokens(conf, key)
+    if not written:
+        return _with_new_key(conf, key, value)
+    return conf[: written[0].start()] + json.dumps(value) + conf[written[0].end() :]
+
+
+def with_item(conf: str, key: str, item: str) -> str:
+    """Return the file with that text as the first item of a top-level key's list."""
+    written = _value_tokens(conf, key)
+    if not written:
+        return _with_new_key(conf, key, [item])
+    separator = "" if written[1][0] == "]" else ", "
+    return conf[: written[0].end()] + json.dumps(item) + separator + conf[written[0].end() :]
+
+
+def _tokens(conf: str) -> list[re.Match[str]]:
+    return [token for token in _TOKEN.finditer(conf) if not token[0].startswith(("//", "/*"))]
+
+
+def _value_tokens(conf: str, key: str) -> list[re.Match[str]]:
+    """Return the tokens from the key's value on, or none if the key is absent. Of two, the last counts."""
+    tokens = _tokens(conf)
+    found = []
+    depth = 0
+    for number, token in enumerate(tokens):
+        depth += _DEPTH_CHANGES.get(token[0], 0)
+        if depth == 1 and token[0] == ":" and tokens[number - 1][0].strip("\"'") == key:
+            found = tokens[number + 1 :]
+    return found
+
+
+def _with_new_key(conf: str, key: str, value: object) -> str:
+    """The key goes first, where it needs no change to the commas of the others."""
+    brace, first_key, *_ = _tokens(conf)
+    before_key = conf[: first_key.start()].rpartition("\n")[2]
+    indent = before_key if before_key.isspace() else "    "
+    return f"{conf[: brace.end()]}\n{indent}{json.dumps(key)}: {json.dumps(value)},{conf[brace.end() :]}"
