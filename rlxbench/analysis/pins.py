@@ -1,6 +1,6 @@
 """Noticing that a commit changed the project's dependencies.
 
-Both commits are measured on the rig's packages, so a comparison cannot see what a new pin costs, and must say so.
+By default, both commits are measured on the rig's packages. A comparison then cannot see what a new pin costs.
 """
 
 import re
@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 from rlxbench.analysis.comparison import some_of
 from rlxbench.core.text import decode
+from rlxbench.project.conf import DEPENDENCIES
+from rlxbench.project.dependencies import UV_LOCK
 from rlxbench.project.git import Repository
 from rlxbench.project.git_command import GitError
 
@@ -31,8 +33,15 @@ _DEVELOPMENT_TOOLS = re.compile(
 )
 
 
-def unapplied_pins(repository: Repository, base: str, head: str) -> list[str]:
-    """Return a sentence that names the pins and lock files which differ between the commits, or no sentence."""
+def unapplied_pins(repository: Repository, base: str, head: str, *, own_dependencies: bool = False) -> list[str]:
+    """Return a sentence that names the pins and lock files which differ between the commits, or no sentence.
+
+    With their `own_dependencies` installed, only a lock file that cannot be read is left to name.
+    """
+    if own_dependencies:
+        unread = _changed_files(repository, base, head, [name for name in _LOCK_FILES if name != UV_LOCK])
+        advice = "Export it as requirements.txt."
+        return [f"A lock file changed, and was not applied: {some_of(unread)}. {advice}"] if unread else []
     before: set[str] = set()
     after: set[str] = set()
     for path in _changed_files(repository, base, head, _REQUIREMENT_FILES):
@@ -48,7 +57,7 @@ def unapplied_pins(repository: Repository, base: str, head: str) -> list[str]:
         return []
     return [
         f"A dependency's pin changed, and was not applied: {some_of(changes)}. Both sides ran on the rig's packages. "
-        "To measure it, install it for another interpreter, and give that to `rlxbench gate --head-python`."
+        f'To measure it, set "{DEPENDENCIES}": true in asv.conf.json, or use `rlxbench gate --head-python`.'
     ]
 
 

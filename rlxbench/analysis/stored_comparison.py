@@ -75,7 +75,7 @@ def compare_read(
         else:
             notes.append(problem)
     if base_in_git and head_in_git and all(map(_shares_the_rigs_packages, histories)):
-        left_out += unapplied_pins(repository, base, head)
+        left_out += unapplied_pins(repository, base, head, own_dependencies=all(map(_has_own_dependencies, histories)))
     hardware = {history.rig: _hardware(history) for history in histories}
     subjects = repository.subjects([base, head])
     gate_command = ["rlxbench", "gate", base[:8], head[:8]]
@@ -125,12 +125,18 @@ def _stored_commit(name: str, in_git: str | None, reader: Reader, repository: Re
 
 
 def _shares_the_rigs_packages(history: RigHistory) -> bool:
-    """Return whether both commits ran on the same packages, which were not installed for either."""
+    """Return whether both commits ran in one environment of ours, where asv installs nothing for them."""
     is_measured = (history.states[:, _BASE:] == State.MEASURED).all(axis=1)
     base, head = history.environment_ids[is_measured, _BASE:].T
     # A project that has joined keeps its former environment's name, and only our runs have a log.
     is_ours = history.asv_environment.startswith("rlxbench") or history.logged_status_ids[:, _BASE:].any(axis=0).all()
     return bool(is_ours) and np.array_equal(base, head)
+
+
+def _has_own_dependencies(history: RigHistory) -> bool:
+    """Return whether both commits were measured with their own dependencies."""
+    statuses = ([history.logged_status(row, run) for row in range(len(history.series_ids))] for run in (_BASE, _HEAD))
+    return all(any(status and status.own_dependencies for status in of_run) for of_run in statuses)
 
 
 def _hardware(history: RigHistory) -> list[str]:

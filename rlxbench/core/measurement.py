@@ -12,6 +12,8 @@ from rlxbench.core.series import RELATIVE
 
 UNBUILT = "the commit does not build"
 """The reason of every cell of such a commit. It is stored, so its words must not change."""
+COMMITS_OWN = "the commit's own"
+"""Stands for the version of a package that a commit has installed. A new pin is then no change of environment."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,7 @@ class Measurement:
     commit: str = ""
     commit_date: float | None = None  # the author date, in seconds
     tree: str | None = None
+    own_dependencies: bool = False  # whether those of the commit were installed
     carried_from: str | None = None  # the commit with the same tree from whose log this was copied
 
     suite: str | None = None

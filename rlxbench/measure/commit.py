@@ -20,6 +20,7 @@ from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.follow_up import FollowUp
 from rlxbench.measure.runner import Runner
 from rlxbench.project.builds import Build
+from rlxbench.project.dependencies import dependencies_of
 from rlxbench.project.profile import Profile
 from rlxbench.project.project import Project
 from rlxbench.project.rigs import Rig
@@ -141,6 +142,7 @@ class CommitMeasurer:
             commit=build.commit or "",
             commit_date=build.date,
             tree=build.tree,
+            own_dependencies=bool(build.code and dependencies_of(build.code)),
             suite=catalog.suites.get(cell.pattern),
             pattern=cell.pattern,
             pattern_version=catalog.version_of(cell),

@@ -43,8 +43,10 @@ class _Worker:
         self._programs: list[Any] = []  # the cell's, and then perhaps its baseline
         self._padding: list[Any] = []
 
-    def open(self, root: str, device: str, options: dict[str, Any], packages: list[str]) -> dict[str, str]:
-        """Start the device with the commit's code in `root`, and return the environment."""
+    def open(
+        self, root: str, device: str, options: dict[str, Any], packages: list[str], versions: dict[str, str]
+    ) -> dict[str, str]:
+        """Start the device with the commit's code in `root`. Return the environment, with those `versions` in it."""
         self._root = root
         self._package = Path(root, "rlxbench").resolve()
         if not self._package.is_dir() and not any(Path(root).glob("rlxbench-*.dist-info")):
@@ -58,7 +60,7 @@ class _Worker:
         # Only these keys are the commit's to tell. If it could add its own, a commit that did so would
         # change the fingerprint, and could not be blamed for anything.
         allowed = {key: described[key] for key in ("device", "driver", "threads") if key in described}
-        return _environment(device, packages) | allowed
+        return {key: versions.get(key, value) for key, value in _environment(device, packages).items()} | allowed
 
     def identify_card(self) -> dict[str, int] | None:
         """Return which card a graphics API chose, or None, as a commit need not tell."""

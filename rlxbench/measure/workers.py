@@ -1,6 +1,7 @@
 """The workers of one runner: starting them when a cell needs one, and knowing which devices do not start."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -11,12 +12,14 @@ from typing import NamedTuple
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cause
 from rlxbench.core.files import WORKING_TREE
+from rlxbench.core.measurement import COMMITS_OWN
 from rlxbench.core.policy import Policy
 from rlxbench.measure.conditions.cards import Adapter, Cards
 from rlxbench.measure.conditions.gpu import Gpu
 from rlxbench.measure.lock import machine_lock
 from rlxbench.measure.process import Refused, WorkerError, WorkerProcess, thread_variables, worker_variables
 from rlxbench.measure.spares import Spares
+from rlxbench.project.dependencies import dependencies_of, installed_in
 from rlxbench.project.profile import Budget
 from rlxbench.project.rigs import Rig
 
@@ -205,11 +208,22 @@ class Workers:
         lock = machine_lock(device.lock).fileno()
         command = [self._rig.python.get(device.backend, sys.executable), "-P", str(_SCRIPT)]
         variables = worker_variables(self._rig, variables)
+        versions = {}
+        if dependencies := dependencies_of(self.code):
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(dependencies), variables.get("PYTHONPATH"))))
+            versions = dict.fromkeys(installed_in(dependencies), COMMITS_OWN)
         worker = WorkerProcess(command, variables, lock, self._budget.timeout, self._seconds_left)
         options = {"policy": policy, "threads": threads, "gpu": self._rig.gpu, "wgpu_adapter": self._rig.wgpu_adapter}
         if compiling_variables:
             options["times_compiling"] = True
-        worker.request("open", root=str(self.code), device=device.name, options=options, packages=device.packages)
+        worker.request(
+            "open",
+            root=str(self.code),
+            device=device.name,
+            options=options,
+            packages=device.packages,
+            versions=versions,
+        )
         return worker
 
     def _drain(self) -> None:

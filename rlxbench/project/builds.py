@@ -43,6 +43,7 @@ class Builds:
         self.requirements: dict[str, str] = self._environment.requirements
         self.folder = Path(self._environment._path)
         self.python = self._environment.python_path
+        self.has_own_dependencies = self._environment.dependencies is not None
         self.kept = self._environment.kept_builds
 
     @classmethod
@@ -67,7 +68,7 @@ class Builds:
                 self._environment.create()
                 self._environment.build(repository, get_repo(self._project.conf), commit)
             except Unbuilt as error:
-                raise Unbuilt(f"{name} cannot be checked out. {error}") from None
+                raise Unbuilt(f"{name} does not build. {error}") from None
             except util.ProcessError as error:
                 why = why_build_failed(f"{error.stdout}\n{error.stderr or ''}")
                 raise Unbuilt(f"{name} does not build:\n{why}\nMend it, or install its build tools.") from None

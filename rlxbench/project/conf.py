@@ -17,6 +17,8 @@ PLUGIN = ".rlxbench.asv.plugin"
 JOIN = "`rlxbench init --join` makes the edits."
 FORMER_TYPE = "rlxbench_former_type"
 """The key for the `environment_type` that a project had before it joined. Results keep it in their names."""
+DEPENDENCIES = "rlxbench_dependencies"
+"""The key that asks for each commit's own dependencies: true, or a list of the files that hold its requirements."""
 
 # The keys that rlxbench itself reads.
 _TEXT_KEYS = (
@@ -74,7 +76,7 @@ def _parse(path: Path) -> dict[str, Any]:
 
 def _problem_with(key: str, value: Any) -> str | None:
     standard_key = key.strip().lower()
-    if standard_key != key and standard_key in (*_TEXT_KEYS, *_LIST_KEYS, "version"):
+    if standard_key != key and standard_key in (*_TEXT_KEYS, *_LIST_KEYS, "version", DEPENDENCIES):
         return f"asv would ignore {key!r}. Write {standard_key!r}."
     if key in _TEXT_KEYS and not isinstance(value, str):
         return f"{key} must be text in quotes."
@@ -82,6 +84,9 @@ def _problem_with(key: str, value: Any) -> str | None:
         return f"{key} must be a list."
     if key in _LIST_KEYS and not all(isinstance(item, str) or (key, item) == ("branches", None) for item in value):
         return f"each of {key} must be text in quotes."
+    is_a_list_of_text = isinstance(value, list) and all(isinstance(item, str) for item in value)
+    if key == DEPENDENCIES and not (isinstance(value, bool) or is_a_list_of_text):
+        return f"{key} must be true, false, or a list of files in quotes."
     if key == "build_command" and value is not None:
         return _problem_with_build(value if isinstance(value, list) else [value])
     return None

@@ -21,7 +21,8 @@ from rlxbench.core.files import WORKING_TREE, locked_folder, write_atomically
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.build_cache import mark_as_used
 from rlxbench.project.checkout import check_out
-from rlxbench.project.conf import FORMER_TYPE
+from rlxbench.project.conf import DEPENDENCIES, FORMER_TYPE
+from rlxbench.project.dependencies import DependencyCache, NotInstalled, dependencies_of
 from rlxbench.project.git import Repository
 from rlxbench.project.matrix import unmet_pins
 
@@ -63,10 +64,15 @@ class LayeredEnvironment(Virtualenv):
             raise util.UserError(f"pyproject.toml is not valid TOML: {error}.") from None
         self._build_command = _DEFAULT_BUILD if conf.build_command is None else conf.build_command
         # A commit is built again when anything changes that says how to build it.
-        recipe = repr((self._build_command, self._repo_subdir))
+        asked = getattr(conf, DEPENDENCIES, False)
+        recipe = repr((self._build_command, self._repo_subdir)) + ("" if asked is False else repr(asked))
         self._recipe_digest = hashlib.sha256(recipe.encode()).hexdigest()[:8]
         self.exposed: Path | None = None  # the commit that plain asv benchmarks import
         self.kept_builds: int = getattr(conf, "build_cache_size", _KEPT_BUILDS)
+        self.dependencies: DependencyCache | None = None
+        if asked is not False:
+            files = None if asked is True else asked
+            self.dependencies = DependencyCache(Path(self._path, "dependencies"), files, self.kept_builds)
 
     @property
     def name(self) -> str:
@@ -133,6 +139,8 @@ class LayeredEnvironment(Virtualenv):
         code = self.code_of(commit)
         self._set_commit_hash(commit)
         with locked_folder(code.parent):
+            if code.is_dir() and self.dependencies and not self.dependencies.is_ready_for(code):
+                shutil.rmtree(code)
             if not code.is_dir():
                 self._build(repository, asv_repo, commit).rename(code)
             mark_as_used(code, self.kept_builds)
@@ -156,6 +164,11 @@ class LayeredEnvironment(Virtualenv):
             except OSError as error:  # asv looks for a command's program in its environment alone.
                 raise util.UserError(f"build_command cannot run: {error}") from None
             _unpack_wheel(wheels, unpacked)
+        if self.dependencies:
+            try:
+                self.dependencies.install_for(source, unpacked)
+            except NotInstalled as error:
+                raise Unbuilt(str(error)) from None
         return unpacked
 
     def _check_out(self, repository: Repository, commit: str) -> Path:
@@ -164,7 +177,7 @@ class LayeredEnvironment(Virtualenv):
         try:
             check_out(repository, commit, Path(self._build_root))
         except UsageError as error:
-            raise Unbuilt(str(error)) from None
+            raise Unbuilt(f"It cannot be checked out. {error}") from None
         if not source.is_dir():
             raise Unbuilt(f"It has no folder {self._repo_subdir}, which repo_subdir names.")
         return source
@@ -172,7 +185,8 @@ class LayeredEnvironment(Virtualenv):
 
 def import_folders(code: Path) -> list[Path]:
     """Return what goes first on the path of an external benchmark, for the commit that is built in `code`."""
-    return [] if (code / "rlxbench").is_dir() else [code]  # The benchmarks' files may need today's rlxbench.
+    own = None if (code / "rlxbench").is_dir() else code  # The benchmarks' files may need today's rlxbench.
+    return [folder for folder in (own, dependencies_of(code)) if folder]
 
 
 def _copy_source(source: Path, target: Path) -> None:

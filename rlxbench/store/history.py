@@ -34,6 +34,7 @@ class LoggedStatus(NamedTuple):
     cause: Cause | None = None
     reason: str | None = None
     ops_digest: str | None = None
+    own_dependencies: bool = False
 
 
 class LastRecord(NamedTuple):

@@ -119,7 +119,9 @@ def _split(measurement: Measurement, anchors: Anchors) -> tuple[CellRecord, Sequ
     reason = measurement.reason or measurement.disturbed
     record = CellRecord(
         cell=measurement.cell,
-        status=LoggedStatus(measurement.status, measurement.cause, reason, measurement.ops_digest),
+        status=LoggedStatus(
+            measurement.status, measurement.cause, reason, measurement.ops_digest, measurement.own_dependencies
+        ),
         pattern_version=measurement.pattern_version,
         series_versions=measurement.series_versions,
         work=measurement.work,

@@ -98,7 +98,9 @@ class GateSetup:
         """Return sentences about changes to dependencies that were not applied."""
         if self.base.rig != self.head.rig:  # With an interpreter for one side, the user has applied the pins.
             return []
-        return unapplied_pins(self.git, self.base.commit, self.head.commit)
+        return unapplied_pins(
+            self.git, self.base.commit, self.head.commit, own_dependencies=self.builds.has_own_dependencies
+        )
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cause, Cell, Status
 from rlxbench.core.files import WORKING_TREE
-from rlxbench.core.measurement import Measurement
+from rlxbench.core.measurement import COMMITS_OWN, Measurement
 from rlxbench.core.series import TIME
 from rlxbench.measure.commit import harness_version
 from rlxbench.measure.lock import LockError
@@ -144,7 +144,9 @@ class MissingCells:
         environment = dict(device.environment)
         if self._catalog.pattern_of(measurement.cell).is_serial and "threads" in environment:
             environment["threads"] = measurement.environment.get("threads")
-        return device.status is None and bool(environment) and environment != measurement.environment
+        is_started = device.status is None and bool(environment)
+        environment |= {name: version for name, version in measurement.environment.items() if version == COMMITS_OWN}
+        return is_started and environment != measurement.environment
 
     def _device_state(self, measurement: Measurement, variables: Mapping[str, str]) -> _DeviceState:
         key = (measurement.device, measurement.asv_environment)
