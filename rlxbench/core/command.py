@@ -61,6 +61,12 @@ def output_format(name: str) -> OutputFormat:
     return OutputFormat(choose("output format", name, [each.value for each in OutputFormat]))
 
 
+def method_for(unit: str) -> str:
+    """Return the last part of the asv name of the figures in that unit, such as `track_GB_per_s`."""
+    spelled = re.sub("[µμ]", "u", unit).replace("/", " per ").replace("%", " percent ")
+    return "_".join(["track", *re.findall(r"[A-Za-z0-9]+", spelled)])
+
+
 def check_command(command: type[Command]) -> None:
     """Raise `UsageError` for the first of the command's settings that cannot be used."""
     for name, (kind, wanted) in _SETTINGS.items():
@@ -73,6 +79,7 @@ def check_command(command: type[Command]) -> None:
         return
     if not command.output:
         raise UsageError("`output` needs at least one unit, with its regular expression.")
+    units: dict[str, str] = {}  # by their methods
     for unit, expression in command.output.items():
         try:
             groups = re.compile(expression).groupindex
@@ -80,3 +87,6 @@ def check_command(command: type[Command]) -> None:
             raise UsageError(f"The regular expression for {unit} is not valid: {error}.") from None
         if not isinstance(unit, str) or not {"name", "value"} <= groups.keys():
             raise UsageError(f"The regular expression for {unit} needs the groups (?P<name>…) and (?P<value>…).")
+        other = units.setdefault(method_for(unit), unit)
+        if other != unit:
+            raise UsageError(f"The units {other} and {unit} would both be stored as {method_for(unit)}. Rename one.")

@@ -164,7 +164,7 @@ def test_an_inconclusive_comment_leads_with_the_suspect(tmp_path):
     assert comment.startswith("### rlxbench: Inconclusive.")
     assert comment.index("| unsure | time") < comment.index("| better |") < comment.index("<details>")
     command = shlex.split(comment.partition("```sh\n")[2].partition("\n```")[0])
-    assert command[:2] == ["asv", "continuous"] and command[-1].startswith("--bench=time_`suspect`;")
+    assert command[:2] == ["rlxbench", "gate"] and "time_`suspect`; ls" in command
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rlxbench.core.cell import Status
-from rlxbench.core.command import OutputFormat, output_format
+from rlxbench.core.command import OutputFormat, method_for, output_format
 from rlxbench.core.series import TIME, is_rate
 from rlxbench.core.terminal import printable
 from rlxbench.core.text import decode
@@ -96,12 +96,7 @@ def _time(name: str, value: float, unit: str) -> Report:
     """Return a time in seconds. criterion can also measure in a unit of the user's, such as cycles."""
     if unit in _SECONDS_IN:
         return Report(_REAL_TIME, name, value * _SECONDS_IN[unit])
-    return Report(_metric_in(unit), name, value)
-
-
-def _metric_in(unit: str) -> Metric:
-    spelled = _standard(unit).replace("μ", "u").replace("/", " per ").replace("%", " percent ")
-    return Metric("_".join(["track", *re.findall(r"[A-Za-z0-9]+", spelled)]), unit)
+    return Report(Metric(method_for(unit), unit), name, value)
 
 
 def _standard(text: str) -> str:
@@ -118,7 +113,7 @@ def _lines(expressions: Mapping[str, str], path: Path) -> Iterator[Report]:
                 value = float(match["value"])
             except (TypeError, ValueError):
                 raise Unreadable(f"{match['value']!r} is no number, in the line {match.string!r}") from None
-            yield Report(_metric_in(unit), (match["name"] or "").strip(), value)
+            yield Report(Metric(method_for(unit), unit), (match["name"] or "").strip(), value)
 
 
 class _PytestStatistics(msgspec.Struct):

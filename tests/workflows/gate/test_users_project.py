@@ -7,11 +7,9 @@ import pytest
 from support import paced
 
 from rlxbench.analysis.pins import unapplied_pins
-from rlxbench.project.benchmark_files import plain_benchmarks
+from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.git import Repository
 from rlxbench.project.snapshot import snapshot, with_scratch_objects
-
-PLAIN = "import mypkg\nclass Suite:\n    def setup(self): ...\n    def time_f(self): ...\n"
 
 
 @pytest.fixture
@@ -73,24 +71,26 @@ def test_an_uncommitted_edit_in_a_submodule_is_measured(project, tmp_path):
     assert project.git("-C", "mypkg", "status", "--porcelain") == status
 
 
-def test_plain_asv_benchmarks_are_named_as_left_out(project):
-    project.write("benchmarks/plain.py", PLAIN)
-    for series in (2, 0):  # The model has a time and a peak memory.
-        report = project.json("gate")
-        assert (report["outcome"], len(report["cells"])) == ("inconclusive", series)
-        assert "plain.Suite.time_f" in report["notes"][0]
-        if series:
-            assert project.json("gate", "mine", "--least=20")["outcome"] == "passed"
-            (project.path / "benchmarks/models.py").unlink()
-            project.profile(patterns="matmul")
-    assert "Inconclusive." in project.rlxbench("gate", "--strict", status=1)
+def test_plain_asv_benchmarks_are_measured_beside_patterns_unless_an_option_chooses_among_those(project):
+    project.write("benchmarks/plain.py", "def track_one():\n    return 1\n")
+    assert "plain.track_one" in {row["benchmark"] for row in project.json("gate", "--least=50")["cells"]}
+    report = project.json("gate", "--least=50", "--device=numpy")
+    assert "plain.track_one" not in {row["benchmark"] for row in report["cells"]}
+    assert "plain asv benchmarks and commands were not measured" in str(report["notes"])
 
 
-def test_every_kind_of_plain_benchmark_is_found(tmp_path):
-    (tmp_path / "__init__.py").write_text("def peakmem_a(): ...\ndef helper():\n    def time_inner(): ...\n")
-    (tmp_path / "b.py").write_bytes(b"\xef\xbb\xbfif True:\r\n    def TimeB(): ...\r\n")
-    (tmp_path / "c.py").write_text("def time_c(:\n")
-    assert plain_benchmarks(tmp_path) == ["peakmem_a", "b.TimeB", "c.py"]
+@pytest.mark.parametrize(
+    ("source", "is_found"),
+    [
+        (b"import rlxbench\ndef peakmem_a(): ...\n", True),
+        (b"\xef\xbb\xbfimport rlxbench\r\nif True:\r\n    def TimeB(): ...\r\n", True),
+        (b"import rlxbench\ndef time_c(:\n", True),
+        (b"import rlxbench\ndef helper():\n    def time_inner(): ...\n", False),
+    ],
+)
+def test_every_kind_of_plain_benchmark_is_found(tmp_path, source, is_found):
+    (tmp_path / "a.py").write_bytes(source)
+    assert may_have_plain_benchmarks(tmp_path) == is_found
 
 
 def test_a_pin_that_was_not_applied_is_named(project):

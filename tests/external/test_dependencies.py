@@ -1,0 +1,68 @@
+"""A project that asks for each commit's own dependencies, which come from local wheels."""
+
+import sys
+import zipfile
+
+from support import paced
+
+from rlxbench.project import dependencies
+from rlxbench.project.dependencies import DependencyCache, dependencies_of
+
+PLAIN = "import helper\ndef track_size():\n    return helper.SIZE\n"
+
+
+def write_wheels(folder, sources):
+    """Write a wheel of the package `helper` for each version, and return the options that find them."""
+    folder.mkdir()
+    for version, source in sources.items():
+        with zipfile.ZipFile(folder / f"helper-{version}-py3-none-any.whl", "w") as wheel:
+            metadata = f"helper-{version}.dist-info"
+            wheel.writestr("helper.py", source)
+            wheel.writestr(f"{metadata}/METADATA", f"Metadata-Version: 2.1\nName: helper\nVersion: {version}\n")
+            wheel.writestr(f"{metadata}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            wheel.writestr(f"{metadata}/RECORD", "")
+    return f"--no-index\n--find-links {folder}\n"
+
+
+def test_the_gate_judges_a_commit_that_changes_only_a_pin(users_project, tmp_path):
+    project = users_project
+    options = write_wheels(tmp_path / "wheels", {"1.0": paced(0.001) + "SIZE = 1", "2.0": paced(0.01) + "SIZE = 2"})
+    project.replace("asv.conf.json", '"version": 1,', '"version": 1, "rlxbench_dependencies": true,')
+    project.write("mypkg.py", "from helper import f")
+    project.write("benchmarks/plain.py", PLAIN)
+    project.write("requirements.txt", f"{options}helper==1.0\n")
+    base = project.commit()
+    project.replace("requirements.txt", "1.0", "2.0")
+    project.git("commit", "--quiet", "--all", "--message=Move the pin")
+
+    report = project.json("gate", base, "HEAD", status=1)
+    worse = {row["benchmark"] for row in report["cells"] if row["verdict"] == "worse"}
+    assert {"models.MineSuite.time_mine", "plain.track_size"} <= worse
+    assert "not applied" not in str(report["notes"])
+
+    project.asv("run", f"{base}~1..HEAD")
+    report = project.json("compare", base, "HEAD", status=1)
+    assert "plain.track_size" in {row["benchmark"] for row in report["cells"] if row["verdict"] == "worse"}
+    assert "not applied" not in str(report["notes"])
+
+    project.replace("requirements.txt", "2.0", "3.0")
+    assert "helper==3.0" in project.rlxbench("gate", "HEAD", status=2)
+
+
+def test_pip_installs_without_uv_and_only_when_the_requirements_change(users_project, tmp_path, monkeypatch):
+    monkeypatch.setattr(dependencies.shutil, "which", lambda *_, **__: None)
+    project = users_project
+    options = write_wheels(tmp_path / "wheels", {"1.0": "SIZE = 1", "2.0": "SIZE = 2"})
+    project.write("pyproject.toml", '[project]\ndependencies = ["helper"]')
+    project.write("requirements/base.txt", f"{options}-c pins.txt")
+    cache = DependencyCache(tmp_path / "cache", ["requirements/base.txt"], kept=5)
+    folders = []
+    for number, version in enumerate(["1.0", "2.0", "1.0"]):
+        project.write("requirements/pins.txt", f"helper=={version}")
+        code = tmp_path / f"code {number}"
+        code.mkdir()
+        if number == 2:
+            monkeypatch.setattr(sys, "executable", "/no/such/python")
+        cache.install_for(project.path, code)
+        folders.append(dependencies_of(code))
+    assert [(folder / "helper.py").read_text() for folder in folders] == ["SIZE = 1", "SIZE = 2", "SIZE = 1"]
