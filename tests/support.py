@@ -165,7 +165,7 @@ class Workspace:
         defaults = {"patterns": self.pattern, "devices": self.device, "policies": "f32", "sizes": self.size}
         defaults["when_unfit"] = "ignore"  # Tests run side by side.
         defaults["anchor"] = False  # Anchors would double the time of every test that is not about them.
-        lines = [f"{key} = {json.dumps(value)}" for key, value in (defaults | keys).items()]
+        lines = [f"{key} = {json.dumps(value)}" for key, value in (defaults | keys).items() if value is not None]
         lines += ["[budget]", "min_seconds = 0.05", "max_seconds = 0.1", f"explain = {explain}", budget]
         Path(self.env["RLXBENCH_PROFILE"]).write_text("\n".join(lines))
 

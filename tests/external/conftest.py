@@ -19,7 +19,7 @@ CONF = """\
 class ExistingProject(Workspace):
     """It has no pattern, and nothing is committed yet. Its benchmarks are those that a test writes."""
 
-    pattern = ()
+    pattern = None
 
     def __init__(self, parent):
         super().__init__(parent)

@@ -158,7 +158,8 @@ def test_wait(benchmark):
 """
 
 
-def test_a_pytest_benchmark_suite_is_tracked_and_gated(project):
+def test_a_pytest_benchmark_suite_is_tracked_and_gated(project, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would switch itself off.
     project.write("benchmarks/programs.py", PYTEST_COMMAND)
     project.write("tests/test_speed.py", PYTEST_SUITE)
     project.write("src/mypkg.py", "import time\ndef wait():\n    time.sleep(0.001)")

@@ -59,11 +59,11 @@ def _measure(setup: GateSetup, request: GateRequest, notify: Callable[[str], Non
 
 
 def _slower_cells(comparison: Comparison) -> list[Explanation]:
-    """Return what the gate knows of each cell that is worse in a time, in the order of its report."""
+    """Return what the gate knows of each of our cells that is worse in a time, in the order of its report."""
     slower = {
         judgement.cell
         for judgement in comparison.judgements
-        if judgement.verdict is Verdict.WORSE and judgement.series_id.series not in COUNTED
+        if judgement.verdict is Verdict.WORSE and judgement.series_id.cell and judgement.series_id.series not in COUNTED
     }
     wall_times = {each.cell: each for each in comparison.judgements if each.series_id.series is TIME}
     in_order = [wall_times[group.lead.cell] for group in comparison.groups if group.lead.cell in slower]
