@@ -6,6 +6,7 @@ is never imported beforehand, so each command still finds its own devices and se
 """
 
 import atexit
+import gc
 import multiprocessing
 import multiprocessing.util
 import os
@@ -19,8 +20,9 @@ from pathlib import Path
 from unittest import mock
 
 LIBRARIES = [
-    "asv.main", "asv.commands.compare", "asv.commands.run", "msgspec", "numpy.random", "psutil", "pynvml",
-    "rich.markdown", "rich.progress", "rich.table", "scipy.stats", "tabulate", "tomlkit", "typer", "typer._adapters",
+    "asv.main", "asv.commands.compare", "asv.commands.run", "concurrent.futures", "jinja2", "msgspec", "numpy.random",
+    "psutil", "pynvml", "rich.markdown", "rich.progress", "rich.table", "scipy.stats", "tabulate", "threadpoolctl",
+    "tomlkit", "typer", "typer._adapters",
 ]  # fmt: skip
 TIMEOUT_SECONDS = 300
 
@@ -60,6 +62,7 @@ def _interpreters_path():
 
 def _become(module, arguments, cwd, env, interpreters_path, stdout, stderr):
     """Give this process the state that a fresh interpreter would have, and run the module."""
+    gc.freeze()  # Collecting the libraries' objects would copy their pages.
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
