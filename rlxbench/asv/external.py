@@ -85,7 +85,7 @@ class ExternalRun:
                 log.flush()
                 program.build(name)
                 with self.holding(Cell.of_benchmark(name, ())):
-                    result = program.run(name, math.inf)
+                    result = program.run(name)
             metrics = [each for each in self._suite.benchmarks.values() if command_of(each) == name and each["params"]]
             if is_stored:
                 add_to_index(self._suite.project.results, metrics)

@@ -4,7 +4,7 @@ import re
 
 # These were chosen by hand: enough for a compiler to quote the source, and little enough to read at a glance.
 _MOST_LINES = 12
-_LAST_LINES = 3
+_LAST_LINES = 8
 _LONGEST_LINE = 300  # characters
 
 # Build tools end with words of their own, far below the message that matters.

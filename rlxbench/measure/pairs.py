@@ -85,7 +85,7 @@ class PairBench:
         self._suite = suite
         self._external: ExternalPairs | None = None
         if suite:
-            self._external = ExternalPairs(suite, (base, head), self._budget, notify, self._seconds_with_grace)
+            self._external = ExternalPairs(suite, (base, head), self._budget, notify, self._seconds_with_grace, seconds)
             self._to_close.callback(self._external.close)
         self._monitor = RigMonitor(profile.budget, self._worker_pids, self._runners[HEAD].workers.gpu_of, notify)
         self._to_close.callback(self._monitor.close)

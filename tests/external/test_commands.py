@@ -85,7 +85,7 @@ class Unbuilt(Optimizers):
 """
 REASONS = {
     "Crash": "died of SIGSEGV: about to crash",
-    "Hang": "`timeout` of 0.2 s: waiting",
+    "Hang": "0.2 s, which is its `timeout`: waiting",
     "Garbled": "no results today",
     "Unbuilt": "a.cc:1:2: error: no such thing",
 }
@@ -101,6 +101,12 @@ def test_a_crash_a_hang_or_unreadable_output_fails_that_command_alone(project, b
     assert all(words in output for words in REASONS.values())
     assert project.values(base)["programs.Crash", ()] is None and project.values(base)[RATE, ("sgd",)] == 80
     assert not project.processes()
+
+
+def test_a_hang_fails_the_gate_though_its_timeout_is_beyond_the_budget(project, base):
+    project.write("bench.sh", "sleep 100")
+    rows = project.verdicts("gate", "--budget=8", status=1)
+    assert "far longer than the other commit takes" in rows["track_GB_per_s", "adamw"]["reason"]
 
 
 GOOGLE = """

@@ -1,6 +1,7 @@
 """One side of a command: building its program for a commit, running it, and reading what it reports."""
 
 import hashlib
+import math
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
@@ -58,14 +59,14 @@ class CommandSide:
             except _Failed as failed:
                 self._built[command.build] = str(failed)
 
-    def run(self, name: str, seconds_left: float) -> CommandResult:
+    def run(self, name: str, seconds_left: float = math.inf, hang_seconds: float = math.inf) -> CommandResult:
         """Run the program once. `build` has come first, and the caller holds the lock. Raises `OutOfTime`."""
         command = self._suite.commands[name]
         folder = self._built[command.build]
         if isinstance(folder, str):
             return CommandResult(failure=folder)
         try:
-            reports = self._run(name, command, folder, seconds_left)
+            reports = self._run(name, command, folder, seconds_left, hang_seconds)
         except _Failed as failed:
             return CommandResult(failure=str(failed))
         outcomes = [self._outcome(name, report) for report in reports]
@@ -83,7 +84,9 @@ class CommandSide:
             return measured(cell, report.value)
         return without_figure(cell, report.status, report.reason)
 
-    def _run(self, name: str, command: type[Command], folder: Path, seconds_left: float) -> list[Report]:
+    def _run(
+        self, name: str, command: type[Command], folder: Path, seconds_left: float, hang_seconds: float
+    ) -> list[Report]:
         with (
             tempfile.TemporaryDirectory(dir=self._scratch) as own,
             Path(own, "stdout").open("w+b") as stdout,
@@ -92,7 +95,7 @@ class CommandSide:
             output = Path(own, "output.json")
             reads_file = "{output}" in command.run
             line = with_paths(command.run, output=output, benchmarks=self._suite.project.benchmarks.resolve())
-            timeout = min(command.timeout, max(seconds_left, 0))
+            timeout = min(command.timeout, hang_seconds, max(seconds_left, 0))
             try:
                 problem = run_shell(
                     line, folder, self._suite.variables(self._side), timeout, stdout, stdout if reads_file else stderr
@@ -100,9 +103,10 @@ class CommandSide:
                 if problem is None:
                     return read_reports(command.output, output if reads_file else Path(stdout.name))
             except TimeoutError:
-                if timeout < command.timeout:
+                if timeout not in (command.timeout, hang_seconds):
                     raise OutOfTime(f"{name} had not ended after {timeout:.0f} s") from None
-                problem = f"had not ended after its `timeout` of {timeout:g} s"
+                limit = "its `timeout`" if timeout == command.timeout else "far longer than the other commit takes"
+                problem = f"had not ended after {timeout:.3g} s, which is {limit}"
             except Unreadable as unreadable:
                 problem = f"cannot be read, as {unreadable}"
             printed = "\n".join(map(end_of, (stdout, stderr)))

@@ -1,6 +1,7 @@
 """Measuring one pair of an external benchmark, for the `PairBench`."""
 
 import contextlib
+import math
 import statistics
 import tempfile
 import time
@@ -25,6 +26,11 @@ from rlxbench.project.profile import Budget
 from rlxbench.store.index import Benchmark
 
 _PAIR_SECONDS = 0.15  # of turns, with their `setup` calls. That is about as long as for our own cells.
+# A command's own `timeout` may be beyond the gate's budget. So HEAD has also hung once it has taken this many times as
+# long as BASE, and also these seconds or this share of the budget. All three were chosen by hand.
+_HANG_FACTOR = 20
+_HANG_SECONDS = 60.0
+_HANG_SHARE_OF_BUDGET = 0.25
 
 
 class ExternalPairs:
@@ -37,6 +43,7 @@ class ExternalPairs:
         budget: Budget,
         notify: Callable[[str], None],
         seconds_left: Callable[[], float],
+        budget_seconds: float = math.inf,
     ) -> None:
         scratch = Path(tempfile.mkdtemp(prefix="rlxbench-"))
         self._reaper = Reaper(folder=scratch)
@@ -45,6 +52,8 @@ class ExternalPairs:
         self._plain = [PlainSide(suite, side, scratch, budget.timeout, seconds_left) for side in sides]
         self._commands = [CommandSide(suite, side, scratch, notify) for side in sides]
         self._results: dict[str, dict[int, CommandResult]] = {}  # of this round, by command and side
+        self._hang_seconds: dict[str, float] = {}  # by command
+        self._least_hang_seconds = min(_HANG_SECONDS, _HANG_SHARE_OF_BUDGET * budget_seconds)
 
     def close(self) -> None:
         self._end_workers()
@@ -101,14 +110,23 @@ class ExternalPairs:
         """One run on each side serves all of the command's cells in a round."""
         if command not in self._results:
             self._end_workers()
-            self._results[command] = {
-                side: self._commands[side].run(command, self._seconds_left()) for side in random_order()
-            }
+            self._results[command] = self._run_on_each_side(command)
         base = self._results[command][BASE]
         head = self._results[command][HEAD]
         if cell.pattern == command:
             return Pair(base.outcome_of(cell), head.outcome_of(cell), reported=list({**head.outcomes, **base.outcomes}))
         return self._pair(base.outcome_of(cell), head.outcome_of(cell))
+
+    def _run_on_each_side(self, command: str) -> dict[int, CommandResult]:
+        """BASE goes first in the first pair, since its time tells when HEAD has hung."""
+        results = {}
+        for side in random_order() if command in self._hang_seconds else (BASE, HEAD):
+            hang_seconds = self._hang_seconds[command] if side == HEAD else math.inf
+            started_at = time.monotonic()
+            results[side] = self._commands[side].run(command, self._seconds_left(), hang_seconds)
+            seconds = max(_HANG_FACTOR * (time.monotonic() - started_at), self._least_hang_seconds)
+            self._hang_seconds.setdefault(command, math.inf if results[side].failure else seconds)
+        return results
 
     def _pair(self, base: Outcome, head: Outcome) -> Pair:
         if base.status is not Status.OK or head.status is not Status.OK:
