@@ -68,6 +68,14 @@ def test_stock_asv_runs_a_command_and_keeps_its_series_in_the_index(project, bas
     assert (row["verdict"], row["reason"]) == ("lost", "the program did not report it")
 
 
+def test_an_edit_to_sources_in_the_benchmarks_folder_builds_both_commits_again(project, base):
+    project.replace("benchmarks/programs.py", "cp bench.sh", "cp {benchmarks}/shared.sh")
+    for rate in (1, 2):
+        project.write("benchmarks/shared.sh", PROGRAM.format(rate=rate))
+        row = project.verdicts("gate", base)["track_GB_per_s", "adamw"]
+        assert (row["base"], row["head"]) == (rate, rate)
+
+
 BROKEN = """
 class Crash(Optimizers):
     run = "echo about to crash; kill -SEGV $$"

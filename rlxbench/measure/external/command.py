@@ -11,7 +11,7 @@ from pathlib import Path
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.command import Command
 from rlxbench.core.errors import UsageError
-from rlxbench.core.files import locked_folder
+from rlxbench.core.files import digest_of, locked_folder
 from rlxbench.core.output import last_words, why_build_failed
 from rlxbench.measure.external.formats import Report, Unreadable, read_reports
 from rlxbench.measure.external.shell import end_of, run_shell, with_paths
@@ -120,7 +120,8 @@ class CommandSide:
             in_place = self._suite.repository.folder / subfolder
             self._build_in(in_place, name, command)
             return in_place
-        recipe = repr((command.build, self._side.code.name, self._suite.python(self._side)))
+        shared_sources = _digest_of_folder(self._suite.project.benchmarks) if "{benchmarks}" in command.build else None
+        recipe = repr((command.build, shared_sources, self._side.code.name, self._suite.python(self._side)))
         cached = builds.folder / "commands" / f"{self._side.commit}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
         # Build tools remember their own paths, so the folder cannot be renamed once it is ready.
         is_ready = cached / "ready"
@@ -151,3 +152,11 @@ class CommandSide:
                 why = why_build_failed(end_of(log))
                 self._notify(f"The build of {name} at {commit} {problem}:\n{why}")
                 raise _Failed(f"the build of {name} {problem}: {' '.join(why.split())[:400]}")
+
+
+def _digest_of_folder(folder: Path) -> str:
+    """Return a digest of the files there, without Python's caches and hidden folders such as asv's own."""
+    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return digest_of(
+        folder / path for path in paths if not any(part.startswith((".", "__pycache__")) for part in path.parts)
+    )
