@@ -19,6 +19,7 @@ from rlxbench.core.files import locked_folder
 from rlxbench.core.output import why_build_failed
 from rlxbench.core.text import read_text
 from rlxbench.project.build_cache import mark_as_used
+from rlxbench.project.git import Repository
 
 UV_LOCK = "uv.lock"
 _USUAL_FILES = ("requirements.txt", UV_LOCK)
@@ -62,8 +63,9 @@ class DependencyCache:
         # An older commit may lack a file that today's settings name.
         files = [source / name for name in self._files if (source / name).is_file()]
         declared = "".join(f"{requirement}\n" for requirement in _declared(source, code))
-        contents = [path.read_bytes() for file in files for path in _with_included(file, frozenset())]
-        digest = hashlib.sha256(repr((declared, contents)).encode()).hexdigest()[:16]
+        texts = [read_text(path, errors="replace") for file in files for path in _with_included(file, frozenset())]
+        inputs = (declared, texts, _local_files(source, "\n".join([declared, *texts])))
+        digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
         packages = self._folder / digest / "site-packages"
         with locked_folder(self._folder):
             if not packages.is_dir():
@@ -96,6 +98,16 @@ def _with_included(file: Path, including: frozenset[Path]) -> Iterator[Path]:
         yield file
         for name in _INCLUDE.findall(read_text(file, errors="replace")):
             yield from _with_included(file.parent / name, including | {file.resolve()})
+
+
+def _local_files(source: Path, requirements: str) -> bytes:
+    """Return git's hashes of whatever the requirements name in the checkout, such as a wheel or a vendored package."""
+    words = {os.path.normpath(word) for word in re.findall(r"[\w./+-]+", requirements)}
+    top = Repository(source).at_top().folder.resolve()
+    # The project itself is left out. Its code comes from its own build, and would make every commit install afresh.
+    paths = [word for word in sorted(words) if os.path.exists(source / word) and word != "."]  # noqa: PTH110
+    inside = [f":(literal){path}" for path in paths if top in (source / path).resolve().parents]
+    return Repository(source).run("ls-files", "--stage", "--", *inside) if inside else b""
 
 
 def _install(declared: str, files: Sequence[Path], source: Path, target: Path) -> None:

@@ -13,7 +13,7 @@ PLAIN = "import helper\ndef track_size():\n    return helper.SIZE\n"
 
 def write_wheels(folder, sources):
     """Write a wheel of the package `helper` for each version, and return the options that find them."""
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for version, source in sources.items():
         with zipfile.ZipFile(folder / f"helper-{version}-py3-none-any.whl", "w") as wheel:
             metadata = f"helper-{version}.dist-info"
@@ -66,3 +66,16 @@ def test_pip_installs_without_uv_and_only_when_the_requirements_change(users_pro
         cache.install_for(project.path, code)
         folders.append(dependencies_of(code))
     assert [(folder / "helper.py").read_text() for folder in folders] == ["SIZE = 1", "SIZE = 2", "SIZE = 1"]
+
+
+def test_a_wheel_in_the_repository_is_installed_again_when_it_changes(users_project, tmp_path):
+    project = users_project
+    project.write("requirements.txt", "--no-index\n./wheels/helper-1.0-py3-none-any.whl")
+    cache = DependencyCache(tmp_path / "cache", None, kept=5)
+    for source in ("SIZE = 1", "SIZE = 9"):
+        write_wheels(project.path / "wheels", {"1.0": source})
+        project.commit()
+        code = tmp_path / source
+        code.mkdir()
+        cache.install_for(project.path, code)
+        assert (dependencies_of(code) / "helper.py").read_text() == source
