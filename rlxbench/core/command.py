@@ -50,6 +50,7 @@ _SETTINGS: Mapping[str, tuple[type | tuple[type, ...], str]] = {
     "version": (int, "a whole number"),
     "anchor": (bool, "True or False"),
 }
+_HIDDEN_RATE = re.compile(r"[kmgtp]?(flops|fps|hz|iops|qps|rps|tps|bps)", re.IGNORECASE)
 
 
 def is_a_command(value: object) -> bool:
@@ -87,6 +88,8 @@ def check_command(command: type[Command]) -> None:
             raise UsageError(f"The regular expression for {unit} is not valid: {error}.") from None
         if not isinstance(unit, str) or not {"name", "value"} <= groups.keys():
             raise UsageError(f"The regular expression for {unit} needs the groups (?P<name>…) and (?P<value>…).")
+        if _HIDDEN_RATE.fullmatch(unit.strip()):
+            raise UsageError(f"A unit is better when higher only if it ends in /s. Write {unit} in that way.")
         other = units.setdefault(method_for(unit), unit)
         if other != unit:
             raise UsageError(f"The units {other} and {unit} would both be stored as {method_for(unit)}. Rename one.")

@@ -1,5 +1,6 @@
 """The identity of a stored series, whether it is one of our cells or any other asv benchmark."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,7 @@ from rlxbench.store.names import RATIO_SUFFIX, parse_name
 
 # By the start of a plain asv benchmark's name.
 _UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+_RATE_IN_NAME = re.compile(r"\.track_(\w+)_per_(?:s|sec|second)$")  # as a command's rates are named
 # Plain asv benchmarks have names such as `track_mean_loss`, so these prefixes alone do not make a series ours.
 _WITH_COMMON_PREFIXES = (MEAN, THROUGHPUT, COMPILE_TIME, RELATIVE)
 
@@ -54,6 +56,8 @@ class SeriesId:
             series, _ = _split(benchmark, stored)
             prefix = benchmark.rpartition(".")[2].partition("_")[0]
             unit = series.unit if series else _UNITS.get(prefix, "")
+            if not unit and (rate := _RATE_IN_NAME.search(benchmark)):
+                unit = f"{rate[1]}/s"
         return cls(benchmark, stored, tuple(map(str, names)), unit)
 
     @classmethod

@@ -10,6 +10,7 @@ import rlxbench
 from rlxbench.core.command import check_command
 from rlxbench.measure.external.formats import Unreadable, read_reports
 from rlxbench.measure.external.shell import with_paths
+from rlxbench.store.series_id import SeriesId
 
 STEP = {"µs/step": r"^(?P<name>\w+) +(?P<value>\S+) µs/step"}
 
@@ -30,10 +31,19 @@ def test_lines_are_read_in_any_encoding_with_either_mu_and_in_colour(tmp_path, m
     assert read(tmp_path, STEP, content) == {("track_us_per_step", "adamw"): 41, ("track_us_per_step", "sgd"): 2}
 
 
-def test_a_line_that_repeats_gives_its_median_and_a_rate_of_zero_fails(tmp_path):
-    output = {"GB/s": r"(?P<name>\w+) (?P<value>\S+)"}
-    figures = read(tmp_path, output, b"a 1\na 100\na 3\nb 0\nc nan")
-    assert figures == {("track_GB_per_s", "a"): 3, ("track_GB_per_s", "b"): "failed", ("track_GB_per_s", "c"): "failed"}
+def test_a_name_that_repeats_is_numbered_and_a_rate_of_zero_fails(tmp_path):
+    figures = read(tmp_path, {"GB/s": r"(?P<name>\w+) (?P<value>\S+)"}, b"a 1\na 100\nb 0\nc nan")
+    assert {name: figure for (_, name), figure in figures.items()} == {
+        "a": 1,
+        "a #2": 100,
+        "b": "failed",
+        "c": "failed",
+    }
+
+
+def test_a_rate_stays_a_rate_once_its_command_has_left_the_index():
+    series_ids = [SeriesId.of(f"a.B.{method}", ("'x'",), {}) for method in ("track_GB_per_s", "track_us_per_step")]
+    assert [(each.unit, each.is_rate) for each in series_ids] == [("GB/s", True), ("", False)]
 
 
 def test_google_benchmark_has_units_aggregates_errors_and_skips(tmp_path):
@@ -117,6 +127,7 @@ def test_unreadable_output_says_why(tmp_path, output, content, words):
         ({"output": {"ms": r"(\d+) ms"}}, "needs the groups"),
         ({"output": {"ms": "("}}, "for ms is not valid"),
         ({"output": {"ms": STEP["µs/step"], "ms!": STEP["µs/step"]}}, "would both be stored as track_ms"),
+        ({"output": {"GFLOPS": STEP["µs/step"]}}, "only if it ends in /s"),
         ({"timeout": 0}, "above zero"),
     ],
 )

@@ -5,7 +5,7 @@ import math
 import re
 import statistics
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -108,12 +108,16 @@ def _lines(expressions: Mapping[str, str], path: Path) -> Iterator[Report]:
     lines = [printable(line) for line in _standard(_text_of(path)).splitlines()]
     for unit, expression in expressions.items():
         compiled = re.compile(_standard(expression))
+        uses: Counter[str] = Counter()
         for match in filter(None, map(compiled.search, lines)):
             try:
                 value = float(match["value"])
             except (TypeError, ValueError):
                 raise Unreadable(f"{match['value']!r} is no number, in the line {match.string!r}") from None
-            yield Report(Metric(method_for(unit), unit), (match["name"] or "").strip(), value)
+            # Lines with one name may be of different sizes, so a median would hide a change in most of them.
+            name = (match["name"] or "").strip()
+            uses[name] += 1
+            yield Report(Metric(method_for(unit), unit), name if uses[name] == 1 else f"{name} #{uses[name]}", value)
 
 
 class _PytestStatistics(msgspec.Struct):
