@@ -141,3 +141,19 @@ def test_anchors_tell_a_slow_commit_from_a_slow_rig_and_bisect_names_it(project,
     assert (found["benchmark"], found["state"], found["anchored"]) == ("suite.Suite.time_work", "open", True)
     assert found["change"] == pytest.approx(0.2, abs=0.01)
     assert project.json("bisect", commits[3][:8])["commit"] == commits[2]
+
+
+UNSTEADY_NAMES = """
+import mypkg
+
+def track_is_slow(letters, objects):
+    return mypkg.SECONDS > 1
+track_is_slow.params = [[set("abcdefgh")], [[object()]]]
+"""
+
+
+def test_a_parameter_that_is_spelled_differently_in_each_process_is_still_measured(project, base):
+    project.write("benchmarks/suite.py", UNSTEADY_NAMES)
+    package(project, seconds=2)
+    (row,) = project.json("gate", status=1)["cells"]
+    assert (row["verdict"], row["base"], row["head"]) == ("worse", 0, 1)

@@ -16,6 +16,7 @@ from rlxbench.core.series import VALUE
 from rlxbench.measure.external.command import CommandResult, CommandSide
 from rlxbench.measure.external.plain import PlainSide, is_timed_in_blocks
 from rlxbench.measure.external.suite import ExternalSuite, measured
+from rlxbench.measure.external.worker import lasting_form
 from rlxbench.measure.process import WorkerError
 from rlxbench.measure.runner import NoFigures
 from rlxbench.measure.side import Pair, Side
@@ -145,8 +146,11 @@ def _with_values_of(earlier: Benchmark | None, benchmark: Benchmark) -> Benchmar
     """Return the benchmark with the other side's parameter values too, so that one that is gone is noticed."""
     if earlier is None or len(earlier["params"]) != len(benchmark["params"]):
         return benchmark
-    axes = zip(benchmark["params"], earlier["params"], strict=True)
-    return {**benchmark, "params": [list(dict.fromkeys([*own, *other])) for own, other in axes]}
+    axes = []
+    for own, other in zip(benchmark["params"], earlier["params"], strict=True):
+        forms = set(map(lasting_form, own))
+        axes.append([*own, *(value for value in other if lasting_form(value) not in forms)])
+    return {**benchmark, "params": axes}
 
 
 class _PlainPair:

@@ -85,8 +85,12 @@ class PlainSide:
             worker = self._worker if self._worker and self._worker.alive else self._start(benchmark)
         timeouts = (benchmark.get("timeout"), benchmark.get("setup_cache_timeout"))
         worker.timeout = max(self._timeout, self._suite.project.conf.default_benchmark_timeout, *filter(None, timeouts))
+        params = [
+            (value, axis.index(value) if value in axis else 0)
+            for value, axis in zip(cell.stored_params, benchmark["params"], strict=False)
+        ]
         in_blocks = is_timed_in_blocks(benchmark)
-        worker.request("find", benchmark=cell.pattern, params=cell.stored_params, in_blocks=in_blocks, cwd=str(cwd))
+        worker.request("find", benchmark=cell.pattern, params=params, in_blocks=in_blocks, cwd=str(cwd))
 
     def end_import(self, cell: Cell) -> None:
         with _errors_as_outcome(cell):

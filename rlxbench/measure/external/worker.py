@@ -12,6 +12,7 @@ import json
 import math
 import os
 import pickle
+import re
 import socket
 import statistics
 import sys
@@ -47,8 +48,8 @@ class _Worker:
         _asv_runner("discovery").list_benchmarks(self._folder, listing)
         return json.loads(listing.getvalue())
 
-    def find(self, benchmark: str, params: list[str], in_blocks: bool, cwd: str) -> None:
-        """Import the benchmark, and choose its parameters by their stored form, as a commit may change their order."""
+    def find(self, benchmark: str, params: list[tuple[str, int]], in_blocks: bool, cwd: str) -> None:
+        """Import the benchmark, and choose each parameter by its stored form and its usual position."""
         os.chdir(cwd)
         discovery = _asv_runner("discovery")
         try:
@@ -59,10 +60,11 @@ class _Worker:
             if any(each.name == benchmark for each in discovery.disc_benchmarks(self._folder)):
                 raise
             raise _Skipped("the benchmark does not exist with this commit") from None
-        combinations = list(itertools.product(*self._benchmark.params))
-        if tuple(params) not in combinations:
+        chosen = [_position_of(*wanted, axis) for wanted, axis in zip(params, self._benchmark.params, strict=False)]
+        if len(params) != len(self._benchmark.params) or None in chosen:
             raise _Skipped("the benchmark lacks these parameters with this commit")
-        self._benchmark.set_param_idx(combinations.index(tuple(params)))
+        all_positions = itertools.product(*(range(len(axis)) for axis in self._benchmark.params))
+        self._benchmark.set_param_idx(list(all_positions).index(tuple(chosen)))
 
     def write_cache(self) -> None:
         Path(_CACHE_FILE).write_bytes(pickle.dumps(self._benchmark.do_setup_cache()))
@@ -88,11 +90,25 @@ class _Worker:
         if not math.isfinite(result):
             self.tear_down()
             raise _Skipped(f"the benchmark returned {result}")
-        return result
+        return float(result)
 
     def tear_down(self) -> None:
         self._benchmark.do_teardown()
         self._benchmark = None
+
+
+def lasting_form(value: str) -> str:
+    """Return a parameter's stored form without what differs between processes: addresses, and the order of a set."""
+    value = re.sub(r" at 0x[0-9a-fA-F]+", "", value)
+    return "".join(sorted(value)) if "{" in value else value
+
+
+def _position_of(value: str, usual_position: int, axis: list[str]) -> int | None:
+    """Return where the value is on the axis. A commit may have changed the order."""
+    if value in axis:
+        return axis.index(value)
+    alike = [position for position, other in enumerate(axis) if lasting_form(other) == lasting_form(value)]
+    return usual_position if usual_position in alike else next(iter(alike), None)
 
 
 def _asv_runner(module: str) -> Any:
