@@ -81,6 +81,7 @@ def test_the_gate_judges_times_rates_and_peaks_of_memory(project, base):
         ("track_rate",): "worse",
         ("peakmem_block",): "worse",
     }
+    assert rows["time_work", "1"]["pairs"] == 3
     assert rows["time_work", "2"]["change"] == pytest.approx(0.5)
     assert (rows["track_rate",]["head"], rows["track_rate",]["unit"]) == (pytest.approx(20), "GB/s")
     peak = rows["peakmem_block",]

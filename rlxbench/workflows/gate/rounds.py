@@ -35,6 +35,9 @@ _SPARE_PAIRS = 2  # Pairs of workers that start ahead, beyond the fewest that ca
 # the median's differ by this much, as when a commit adds a stall to some calls. Chosen by hand, to be above noise.
 _MEAN_PARTS_FROM_MEDIAN = math.log(1.2)
 
+# An external figure may be rounded, so one pair can agree exactly by chance. Chosen by hand.
+_FEWEST_EXTERNAL_PAIRS = 3
+
 _COUNTED_KEYS = {series.key for series in COUNTED}
 
 
@@ -233,6 +236,8 @@ class Rounds:
         if evidence.ending:
             return False
         if not evidence.pairs:
+            return True
+        if evidence.pairs[0].base.cell.is_external and len(evidence.pairs) < _FEWEST_EXTERNAL_PAIRS:
             return True
         # A cell that is worse in one series is a finding, whatever the others would say.
         return not self._is_worse(evidence) and not all(map(self.test.is_decided, evidence.changes.values()))
