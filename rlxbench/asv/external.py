@@ -32,6 +32,12 @@ from rlxbench.project.rigs import Rig
 from rlxbench.store.index import Benchmark, Index, add_to_index, command_of, describe_command, is_ours
 
 
+def notify(message: str) -> None:
+    """Print a message on a line of its own. asv leaves its last line open."""
+    log.flush()
+    to_stderr(message)
+
+
 def discovering_commands(project: Project) -> contextlib.AbstractContextManager[None]:
     """Have asv discover each command too, with the benchmarks that it has reported so far."""
 
@@ -63,8 +69,7 @@ class ExternalRun:
         self._benchmarks = benchmarks
         builds = Builds(project, env) if isinstance(env, LayeredEnvironment) else None
         self._suite = ExternalSuite(project, builds, project.git)
-        self._suite.add(each for each in benchmarks.values() if not is_ours(each))
-        self._suite.add(Index.read_or_empty(project.results).reported_by(self._suite.commands))
+        self._suite.add(each for each in benchmarks.values() if not is_ours(each) and not command_of(each))
         self._outcomes: dict[Cell, Outcome] = {}
 
     def run_plain(self, stock: Stock, benchmark: Benchmark, spawner: Any, index: int, **kwargs: Any) -> Any:
@@ -81,8 +86,7 @@ class ExternalRun:
         side = Side(self._build.commit or "", self._build.code or WORKING_TREE, self._rig, self._build.variables)
         for name in dict.fromkeys(filter(None, map(command_of, self._benchmarks.values()))):
             with tempfile.TemporaryDirectory(prefix="rlxbench-") as scratch:
-                program = CommandSide(self._suite, side, Path(scratch), to_stderr)
-                log.flush()
+                program = CommandSide(self._suite, side, Path(scratch), notify)
                 program.build(name)
                 with self.holding(Cell.of_benchmark(name, ())):
                     result = program.run(name)
@@ -137,7 +141,7 @@ class ExternalRun:
         """Hold the cell's locks, on a rig that is fit. Otherwise stop, as a failure would replace a stored figure."""
         locks = self._suite.locks(cell)
         try:
-            with holding(locks, str(cell), self._budget.lock_wait, to_stderr):
+            with holding(locks, str(cell), self._budget.lock_wait, notify):
                 self._measurer.runner.monitor.wait_until_fit(locks[-1])
                 yield
         except (LockError, Unfit) as error:

@@ -38,6 +38,8 @@ def _run(stock: Stock, *args: Any, **kwargs: Any) -> Any:
     project = Project.of(arguments["conf"])
     name = arguments["benchmark"]
     named = list(dict.fromkeys(_cells_named(name, project.catalog))) if name else []
+    if any(f"{name}.".startswith(f"{command}.") for command in project.catalog.commands):
+        raise UsageError(f"{name} is measured by a program of its own, which cProfile cannot see into.")
     if not named:
         return stock(*args, **kwargs)
     if arguments.get("gui"):

@@ -18,7 +18,7 @@ from asv.console import log
 from asv.repo import get_repo
 
 from rlxbench.asv.command import RunningCommand, SkipExisting
-from rlxbench.asv.external import discovering_commands
+from rlxbench.asv.external import discovering_commands, notify
 from rlxbench.asv.patch import Stock, by_name, wrap
 from rlxbench.asv.requests import ADDRESS_VARIABLE
 from rlxbench.asv.service import BenchmarkService
@@ -30,6 +30,7 @@ from rlxbench.measure.system import private_listener
 from rlxbench.project.machine import rig_name
 from rlxbench.project.project import Project
 from rlxbench.project.settings import settings_for
+from rlxbench.store.index import command_of
 from rlxbench.store.rig_folder import RigFolder
 from rlxbench.workflows.track.missing import MissingCells
 
@@ -64,6 +65,8 @@ def _find(stock: Stock, *args: Any, **kwargs: Any) -> Any:
         with discovering_commands(Project.of(conf)):
             found = Benchmarks.discover(conf, repo, environments, commits, regex=arguments["bench"])
         meant = [found[arguments["bench"]]] if arguments["bench"] in found else found.values()
+        if whole := [benchmark["name"] for benchmark in meant if command_of(benchmark) == benchmark["name"]]:
+            raise util.UserError(f"{whole[0]} is a whole command. Run `asv run`, and name a benchmark that it reports.")
         if all(is_rate(benchmark["unit"]) for benchmark in meant):
             arguments["invert"] = not arguments.get("invert")
     return _run(stock, **arguments)
@@ -90,12 +93,14 @@ def _run(stock: Stock, *args: Any, **kwargs: Any) -> Any:
         skip_existing = SkipExisting(skips_successful, skips_failed, MissingCells(rig, profile, named, to_stderr))
 
     with (
-        CommitMeasurer(project, rig, profile, folder if is_stored else None, named, to_stderr) as measurer,
+        CommitMeasurer(project, rig, profile, folder if is_stored else None, named, notify) as measurer,
         private_listener() as listener,
         RunningCommand(project, rig, profile, folder, BenchmarkService(measurer, listener), skip_existing).patched(),
     ):
         os.environ[ADDRESS_VARIABLE] = listener.getsockname()
         try:
             return stock(**arguments)
+        except KeyboardInterrupt:
+            raise util.UserError("Interrupted.") from None  # as asv says while it runs a benchmark itself
         finally:
             del os.environ[ADDRESS_VARIABLE]

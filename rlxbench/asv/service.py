@@ -40,7 +40,8 @@ class BenchmarkService:
     def finish(self) -> None:
         """Measure the further pairs that the commit needs. asv's file gets their figures from the log."""
         for measurement in self.measurer.finish_commit():
-            self._remember(measurement.outcome)
+            if not measurement.cell.is_external:  # asv has shown those itself.
+                self._remember(measurement.outcome)
 
     def known_outcome(self, cell: Cell) -> Outcome | None:
         """Return the cell's outcome if it takes no measuring: it has one, or its device is known not to start."""

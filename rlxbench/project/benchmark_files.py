@@ -16,11 +16,22 @@ from rlxbench.patterns.loading import with_files
 
 # The names that asv takes for benchmarks.
 _BENCHMARK = re.compile(r"(time|timeraw|mem|peakmem|track)_|(Time|Timeraw|Mem|PeakMem|Track)[A-Z_]")
+_IMPORT_OF_OURS = re.compile(rb"(\bfrom +|\bimport +([\w. ]+, *)*)rlxbench\b")
+_OWN_FILE = "A file that imports rlxbench is loaded without any commit, so give its plain benchmarks another file."
 
 
 def load_catalog(folder: Path) -> Catalog:
     """Return the built-in patterns, with the patterns, suites and commands in a project's folder of benchmarks."""
-    return with_files(replace(BUILT_IN, is_a_projects=True), filter(_is_a_suite_file, _python_files(folder)))
+    catalog = replace(BUILT_IN, is_a_projects=True)
+    for path in filter(_is_a_suite_file, _python_files(folder)):
+        try:
+            catalog = with_files(catalog, [path])
+        except UsageError as error:
+            tree = _parse(path)
+            if isinstance(error.__cause__, ImportError) and tree and any(_benchmarks_in(tree)):
+                raise UsageError(f"{error}. {_OWN_FILE}") from None
+            raise
+    return catalog
 
 
 def may_have_plain_benchmarks(folder: Path) -> bool:
@@ -59,7 +70,7 @@ def _is_a_docstring(statement: ast.stmt) -> bool:
 
 def _is_a_suite_file(path: Path) -> bool:
     """Return whether the file may define a pattern, a suite or a command, whose base may be in another file."""
-    if b"rlxbench" in path.read_bytes():
+    if _IMPORT_OF_OURS.search(path.read_bytes()):
         return True
     tree = _parse(path)
     if tree is None:

@@ -69,7 +69,6 @@ def _suite_with(benchmark: str, project: Project, builds: Builds) -> ExternalSui
     """Return the external benchmarks as they were last discovered or reported, which must include that one."""
     suite = ExternalSuite(project, builds, project.git)
     suite.add(each for each in Index.read_or_empty(project.results).plain.values() if not command_of(each))
-    suite.add(Index.read_or_empty(project.results).reported_by(suite.commands))
     if benchmark not in suite.benchmarks:
         raise UsageError(f"{benchmark} is no longer among the project's benchmarks, so it cannot be measured.")
     return suite

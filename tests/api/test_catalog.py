@@ -45,7 +45,9 @@ def test_a_pattern_without_a_suite_is_found_too(folder):
 
 
 def test_a_file_of_plain_benchmarks_is_left_to_asv(folder):
-    (folder / "plain.py").write_text("import not_built_yet\nclass Plain(not_built_yet.Base):\n    sizes = [1, 2]")
+    (folder / "plain.py").write_text(
+        "# rlxbench gates this.\nimport not_built_yet\nclass Plain(not_built_yet.Base):\n    sizes = [1, 2]"
+    )
     assert load_catalog(folder).default_names == []
     assert may_have_plain_benchmarks(folder)
 

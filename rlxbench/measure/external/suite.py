@@ -17,7 +17,7 @@ from rlxbench.project.builds import Builds
 from rlxbench.project.environment import import_folders
 from rlxbench.project.git import Repository
 from rlxbench.project.project import Project
-from rlxbench.store.index import Benchmark, command_of, describe_command
+from rlxbench.store.index import Benchmark, Index, command_of, describe_command
 from rlxbench.store.series_id import SeriesId
 
 
@@ -33,6 +33,7 @@ class ExternalSuite:
 
     def __post_init__(self) -> None:
         self.benchmarks |= {name: describe_command(name, command) for name, command in self.commands.items()}
+        self.add(Index.read_or_empty(self.project.results).reported_by(self.commands))
 
     @property
     def commands(self) -> Mapping[str, type[Command]]:

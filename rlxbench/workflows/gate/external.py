@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from rlxbench.analysis.comparison import some_of
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.measure.external.pairs import ExternalPairs
@@ -13,7 +14,7 @@ from rlxbench.measure.process import WorkerError, unlimited
 from rlxbench.measure.side import Side
 from rlxbench.project.benchmark_files import check_syntax, may_have_plain_benchmarks
 from rlxbench.project.selection import Selection, is_named
-from rlxbench.store.index import Benchmark, Index, command_of
+from rlxbench.store.index import Benchmark, command_of
 from rlxbench.workflows.gate.setup import GateSetup
 
 
@@ -21,13 +22,14 @@ class ChosenExternal(NamedTuple):
     suite: ExternalSuite | None
     cells: Sequence[Cell]
     left_out: Sequence[str]
+    notes: Sequence[str]
 
 
 def choose_external(setup: GateSetup, sides: Sequence[Side], notify: Callable[[str], None]) -> ChosenExternal:
     """Return the external cells that the user's selection has, or raise `UsageError` if there is nothing to measure."""
     selection = setup.selection
     if selection is None:
-        return ChosenExternal(None, [], [])
+        return ChosenExternal(None, [], [], [])
     project = setup.project
     suite = ExternalSuite(project, setup.builds, setup.git)
     left_out = []
@@ -41,7 +43,7 @@ def choose_external(setup: GateSetup, sides: Sequence[Side], notify: Callable[[s
                 if selection.names or not (setup.cells or suite.commands):
                     raise UsageError(left_out[0]) from None
 
-    known = [*suite.benchmarks.values(), *Index.read_or_empty(project.results).reported_by(suite.commands)]
+    known = list(suite.benchmarks.values())
     # A metric that only the gate has seen is in no index, so its name stands for its command.
     names = [next((each for each in suite.commands if name.startswith(f"{each}.")), name) for name in selection.names]
     _require_known(names, known)
@@ -52,9 +54,14 @@ def choose_external(setup: GateSetup, sides: Sequence[Side], notify: Callable[[s
         for cell in cells_of(benchmark)
         if selection.matches(cell.pattern, cell.stored_params)
     }
+    tracked = {command_of(benchmark) for benchmark in known if benchmark["params"]}
+    unknown = [name for name in suite.commands if name not in tracked and Cell.of_benchmark(name, ()) not in cells]
+    notes = []
+    if selection.expressions and unknown:
+        notes.append(f"--bench knows only the benchmarks of commands that have been tracked. Name {some_of(unknown)}.")
     if not (cells or setup.cells):
-        raise selection.nothing_matches()
-    return ChosenExternal(suite, list(cells), left_out)
+        raise UsageError(" ".join([str(selection.nothing_matches()), *notes]))
+    return ChosenExternal(suite, list(cells), left_out, notes)
 
 
 def _whole_command(benchmark: Benchmark) -> Cell | None:

@@ -47,7 +47,9 @@ def _measure(setup: GateSetup, request: GateRequest, notify: Callable[[str], Non
     )
     comparison = gate.compare(*sides)
     comparison = replace(
-        comparison, notes=[*comparison.notes, *setup.notes], left_out=[*comparison.left_out, *external.left_out]
+        comparison,
+        notes=[*comparison.notes, *setup.notes, *external.notes],
+        left_out=[*comparison.left_out, *external.left_out],
     )
     seconds = setup.profile.budget.explain if request.explain_budget is None else request.explain_budget
     worst = _slower_cells(comparison)[:_MOST_EXPLAINED]
