@@ -21,6 +21,7 @@ from rlxbench.store.log_summary import CellRecord, LogSummary, ReplacedAttempt
 from rlxbench.store.ratio_periods import divide_into_periods
 
 _NONE = -1  # in place of the number of a record or of an environment
+_NAMES_WITHOUT_JOINING = ("rlxbench", "existing")  # of the types of environment in which asv never installed anything
 
 
 class LoggedRun(NamedTuple):
@@ -37,6 +38,7 @@ def annotate(history: RigHistory, logs: Sequence[LoggedRun | None], records: Seq
     annotator = _Annotator(history, {run: log for run, log in enumerate(logs) if log}, records)
     annotator.mark_states()
     annotator.add_external_reasons()
+    annotator.mark_joining()
     annotator.note_last_records()
     annotator.add_ratios()
     annotator.add_replaced_figures()
@@ -117,6 +119,19 @@ class _Annotator:
         for row, series_id in enumerate(self._history.series_ids):
             if not series_id.cell and series_id.measured_cell in self._cells:
                 self._history.logged_status_ids[row] = status_ids[self._table[self._cells[series_id.measured_cell]]]
+
+    def mark_joining(self) -> None:
+        """Give the runs after `init --join` another environment. They keep asv's name, but have the rig's packages."""
+        history = self._history
+        if history.asv_environment.startswith(_NAMES_WITHOUT_JOINING):
+            return
+        external = [row for row, series_id in enumerate(history.series_ids) if not series_id.cell]
+        logged = np.ix_(external, list(self._logs))
+        ids = history.environment_ids[logged]
+        for number in np.unique(ids).tolist():
+            history.environments.append({**history.environments[number], "packages": "the rig's"})
+            ids[history.environment_ids[logged] == number] = len(history.environments) - 1
+        history.environment_ids[logged] = ids
 
     def note_last_records(self) -> None:
         """Note what the log last said of each cell, and how its last output was checked."""

@@ -63,6 +63,9 @@ def test_joining_keeps_the_comments_and_the_history_goes_on_in_the_same_graph(pr
     project.asv("publish")
     (graph,) = (project.path / "html/graphs").glob("branch-*/**/plain.track_size.json")
     assert [value for _, value in json.loads(graph.read_text())] == [10, 40]
+    # The packages are no longer those that asv had installed, so the commit is blamed only once both have the rig's.
+    assert "the environment changed too" in project.json("compare", old, new)["cells"][0]["reason"]
+    project.asv("run", f"{old}^!")
     assert project.json("compare", old, new, status=1)["cells"][0]["verdict"] == "worse"
 
 
