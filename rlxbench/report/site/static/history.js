@@ -63,7 +63,8 @@ export async function historyPage() {
   const zoom = (first, last) => {
     location.hash = hrefWith({ from: shortHash(commitAt(first)), to: shortHash(commitAt(last)) });
   };
-  const ratios = key === "p50" ? await Promise.all(all.map((each) => seriesWithKey(each.latest.cell, "relative"))) : [];
+  const hasRatio = ["p50", "value"].includes(key);
+  const ratios = hasRatio ? await Promise.all(all.map((each) => seriesWithKey(each.latest.cell, "relative"))) : [];
   const facts = key === cell.figure.series && [describeRate(cell), describeCheck(cell)].filter(Boolean).join(" · ");
   return [
     heading,
@@ -79,7 +80,7 @@ export async function historyPage() {
         "section",
         { class: "card" },
         el("h2", {}, "Anchor ratio"),
-        soft("The wall time over that of a fixed commit, measured in turn with it. This cancels the rig's noise."),
+        soft("The figure over that of a fixed commit, measured in turn with it. This cancels the rig's noise."),
         await largeGraph(ratios, from, to, zoom),
       ),
     soft(
