@@ -11,16 +11,17 @@ _LONGEST_LINE = 300  # characters
 _COMPILER_ERROR = re.compile(
     r"\S:\d+(:\d+)?: (fatal )?error\b"  # GCC and Clang
     r"|\S\(\d+\): (catastrophic )?error\b"  # nvcc
-    r"|^\s*error\[E\d+\]"  # rustc
-    r"|^\s*CMake Error|^\s*Error compiling Cython|undefined reference to"
+    r"|^ *error(\[E\d+\]|: .*\n *--> )"  # rustc
+    r"|^ *CMake Error|^ *Error compiling Cython|undefined reference to",
+    re.MULTILINE,
 )
 
 
 def why_build_failed(output: str) -> str:
     """Return indented lines of a build's output: from a compiler's first error on, or else the last ones."""
     lines = _lines(output)
-    first_error = next((number for number, line in enumerate(lines) if _COMPILER_ERROR.search(line)), None)
-    shown = lines[-_MOST_LINES:] if first_error is None else lines[first_error : first_error + _MOST_LINES]
+    error = _COMPILER_ERROR.search("\n".join(lines))
+    shown = lines[error.string.count("\n", 0, error.start()) :][:_MOST_LINES] if error else lines[-_MOST_LINES:]
     return "\n".join(f"    {line}" for line in shown)
 
 

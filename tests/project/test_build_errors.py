@@ -18,11 +18,14 @@ FOOTER = "".join(f"note: line {number} of the build tool's own advice\n" for num
         "src/a.h:1: fatal error: b.h: No such file or directory",
         'kernel.cu(12): error: identifier "x" is undefined',
         "error[E0425]: cannot find value `x` in this scope",
+        "error: expected one of `!` or `::`\n --> src/lib.rs:2:1",
         "a.c:(.text+0x5): undefined reference to `f'",
     ],
 )
 def test_a_compilers_first_error_is_shown_however_much_follows(error):
-    assert why_build_failed(f"cc -Werror=format a.c\n{error}\n{FOOTER}").splitlines()[0].strip() == error
+    assert (
+        why_build_failed(f"cc -Werror=format a.c\n{error}\n{FOOTER}").splitlines()[0].strip() == error.splitlines()[0]
+    )
 
 
 def test_any_other_failure_shows_the_end():

@@ -17,6 +17,7 @@ import socket
 import statistics
 import sys
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,9 @@ class _Worker:
         chosen = [_position_of(*wanted, axis) for wanted, axis in zip(params, self._benchmark.params, strict=False)]
         if len(params) != len(self._benchmark.params) or None in chosen:
             raise _Skipped("the benchmark lacks these parameters with this commit")
-        all_positions = itertools.product(*(range(len(axis)) for axis in self._benchmark.params))
+        all_positions: Iterable[tuple[int | None, ...]] = itertools.product(
+            *(range(len(axis)) for axis in self._benchmark.params)
+        )
         self._benchmark.set_param_idx(list(all_positions).index(tuple(chosen)))
 
     def write_cache(self) -> None:
