@@ -38,7 +38,7 @@ def test_framework():
 @pytest.mark.slow
 def test_slow_tests_are_left_out_and_unmarked_ones_fail_with_the_remedy(tmp_path):
     (tmp_path / "test_suite.py").write_text(SUITE)
-    command = [sys.executable, "-m", "pytest", "-p", "quick", "--junit-xml=report.xml"]
+    command = [sys.executable, "-m", "pytest", "-p", "quick", "-p", "no:benchmark", "--junit-xml=report.xml"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT / "tests")}, check=False)
 
     cases = ElementTree.parse(tmp_path / "report.xml").iter("testcase")

@@ -43,7 +43,7 @@ def statuses(project, commit):
 def test_track_checks_a_logged_skip_between_commits_without_waiting_for_itself(project):
     skipped = project.commit()
     project.profile("lock_wait = 1", devices="toy-tpu", policies="bf16")
-    project.rlxbench("track", "--no-publish", "HEAD~1..HEAD")
+    project.rlxbench("track", "--no-publish", "HEAD~1..HEAD", status=1)  # There is no figure.
     project.profile("lock_wait = 1", devices="toy-tpu", policies=["f32", "bf16"])
     newer = project.commit()
     assert "lock" not in project.rlxbench("track", "--no-publish", "HEAD~2..HEAD")

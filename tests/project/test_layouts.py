@@ -91,7 +91,7 @@ def test_a_package_in_a_subfolder_with_its_config_in_a_folder_below(repository):
 
     repository.path = top / "python"
     assert "wrote" not in repository.rlxbench("init")
-    assert f"{before_the_package[:8]} cannot be checked out. It has no folder" in repository.rlxbench("track", status=1)
+    assert f"{before_the_package[:8]} does not build. It has no folder" in repository.rlxbench("track", status=1)
     assert tracked_commits(top / "python/bench/results") == {head}
     assert (top / "python/bench/html/rlxbench/index.html").exists()
 

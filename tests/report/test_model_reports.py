@@ -131,7 +131,7 @@ def test_stock_asv_compare_marks_an_unchecked_cell(users_project):
     write_logs(users_project.results, unchecked(runs([0.01, 0.05])), commits.__getitem__)
     write(users_project.results, {"suite.time_sort": [1, 1]}, commits=commits.__getitem__)
     table = users_project.asv("compare", *commits)
-    assert "Plain asv benchmarks are unchecked" in table
+    assert "Plain asv benchmarks and commands are unchecked" in table
     (row,) = [line for line in table.splitlines() if "track_throughput" in line]
     assert row.startswith("| + ") and "tokens/s" in row and "[unchecked]" in row
 
