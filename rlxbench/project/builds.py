@@ -51,8 +51,8 @@ class Builds:
         return [cls(project, environment) for environment in _environments(project)]
 
     def asv_variables(self, commit: str) -> dict[str, str]:
-        """Return the environment variables that asv gives to a benchmark of that commit."""
-        return {**self._environment._global_env_vars, "ASV_COMMIT": commit}
+        """Return the environment variables that a benchmark of that commit has under asv."""
+        return {**self._environment._global_env_vars, **self._environment.hiding_variables, "ASV_COMMIT": commit}
 
     def has_built(self, commit: str) -> bool:
         return self._environment.code_of(commit).is_dir()

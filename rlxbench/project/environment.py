@@ -36,7 +36,14 @@ _DEFAULT_BUILD = [
 _KEPT_BUILDS = 50  # Chosen by hand. asv.conf.json can set it, as `build_cache_size`.
 # asv takes PYTHONPATH off a benchmark's path, so a line in the environment's .pth file does its work.
 _CODE_VARIABLE = "_RLXBENCH_CODE"
-_PTH_LINE = f"import os, sys; sys.path[:0] = filter(None, os.environ.get({_CODE_VARIABLE!r}, '').split(os.pathsep))"
+# Another line takes these folders off the path, where an editable install has put them.
+_HIDDEN_VARIABLE = "_RLXBENCH_HIDDEN"
+_FOLDERS_IN = "os.environ.get({!r}, '').split(os.pathsep)"
+_PTH_LINES = (
+    "import os, sys; sys.path[:] = [folder for folder in sys.path "
+    f"if os.path.realpath(folder) not in {_FOLDERS_IN.format(_HIDDEN_VARIABLE)}]",
+    f"import os, sys; sys.path[:0] = filter(None, {_FOLDERS_IN.format(_CODE_VARIABLE)})",
+)
 WITH_OWN_PEAK_MEMORY = ("/bin/sh", "-c", '"$@"; exit', "sh")
 """Goes before a command. On Linux, a program's peak of memory starts at its parent's, so a small shell starts it."""
 
@@ -68,6 +75,10 @@ class LayeredEnvironment(Virtualenv):
         recipe = repr((self._build_command, self._repo_subdir)) + ("" if asked is False else repr(asked))
         self._recipe_digest = hashlib.sha256(recipe.encode()).hexdigest()[:8]
         self.exposed: Path | None = None  # the commit that plain asv benchmarks import
+        source = Path(conf.repo, self._repo_subdir).resolve()
+        hidden = [str(folder) for folder in (source, source / "src") if folder != WORKING_TREE]
+        # With these, the working tree cannot supply a module that a commit lacks.
+        self.hiding_variables = {_HIDDEN_VARIABLE: os.pathsep.join(hidden)}
         self.kept_builds: int = getattr(conf, "build_cache_size", _KEPT_BUILDS)
         self.dependencies: DependencyCache | None = None
         if asked is not False:
@@ -93,7 +104,7 @@ class LayeredEnvironment(Virtualenv):
         """Run the environment's Python, with the exposed commit first on its path."""
         if self.exposed:
             folders = os.pathsep.join(map(str, import_folders(self.exposed)))
-            kwargs["env"] = {**kwargs.get("env", os.environ), _CODE_VARIABLE: folders}
+            kwargs["env"] = {**kwargs.get("env", os.environ), **self.hiding_variables, _CODE_VARIABLE: folders}
         if args[1:2] == ["run"]:  # This is one benchmark, and asv's process is far larger with our plugin in it.
             shell, *options = WITH_OWN_PEAK_MEMORY
             return self.run_executable(shell, [*options, str(self.python_path), *args], **kwargs)
@@ -108,7 +119,7 @@ class LayeredEnvironment(Virtualenv):
             # The harness comes first. This is written each time, as the rig's own path may have changed.
             paths = [WORKING_TREE, *(Path(entry).absolute() for entry in sys.path if entry)]
             site = Path(sysconfig.get_path("purelib", "venv", {"base": self._path}))
-            lines = [*dict.fromkeys(paths), _PTH_LINE]
+            lines = [*dict.fromkeys(paths), *_PTH_LINES]
             write_atomically(site / "rlxbench-rig.pth", "".join(f"{line}\n" for line in lines))
 
     def _setup(self) -> None:

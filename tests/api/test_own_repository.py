@@ -37,7 +37,7 @@ def own(tmp_path):
 @pytest.mark.slow
 def test_the_users_package_is_the_code_under_test(own):
     own.rlxbench("init")
-    own.replace("rlxbench.toml", '"warn"', '"ignore"\ndevices = "numpy"')
+    own.replace("rlxbench.toml", '"warn"', '"ignore"\ndevices = "numpy"\nanchor = false')
     own.replace(
         "benchmarks/models.py", "return lambda x, w: np.tanh(x @ w) @ w", "from net import model\n        return model"
     )
@@ -47,8 +47,10 @@ def test_the_users_package_is_the_code_under_test(own):
         (own.path / "src/net/__init__.py").write_text(MODEL.format(pace))
         commits.append(own.commit())
     # As an editable install would, this offers the working tree's package to a commit that lacks it.
-    own.rlxbench("track", PYTHONPATH=str(own.path / "src"))
-    assert "this commit lacks what mlp imports" in own.log(own.first)[-1]["reason"] + str(own.log(own.first))
+    own.rlxbench("track", status=1, PYTHONPATH=str(own.path / "src"))
+    reasons = {record["pattern"]: record["reason"] for record in own.log(own.first)}
+    assert "this commit lacks what mlp imports" in reasons["mlp"]
+    assert "No module named 'net'" in reasons["plain.track_pace"]
     rows = {row["benchmark"]: row for row in own.json("compare", *commits, status=1)["cells"]}
     assert rows[TIME]["verdict"] == "worse"
     assert rows["plain.track_pace"]["base"] == rows["plain.track_pace"]["head"] + 1
