@@ -10,6 +10,7 @@ Each result is kept in the folder, so a second call goes on where the first stop
 
 import argparse
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -77,6 +78,8 @@ class Study:
         """Run stock asv, with the project's own settings and with the rounds interleaved, as its manual advises."""
         commits = (self.commits[base], self.commits[head])
         done = self.run("asv", "continuous", "--config=stock.json", "--interleave-rounds", BENCH, *commits)
+        if "SIGNIFICANTLY" not in done.stdout:
+            sys.exit(f"asv continuous came to no verdict. See {self._folder / 'output.txt'}.")
         return {
             "status": done.returncode,
             **_scored(re.findall(r"^\| \+ .*\| ([\w.]+)[^|]*\|$", done.stdout, re.MULTILINE)),
@@ -130,6 +133,10 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5, help="of each comparison")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
+    # Stock asv installs each commit with the newest NumPy, in spite of `matrix`, and Numba then refuses to load.
+    constraints = options.folder.resolve() / "constraints.txt"
+    constraints.write_text("numpy==2.2.*\n")
+    os.environ["PIP_CONSTRAINT"] = str(constraints)
     study = Study(options.folder.resolve(), options.archive)
 
     def asv_run(commit: int) -> int:
