@@ -1,5 +1,6 @@
 """A project that asks for each commit's own dependencies, which come from local wheels."""
 
+import subprocess
 import sys
 import zipfile
 
@@ -79,3 +80,29 @@ def test_a_wheel_in_the_repository_is_installed_again_when_it_changes(users_proj
         code.mkdir()
         cache.install_for(project.path, code)
         assert (dependencies_of(code) / "helper.py").read_text() == source
+
+
+LOCKED = """
+[project]
+name = "mypkg"
+version = "1"
+requires-python = ">=3.11"
+dependencies = ["helper"]
+
+[tool.uv]
+no-index = true
+find-links = ["{wheels}"]
+"""
+
+
+def test_uvs_lock_file_holds_back_a_newer_version(users_project, tmp_path):
+    project = users_project
+    write_wheels(tmp_path / "wheels", {"1.0": "SIZE = 1"})
+    project.write("pyproject.toml", LOCKED.format(wheels=tmp_path / "wheels"))
+    lock = [sys.executable, "-m", "uv", "lock", "--offline", f"--python={sys.executable}"]
+    subprocess.run(lock, cwd=project.path, check=True)
+    write_wheels(tmp_path / "wheels", {"2.0": "SIZE = 2"})
+    code = tmp_path / "code"
+    code.mkdir()
+    DependencyCache(tmp_path / "cache", None, kept=5).install_for(project.path, code)
+    assert (dependencies_of(code) / "helper.py").read_text() == "SIZE = 1"
