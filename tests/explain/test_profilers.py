@@ -3,6 +3,7 @@
 import pytest
 from support import ROOT, cell, need
 
+from rlxbench.measure import trial
 from rlxbench.measure.runner import Runner
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.patterns.loading import with_files
@@ -106,7 +107,8 @@ def test_a_backend_with_no_profiler_has_its_time_at_a_line(profile, device, code
     assert code in max(found.costs, key=lambda op: found.costs[op].host).site.code
 
 
-def test_the_time_after_too_many_lines_is_put_on_none_of_them(profile):
+def test_the_time_after_too_many_lines_is_put_on_none_of_them(profile, monkeypatch):
+    monkeypatch.setattr(trial, "_PROFILE_TURNS", 1)  # Each takes seconds.
     found = profile("numpy-cpu", "much_python")
     (rest,) = [cost for op, cost in found.costs.items() if "beyond" in op.site.module]
     assert rest.host >= 0.019 and "too many lines" in found.problems[0]
