@@ -64,6 +64,8 @@ def _apart_from_the_users_settings(tmp_path_factory):
             if name.startswith(("RLX_", "FK_", "GIT_")) or name == "RLXBENCH_PROFILE":
                 patch.delenv(name)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Hundreds of processes would compile the package.
+        # By default, OpenBLAS's idle threads spin for a tenth of a second in every process that imports NumPy.
+        patch.setenv("OPENBLAS_THREAD_TIMEOUT", "16")
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("RLXBENCH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
