@@ -8,10 +8,11 @@
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 EXTRAS ?=
-TEST_EXTRAS := dev,torch,mlx,jax,wgpu
+TEST_EXTRAS := dev,torch,mlx,jax,wgpu,onnx
 BIN := .venv/bin
 JS_BIN := .venv/js-tools/node_modules/.bin
 NPM_INSTALL := npm install --silent --ignore-scripts --no-audit --no-fund
+PLATFORM := $(shell uname -s)-$(shell uname -m)
 STAMP := .venv/.installed-
 
 .PHONY: run test test-quick lint dev
@@ -22,7 +23,7 @@ run: $(STAMP)$(or $(EXTRAS),core)
 
 dev: $(STAMP)$(TEST_EXTRAS)
 
-test: dev $(if $(shell command -v npm),.venv/asv-libraries)
+test: dev $(if $(shell command -v npm),.venv/asv-libraries) $(if $(filter Linux-x86_64,$(PLATFORM)),.venv/openvino)
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick: dev
@@ -44,6 +45,14 @@ lint: dev .venv/js-tools
 .venv/asv-libraries: | $(BIN)/pip
 	$(NPM_INSTALL) --legacy-peer-deps --prefix $@ jquery@3.3.1 \
 		jquery.flot@0.8.3 flot-orderbars@1.0.0 stupid-table-plugin@1.1.3 blueimp-md5@2.19.0 bootstrap@3.1.1
+
+# A second provider for ONNX Runtime's tests. Its package replaces onnxruntime, so it needs an interpreter of its own.
+# That one finds all other packages in .venv.
+SITE := -c 'import site; print(site.getsitepackages()[0])'
+.venv/openvino: | $(BIN)/pip
+	$(BIN)/python -m venv --without-pip $@
+	$(BIN)/pip install --quiet --no-deps --target "$$($@/bin/python $(SITE))" onnxruntime-openvino || { rm -r $@; exit 1; }
+	$(BIN)/python $(SITE) > "$$($@/bin/python $(SITE))/shared.pth"
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "rlxbench needs Python 3.11 or later: make PYTHON=/path/to/python"; exit 2; }

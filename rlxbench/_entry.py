@@ -90,14 +90,17 @@ def open_device(name: str, options: Mapping[str, Any]) -> Session:
     if device is None:
         raise Unsupported(f"this commit has no {name} device")
     # The framework comes first, so that a fault in our own module is a failure and never a skip.
-    try:
-        importlib.import_module(device.framework)
-    except Refusal:
-        raise
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == device.backend:
-            raise Absent(f"{device.backend} is not installed") from error
-        raise Unusable(f"{device.backend} is installed but does not load: {error}") from error
+    for framework in device.frameworks:
+        is_built_in = device.module.startswith("rlxbench.")
+        package = framework.partition(".")[0] if is_built_in else device.backend
+        try:
+            importlib.import_module(framework)
+        except Refusal:
+            raise
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == package:
+                raise Absent(f"{package} is not installed") from error
+            raise Unusable(f"{package} is installed but does not load: {error}") from error
     backend: Backend = importlib.import_module(device.module).BACKEND(device.hardware, options)
     try:
         backend.start()

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-FRAMEWORKS = {"torch", "jax", "mlx", "wgpu", "cupy"}
+FRAMEWORKS = {"torch", "jax", "mlx", "wgpu", "cupy", "onnx", "onnxruntime"}
 SLOW_FIXTURES = {"project", "protocol_project", "users_project", "clone", "browser"}
 # The audit events of the ways in which Python starts a process.
 PROCESS_EVENTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec", "os.system"}

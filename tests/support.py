@@ -38,7 +38,7 @@ TIME = "models.Matmul.time_matmul"
 GFLOPS = "models.Matmul.track_gflops_matmul"
 # Code that takes the given seconds however busy the machine is, as it waits for the clock.
 PACE = "end = time.perf_counter() + {}\nwhile time.perf_counter() < end: pass"
-REQUIRED = os.environ.get("RLXBENCH_TEST_DEVICES", "numpy-cpu,torch-cpu,mlx-cpu,jax-cpu,wgpu-cpu").split(",")
+REQUIRED = os.environ.get("RLXBENCH_TEST_DEVICES", "numpy-cpu,torch-cpu,mlx-cpu,jax-cpu,wgpu-cpu,ort-cpu").split(",")
 # The ways in which people save a text file.
 LINE_ENDINGS = ["\n", "\r\n", "\r"]
 MARKS_AND_ENCODINGS = [

@@ -7,7 +7,7 @@ the wgpu backend does, subclasses `Backend` and returns its own.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -63,6 +63,19 @@ class NeedsFreshProcess(Refusal):
     """The framework fixed a setting for the life of this process, and this cell needs another."""
 
     refusal = "restart"
+
+
+class PartialOps:
+    """A base class for `Ops` that implement only some operations. A cell that needs a missing one is skipped."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+
+        def missing(*arguments: Any, **options: Any) -> NoReturn:
+            raise Unsupported(f"this backend has no {name} op")
+
+        return missing
 
 
 class Workload(Protocol):

@@ -31,6 +31,20 @@ def driver_version() -> str:
     return text.value.decode() or "unknown"
 
 
+def first_card() -> tuple[str, float]:
+    """Return the name and the compute capability of CUDA's first device, or raise `OSError`."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    device = ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
+        raise OSError("CUDA has no device")
+    name = ctypes.create_string_buffer(256)
+    driver.cuDeviceGetName(name, len(name), device)
+    major = ctypes.c_int()
+    minor = ctypes.c_int()
+    driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
+    return name.value.decode(), major.value + minor.value / 10
+
+
 def graph_nodes(graph: int) -> int | None:
     """Return the number of kernels and copies in a captured CUDA graph, or None if the driver cannot tell."""
     count = ctypes.c_size_t()

@@ -11,15 +11,20 @@ from dataclasses import dataclass
 
 from rlxbench.core.errors import choose
 
-# For each built-in backend: the framework's module, our module under rlxbench.backends, the kinds of hardware that it
-# runs on, and the distributions whose versions affect its figures.
+# The execution providers of ONNX Runtime that choose their own hardware, or that have hardware of their own.
+_MAY_USE_THE_CPU = ("openvino", "coreml")
+_OWN_PROCESSORS = (*_MAY_USE_THE_CPU, "vitisai", "qnn")
+ORT_DEVICES = tuple(f"ort-{hardware}" for hardware in ("cpu", "cuda", *_OWN_PROCESSORS))
+# For each built-in backend: the frameworks' modules, our module under rlxbench.backends, the kinds of hardware that
+# it runs on, and the distributions whose versions affect its figures.
 _BACKENDS = {
-    "numpy": ("numpy", "numpy", ["cpu"], ["numpy", "scipy"]),
-    "torch": ("torch", "torch", ["cpu", "cuda", "rocm", "mps"], ["torch", "triton"]),
-    "mlx": ("mlx.core", "mlx", ["cpu", "metal", "cuda"], ["mlx"]),
-    "cupy": ("cupy", "cupy", ["cuda"], ["cupy", "cupy-cuda*", "ml-dtypes"]),
-    "jax": ("jax", "jax", ["cpu", "cuda", "tpu"], ["jax", "jaxlib", "libtpu"]),
-    "wgpu": ("wgpu", "wgpu.backend", ["gpu", "cpu"], ["wgpu"]),
+    "numpy": (["numpy"], "numpy", ["cpu"], ["numpy", "scipy"]),
+    "torch": (["torch"], "torch", ["cpu", "cuda", "rocm", "mps"], ["torch", "triton"]),
+    "mlx": (["mlx.core"], "mlx", ["cpu", "metal", "cuda"], ["mlx"]),
+    "cupy": (["cupy"], "cupy", ["cuda"], ["cupy", "cupy-cuda*", "ml-dtypes"]),
+    "jax": (["jax"], "jax", ["cpu", "cuda", "tpu"], ["jax", "jaxlib", "libtpu"]),
+    "wgpu": (["wgpu"], "wgpu.backend", ["gpu", "cpu"], ["wgpu"]),
+    "ort": (["onnxruntime", "onnx"], "ort.backend", ["cpu", "cuda", *_OWN_PROCESSORS], ["onnxruntime*", "openvino"]),
 }
 _CUDA_LIBRARIES = ("nvidia-cublas*", "nvidia-cudnn*", "nvidia-cufft*")
 # The broader names that also select a kind of hardware.
@@ -32,7 +37,7 @@ class Device:
 
     backend: str
     hardware: str
-    framework: str  # the module whose import shows whether the backend is installed
+    frameworks: tuple[str, ...]  # the modules whose import shows whether the backend is installed
     module: str  # the module that defines the `BACKEND` class
     packages: tuple[str, ...]  # the distributions whose versions affect the figures; `*` is a wildcard
 
@@ -42,13 +47,23 @@ class Device:
 
     @property
     def is_accelerator(self) -> bool:
-        """Whether the hardware is anything but the CPU, such as a GPU or a TPU."""
-        return self.hardware != "cpu"
+        """Whether the work is sure to be off the CPU, as on a GPU or a TPU."""
+        return self.hardware not in ("cpu", *_MAY_USE_THE_CPU)
 
     @property
     def lock(self) -> str:
         """The name of the lock to hold while measuring. All accelerators share one."""
         return "gpu" if self.is_accelerator else "cpu"
+
+    @property
+    def locks(self) -> tuple[str, ...]:
+        """That lock, and before it the accelerators' if the work may be on either."""
+        return ("gpu", "cpu") if self.hardware in _MAY_USE_THE_CPU else (self.lock,)
+
+    @property
+    def processor(self) -> str:
+        """What it computes on. The devices of one processor share their ceilings."""
+        return self.hardware if self.hardware in _OWN_PROCESSORS else self.lock
 
     @property
     def is_exclusive(self) -> bool:
@@ -63,10 +78,10 @@ class Device:
 
 def _built_in_devices() -> Iterator[Device]:
     """Yield a device for each built-in backend and each kind of hardware that it runs on."""
-    for backend, (framework, module, kinds_of_hardware, packages) in _BACKENDS.items():
+    for backend, (frameworks, module, kinds_of_hardware, packages) in _BACKENDS.items():
         for hardware in kinds_of_hardware:
             libraries = _CUDA_LIBRARIES if hardware == "cuda" else ()
-            yield Device(backend, hardware, framework, f"rlxbench.backends.{module}", (*packages, *libraries))
+            yield Device(backend, hardware, (*frameworks,), f"rlxbench.backends.{module}", (*packages, *libraries))
 
 
 def _plugin_devices() -> Iterator[Device]:
@@ -75,19 +90,19 @@ def _plugin_devices() -> Iterator[Device]:
     for point in sorted(entry_points, key=lambda point: point.name):
         backend, _, hardware = point.name.partition("-")
         is_well_named = re.fullmatch(r"[a-z][a-z0-9]*-[a-z0-9]+", point.name) is not None
-        if not is_well_named or backend in _BACKENDS or point.attr:
+        is_taken = backend in _BACKENDS and backend != "ort"  # Release 0.1.0 left that name to other packages.
+        if not is_well_named or is_taken or point.attr:
             warnings.warn(f'Passing over the device {point.name}: write it as acme-npu = "a.module".', stacklevel=1)
             continue
         package = re.sub(r"[_.]", "-", point.dist.name.lower()) if point.dist else backend
-        yield Device(backend, hardware, point.module, point.module, (package, f"{backend}*"))
+        yield Device(backend, hardware, (point.module,), point.module, (package, f"{backend}*"))
 
 
-_ALL = [*_built_in_devices(), *_plugin_devices()]
-DEVICES = {device.name: device for device in _ALL}
+DEVICES = {device.name: device for device in (*_built_in_devices(), *_plugin_devices())}
 
 
 def resolve_devices(name: str) -> list[str]:
     """Return the names of the devices that a device's or a group's name selects, or raise `UsageError`."""
-    groups = [group for device in _ALL for group in device.groups]
+    groups = [group for device in DEVICES.values() for group in device.groups]
     name = choose("device", name, [*DEVICES, *groups])
-    return [device.name for device in _ALL if name == device.name or name in device.groups]
+    return [device.name for device in DEVICES.values() if name == device.name or name in device.groups]

@@ -6,7 +6,7 @@ scripts/support_table.py writes the table in docs/devices.md from this list.
 from dataclasses import dataclass
 from fnmatch import fnmatch
 
-from rlxbench.backends.devices import resolve_devices
+from rlxbench.backends.devices import ORT_DEVICES, resolve_devices
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ _GAPS = (
     ),
     SupportGap("resize_fusion", ("*-fused",), ("numpy",), "NumPy cannot fuse ops"),
     SupportGap("batch_region", ("per_slice",), ("mlx",), "an MLX op cannot write into part of an array"),
+    *(
+        SupportGap(pattern, ("*",), ORT_DEVICES, "ONNX Runtime runs only the model patterns, unary and layer_norm")
+        for pattern in ("fft", "welch_peaks", "optimizer", "autodiff", "nth_order", "resize_fusion", "batch_region")
+    ),
 )
 
 

@@ -27,7 +27,7 @@ from rlxbench.store.journal import timestamp
 
 _NUMPY = "numpy-cpu"  # Every rig has it.
 # These were all chosen by hand.
-_LIKELIEST_FASTEST = ("torch", "cupy", "jax", "mlx", "numpy", "wgpu")
+_LIKELIEST_FASTEST = ("torch", "cupy", "jax", "mlx", "numpy", "wgpu", "ort")
 _MATRIX_SIDES = (256, 1024, 4096)
 _WORK_PER_STEP = 4**3  # Each of those has four times the side of the one before.
 _LONGEST_CALL_SECONDS = 0.25
@@ -57,7 +57,7 @@ def wanted_for(catalog: Catalog, outcomes: Iterable[Outcome]) -> Wanted:
         for series, what in ((GFLOPS, cell.policy), (GBPS, COPY)):
             # No built-in pattern runs under an 8-bit policy, so those have no ceiling.
             if (rate := outcome.figures.get(series.key)) and what in (*FLOAT_POLICIES, COPY):
-                by_device = best_rates[DEVICES[cell.device].lock, what]
+                by_device = best_rates[DEVICES[cell.device].processor, what]
                 by_device[cell.device] = max(rate, by_device.get(cell.device, 0))
     return {
         (device, what): fingerprints.get(device)
@@ -81,7 +81,7 @@ def all_wanted_on(devices: Iterable[str]) -> Wanted:
     wanted: list[tuple[str, str]] = []
     for device in devices:
         wanted += [(device, policy.value) for policy in FLOAT_POLICIES]
-        if DEVICES[device].lock == "cpu":
+        if DEVICES[device].processor == "cpu":
             wanted += [(_NUMPY, COPY), (_NUMPY, Policy.F32.value)]
         else:
             wanted.append((device, COPY))
@@ -137,7 +137,7 @@ def _matmul_rate(runner: Runner, device: str, policy: str) -> float:
 
 def _bandwidth(runner: Runner, device: str, rig: Rig) -> float:
     """Return the GB/s of a copy, counting what is read and what is written, or 0 if there is no figure."""
-    if DEVICES[device].lock != "cpu":
+    if DEVICES[device].processor != "cpu":
         return _undisturbed_figures(runner, Cell("unary", "neg", "large", Policy.F32, device)).get(GBPS.key, 0)
     # On a CPU, a framework's copy mostly measures the page faults of its new output.
     threads = rig.threads or os.cpu_count() or 1

@@ -9,8 +9,10 @@ from rlxbench.core.errors import choose
 from rlxbench.core.policy import FLOAT_POLICIES
 from rlxbench.measure.runner import Runner
 from rlxbench.patterns.built_in import PATTERNS
+from rlxbench.project.machine import rig_name
 from rlxbench.project.profile import Budget, WhenUnfit
-from rlxbench.project.rigs import Rig
+from rlxbench.project.project import project_folder
+from rlxbench.project.rigs_file import load_rig
 
 # The sizes to try, by pattern. A model is tried under every policy, and a kernel in every variant.
 MODELS = {
@@ -39,8 +41,9 @@ _LEAST_ERRORS = {"f16": 1e-4, "mixed": 1e-4, "bf16": 1e-3}
 def conform(device: str) -> list[Outcome]:
     """Try every conformance cell on the device, and return the outcomes."""
     device = choose("device", device, DEVICES)
+    rig = load_rig(rig_name(None), project_folder())  # It may name the device's interpreter and options.
     budget = Budget(min_seconds=0, max_seconds=0, when_unfit=WhenUnfit.IGNORE)
-    with Runner(Rig("conformance"), budget, required=[device]) as runner:
+    with Runner(rig, budget, required=[device]) as runner:
         outcomes = [judged(runner.measure(cell)) for cell in _cells(device)]
     if all(outcome.status is Status.SKIPPED for outcome in outcomes):
         outcomes[0] = replace(outcomes[0], status=Status.FAILED, reason="the device declines every cell")

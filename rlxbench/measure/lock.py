@@ -32,11 +32,17 @@ def machine_lock(kind: str) -> "MachineLock":
 
 
 @contextlib.contextmanager
-def holding(kinds: Sequence[str], purpose: str, wait: float, notify: Callable[[str], None]) -> Iterator[None]:
-    """Hold those locks, for work that leaves nothing to drain. Raises `LockError`."""
+def holding(
+    kinds: Sequence[str],
+    purpose: str,
+    wait: float,
+    notify: Callable[[str], None],
+    drain: Callable[[], None] = lambda: None,
+) -> Iterator[None]:
+    """Hold those locks, as `MachineLock.hold` holds one. Raises `LockError`."""
     with contextlib.ExitStack() as held:
         for kind in kinds:
-            held.enter_context(machine_lock(kind).hold(purpose, wait=wait, notify=notify, drain=lambda: None))
+            held.enter_context(machine_lock(kind).hold(purpose, wait=wait, notify=notify, drain=drain))
         yield
 
 

@@ -27,6 +27,7 @@ _THREAD_VARIABLES = (
 # glibc raises these as a process frees large blocks, so a cell's page faults would depend on the cells
 # before it. They are fixed where a long-running program ends up.
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}  # ONNX Runtime reads it as it is imported.
 PROFILING_VARIABLES = {"JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY": "true"}
 """For workers that will be profiled. JAX's cache would otherwise give a program the source lines of another commit."""
 # These were chosen by hand.
@@ -231,7 +232,7 @@ def thread_variables(threads: int) -> dict[str, str]:
 
 def worker_variables(rig: Rig, variables: Mapping[str, str]) -> dict[str, str]:
     """Return all of a worker's environment variables: this process's, then the rig's, then those given."""
-    env = _MALLOC | dict(os.environ)
+    env = _MALLOC | dict(os.environ) | _NO_TELEMETRY
     if rig.threads is not None:
         env |= thread_variables(rig.threads)
     if rig.gpu is not None:

@@ -229,7 +229,7 @@ class Runner:
 
     def _code_key(self, cell: Cell) -> Hashable:
         """Return what tells the code that runs the cell from any other."""
-        return (self.workers.code, cell.device, self._rig.python.get(DEVICES[cell.device].backend))
+        return (self.workers.code, cell.device, self._rig.python_of(DEVICES[cell.device]))
 
     def _worker_key(self, cell: Cell) -> WorkerKey:
         is_on_cpu = DEVICES[cell.device].hardware == "cpu"

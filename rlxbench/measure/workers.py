@@ -16,7 +16,7 @@ from rlxbench.core.measurement import COMMITS_OWN
 from rlxbench.core.policy import Policy
 from rlxbench.measure.conditions.cards import Adapter, Cards
 from rlxbench.measure.conditions.gpu import Gpu
-from rlxbench.measure.lock import machine_lock
+from rlxbench.measure.lock import LOCKS, holding, machine_lock
 from rlxbench.measure.process import Refused, WorkerError, WorkerProcess, thread_variables, worker_variables
 from rlxbench.measure.spares import Spares
 from rlxbench.project.dependencies import dependencies_of, installed_in
@@ -24,7 +24,6 @@ from rlxbench.project.profile import Budget
 from rlxbench.project.rigs import Rig
 
 _SCRIPT = Path(__file__).with_name("worker.py")
-_HARDWARE_OF_LOCKS = {"cpu": "cpu", "gpu": "cuda"}
 
 
 class WorkerKey(NamedTuple):
@@ -101,16 +100,15 @@ class Workers:
 
         An external benchmark has no device, and gives the name of its lock.
         """
-        hardware = _HARDWARE_OF_LOCKS.get(device) or DEVICES[device].hardware
-        if hardware == "cpu":
+        if (device if device in LOCKS else DEVICES[device].lock) == "cpu":
             return None
+        hardware = "cuda" if device in LOCKS else DEVICES[device].hardware
         variables = worker_variables(self._rig, self._variables)
         return self._cards.in_use(hardware, variables, self._adapters.get(device))
 
     def hold(self, device: str, purpose: str) -> AbstractContextManager[None]:
         """Hold the lock of the device's kind. Raises `LockError`."""
-        lock = machine_lock(DEVICES[device].lock)
-        return lock.hold(purpose, wait=self._budget.lock_wait, notify=self._notify, drain=self._drain)
+        return holding(DEVICES[device].locks, purpose, self._budget.lock_wait, self._notify, self._drain)
 
     def probe(self, device: str, policy: str = Policy.F32) -> Unavailable | None:
         """Start the device if need be, and return why not if that fails. Raises `LockError`."""
@@ -206,14 +204,20 @@ class Workers:
             variables |= thread_variables(1)
             threads = 1
         lock = machine_lock(device.lock).fileno()
-        command = [self._rig.python.get(device.backend, sys.executable), "-P", str(_SCRIPT)]
+        command = [self._rig.python_of(device) or sys.executable, "-P", str(_SCRIPT)]
         variables = worker_variables(self._rig, variables)
         versions = {}
         if dependencies := dependencies_of(self.code):
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(dependencies), variables.get("PYTHONPATH"))))
             versions = dict.fromkeys(installed_in(dependencies), COMMITS_OWN)
         worker = WorkerProcess(command, variables, lock, self._budget.timeout, self._seconds_left)
-        options = {"policy": policy, "threads": threads, "gpu": self._rig.gpu, "wgpu_adapter": self._rig.wgpu_adapter}
+        options = {
+            "policy": policy,
+            "threads": threads,
+            "gpu": self._rig.gpu,
+            "wgpu_adapter": self._rig.wgpu_adapter,
+            "provider_options": self._rig.provider_options.get(device.name, {}),
+        }
         if compiling_variables:
             options["times_compiling"] = True
         worker.request(

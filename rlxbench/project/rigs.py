@@ -6,6 +6,8 @@ Workers may import this module, so reading rigs.toml, which needs msgspec, is in
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from rlxbench.backends.devices import Device
+
 
 @dataclass(frozen=True)
 class Rig:
@@ -16,4 +18,9 @@ class Rig:
     threads: int | None = None  # for CPU devices; None leaves each framework its own default
     gpu: int | None = None  # the card's index
     wgpu_adapter: str | None = None  # words of the adapter's name
-    python: Mapping[str, str] = field(default_factory=dict)  # the workers' interpreter, by backend
+    python: Mapping[str, str] = field(default_factory=dict)  # the workers' interpreter, by backend or by device
+    provider_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # ONNX Runtime's, by device
+
+    def python_of(self, device: Device) -> str | None:
+        """Return the interpreter that the rig names for the device's workers, if any."""
+        return self.python.get(device.name) or self.python.get(device.backend)

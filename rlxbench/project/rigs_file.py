@@ -1,10 +1,12 @@
 """The format of rigs.toml, and reading a rig's entry in it."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from rlxbench.backends.devices import DEVICES
+from rlxbench.backends.devices import DEVICES, ORT_DEVICES
 from rlxbench.core.terminal import to_stderr
 from rlxbench.project.rigs import Rig
 from rlxbench.project.toml import (
@@ -27,6 +29,7 @@ class _RigTable(TomlTable, frozen=True):
     gpu: Index | None = None
     wgpu_adapter: Text | None = None
     python: dict[str, Text] = msgspec.field(default_factory=dict)
+    provider_options: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)
 
 
 class _RigsFile(TomlTable, frozen=True):
@@ -55,7 +58,8 @@ def load_rig(name: str, project: Path) -> Rig:
 
 def _parse_rig(name: str, table: _RigTable, project: Path, key: KeyPath) -> Rig:
     backends = [device.backend for device in DEVICES.values()]
-    interpreters = with_standard_keys(table.python, backends, key / "python")
+    interpreters = with_standard_keys(table.python, [*backends, *DEVICES], key / "python")
+    providers = with_standard_keys(table.provider_options, ORT_DEVICES, key / "provider_options")
     return Rig(
         name=name,
         profile=table.profile,
@@ -63,4 +67,15 @@ def _parse_rig(name: str, table: _RigTable, project: Path, key: KeyPath) -> Rig:
         gpu=table.gpu,
         wgpu_adapter=table.wgpu_adapter,
         python={backend: str(project / Path(path).expanduser()) for backend, path in interpreters.items() if path},
+        provider_options={
+            device: {name: _as_option(value) for name, value in options.items()}
+            for device, options in providers.items()
+        },
     )
+
+
+def _as_option(value: Any) -> str:
+    """Return a value as text, which a provider takes. A table becomes JSON, as for OpenVINO's `load_config`."""
+    if isinstance(value, bool):
+        return str(int(value))
+    return value if isinstance(value, str) else json.dumps(value, default=str)

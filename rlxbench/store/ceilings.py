@@ -30,7 +30,7 @@ class Ceiling:
 
     @property
     def processor(self) -> str:
-        return DEVICES[self.device].lock
+        return DEVICES[self.device].processor
 
 
 def read_ceilings(folder: Path) -> list[Ceiling]:
@@ -60,7 +60,7 @@ def share_of_roofline(cell: Cell, figures: Mapping[str, float], ceilings: Iterab
 
     Each ceiling is the best of any backend on the same processor.
     """
-    processor = DEVICES[cell.device].lock if cell.device in DEVICES else None
+    processor = DEVICES[cell.device].processor if cell.device in DEVICES else None
     own = [ceiling for ceiling in ceilings if ceiling.processor == processor]
     shares = []
     for series, what in ((GFLOPS, cell.policy), (GBPS, COPY)):

@@ -64,7 +64,7 @@ def _one_device_per_processor(runner: Runner, profile: Profile) -> list[str]:
     """Return, for the CPU and for each accelerator, the most promising of the profile's devices that starts."""
     device_by_processor: dict[str, str] = {}
     for device in by_promise(profile.choice.device_names):
-        processor = DEVICES[device].lock
+        processor = DEVICES[device].processor
         if processor not in device_by_processor and runner.probe(device) is None:
             device_by_processor[processor] = device
     return list(device_by_processor.values())

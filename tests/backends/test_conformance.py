@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import REQUIRED, cell, hasty_runner, need
 
-from rlxbench.backends.devices import DEVICES
+from rlxbench.backends.devices import DEVICES, ORT_DEVICES
 from rlxbench.backends.unsupported import unsupported_reason
 from rlxbench.core.cell import Cause, Status
 from rlxbench.core.policy import FLOAT_POLICIES
@@ -24,6 +24,7 @@ pytestmark = pytest.mark.slow
 # Every other pair of device and policy must run.
 MAY_LACK = {"numpy": {"tf32", "bf16"}, "cpu": {"tf32"}, "mps": {"tf32"}, "metal": {"tf32"}, "rocm": {"tf32"}}
 MAY_LACK |= {"wgpu": {"tf32", "bf16"}, "tpu": {"tf32", "f16", "mixed"}}
+MAY_LACK |= {"ort": {"tf32", "bf16", "f16", "mixed"}}  # tests/graphs holds these skips to their reasons.
 
 
 @pytest.fixture(scope="module", params=DEVICES)
@@ -101,7 +102,7 @@ def test_fused_means_one_kernel(runner, device):
 
 def test_peak_memory_holds_the_inputs_and_the_output(runner, device):
     peak = measure(runner, device, "f32", "matmul", "small").figures.get("peak_memory")
-    if device in ("numpy-cpu", "torch-cpu", "torch-mps"):
+    if device in ("numpy-cpu", "torch-cpu", "torch-mps", *ORT_DEVICES):
         assert peak is None
     else:
         assert 3 * 4 * 256**2 <= peak < 2**26

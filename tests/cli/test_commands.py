@@ -20,7 +20,7 @@ def strict(text):
 
 @pytest.mark.slow
 def test_importing_the_command_imports_no_framework():
-    code = "import sys, rlxbench.cli.run; print({'torch', 'jax', 'mlx', 'cupy', 'wgpu'} & sys.modules.keys())"
+    code = "import sys, rlxbench.cli.run; print({'torch', 'jax', 'mlx', 'cupy', 'wgpu', 'onnx'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
