@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rlxbench.core.command import Command
     from rlxbench.core.errors import UsageError
     from rlxbench.core.model import Model
+    from rlxbench.core.onnx_model import OnnxModel
     from rlxbench.core.ops import Ops, Tensor
     from rlxbench.core.pattern import Draw, Pattern
     from rlxbench.core.policy import Policy
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Cell", "Command", "Draw", "Model", "Ops", "Outcome", "Pattern", "PatternSuite", "Policy", "Status", "Tensor",
-    "Training", "UsageError", "run",
+    "Cell", "Command", "Draw", "Model", "OnnxModel", "Ops", "Outcome", "Pattern", "PatternSuite", "Policy", "Status",
+    "Tensor", "Training", "UsageError", "run",
 ]  # fmt: skip
 
 # Each is imported when first used, as a worker's interpreter may have only NumPy and its framework.
@@ -32,6 +33,7 @@ _HOMES = {
     "asv.suite": ["PatternSuite"],
     "core.pattern": ["Draw", "Pattern"],
     "core.model": ["Model"],
+    "core.onnx_model": ["OnnxModel"],
     "core.training": ["Training"],
 }
 

@@ -5,10 +5,11 @@ NumPy arrays. docs/architecture.md specifies it. Adding an optional key or metho
 any other change raises it, and the worker goes on speaking the old one too.
 """
 
+import contextlib
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,11 +18,17 @@ from rlxbench.backends.devices import DEVICES
 from rlxbench.backends.models.program import ModelProgram
 from rlxbench.backends.unsupported import unsupported_reason
 from rlxbench.core.catalog import Catalog
+from rlxbench.core.graph_inputs import GraphInput
 from rlxbench.core.model import Model
+from rlxbench.core.onnx_model import SUFFIX, OnnxModel
+from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.patterns.importing import require_imports_from_commit, source_folders
 from rlxbench.patterns.loading import with_files
+
+if TYPE_CHECKING:
+    from rlxbench.backends.ort.graph_file import GraphFile
 
 PROTOCOL = 1
 
@@ -42,11 +49,42 @@ class Session:
 
     def load(self, cell: Mapping[str, Any], inputs: Mapping[str, np.ndarray]) -> Program:
         """Return the cell as a program that is ready to run on those inputs. Raises `Refusal`."""
+        with self._pattern_of(cell) as pattern:
+            policy = Policy(cell["policy"])
+            is_first = not self._has_loaded
+            self._has_loaded = True
+            if isinstance(pattern, OnnxModel):
+                from rlxbench.backends.ort.graph_program import GraphProgram
+
+                return GraphProgram(self._backend, self._graph_of(pattern, cell), inputs, policy, Path(cell["folder"]))
+            if isinstance(pattern, Model):
+                return ModelProgram(self._backend, pattern, inputs, policy, is_first=is_first)
+            return self._backend.load(pattern, inputs, policy)
+
+    def signature(self, cell: Mapping[str, Any]) -> list[GraphInput]:
+        """Return the inputs that the cell's ONNX graph takes. Raises `Refusal`."""
+        with self._pattern_of(cell) as pattern:
+            assert isinstance(pattern, OnnxModel)
+            return self._graph_of(pattern, cell).signature()
+
+    def _graph_of(self, model: OnnxModel, cell: Mapping[str, Any]) -> "GraphFile":
+        from rlxbench.backends.ort.graph_program import open_graph
+
+        code = self._code or source_folders()[0]
+        return open_graph(model, code, Path(cell["folder"]), is_a_commit=self._code is not None)
+
+    @contextlib.contextmanager
+    def _pattern_of(self, cell: Mapping[str, Any]) -> Iterator[Pattern]:
+        """Yield the cell's pattern. It is a skip if the block imports something that the commit lacks."""
         if not cell.get("source"):
-            return self._load(BUILT_IN, cell, inputs)
+            yield self._find(BUILT_IN, cell)
+            return
         source = Path(cell["source"])
+        if source.suffix.lower() == SUFFIX:
+            yield self._find(Catalog({cell["pattern"]: OnnxModel.of_file(cell["pattern"], source)}), cell)
+            return
         try:
-            program = self._load(with_files(BUILT_IN, [source], self._code), cell, inputs)
+            yield self._find(with_files(BUILT_IN, [source], self._code), cell)
             if self._code:
                 require_imports_from_commit(source, self._code)
         except ImportError as error:
@@ -54,9 +92,8 @@ class Session:
                 without_path = str(error).partition(" (")[0]
                 raise Unsupported(f"this commit lacks what {cell['pattern']} imports: {without_path}") from error
             raise
-        return program
 
-    def _load(self, catalog: Catalog, cell: Mapping[str, Any], inputs: Mapping[str, np.ndarray]) -> Program:
+    def _find(self, catalog: Catalog, cell: Mapping[str, Any]) -> Pattern:
         name = cell["pattern"]
         kind = catalog.patterns.get(name)
         if kind is None:
@@ -69,12 +106,7 @@ class Session:
             raise Unsupported(f"this commit has no {cell['policy']} policy for {name}")
         if reason := unsupported_reason(self._device, name, cell["variant"]):
             raise Unsupported(reason)
-        pattern = kind(**cell["shape"], variant=cell["variant"], is_baseline=cell.get("baseline", False))
-        is_first = not self._has_loaded
-        self._has_loaded = True
-        if isinstance(pattern, Model):
-            return ModelProgram(self._backend, pattern, inputs, Policy(cell["policy"]), is_first=is_first)
-        return self._backend.load(pattern, inputs, Policy(cell["policy"]))
+        return kind.of_shape(cell["shape"], variant=cell["variant"], is_baseline=cell.get("baseline", False))
 
 
 def _is_the_projects(module: str | None, code: Path) -> bool:

@@ -11,6 +11,8 @@ from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 from support import Project, ProtocolProject, UsersProject, require
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=25)
 settings.load_profile("seeded")
 
@@ -19,6 +21,10 @@ NEEDED_FRAMEWORKS = {
     "backends/test_fusion.py": ["jax", "mlx"],
     "backends/test_operands.py": ["jax", "mlx", "torch"],
     "backends/test_wgpu.py": ["wgpu"],
+    "graphs/test_files.py": ["onnx", "onnxruntime"],
+    "graphs/test_providers.py": ["onnx", "onnxruntime"],
+    "graphs/test_reference.py": ["onnx", "onnxruntime"],
+    "graphs/test_tracking.py": ["onnx", "onnxruntime"],
     "patterns/test_kernels.py": ["torch"],
     "patterns/test_models.py": ["torch"],
 }

@@ -36,9 +36,16 @@ Devices = Annotated[
     Repeated,
     typer.Option("--device", metavar="NAME", help="A device (torch-cuda), backend (torch) or hardware (cuda)."),
 ]
-Policies = Annotated[Repeated, typer.Option("--policy", metavar="NAME", help="f32, tf32, f16, bf16 or mixed.")]
+Policies = Annotated[
+    Repeated, typer.Option("--policy", metavar="NAME", help="f32, tf32, f16, bf16, mixed, int8 or fp8.")
+]
 Sizes = Annotated[
-    Repeated, typer.Option("--size", metavar="NAME", help="A named size, all, or a shape such as 512x768x3072.")
+    Repeated,
+    typer.Option(
+        "--size",
+        metavar="NAME",
+        help="A named size, all, a shape (512x768x3072), or for ONNX, batch=1,seq=128.",
+    ),
 ]
 Variants = Annotated[Repeated, typer.Option("--variant", metavar="NAME", help="A variant of the pattern, or all.")]
 Bench = Annotated[

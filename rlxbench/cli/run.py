@@ -1,5 +1,6 @@
 """`rlxbench run`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -35,7 +36,7 @@ from rlxbench.workflows.working_tree import plan_sweep
 
 def run(
     patterns: Annotated[
-        Repeated, typer.Argument(metavar="[PATTERN]...", help=f"A .py file, or {', '.join(PATTERNS)}.")
+        Repeated, typer.Argument(metavar="[PATTERN]...", help=f"A .py or .onnx file, or {', '.join(PATTERNS)}.")
     ] = None,
     device: Devices = None,
     policy: Policies = None,
@@ -43,6 +44,9 @@ def run(
     variant: Variants = None,
     profile: ProfileName = None,
     machine: Machine = None,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An .npz file with some or all inputs of an .onnx file.")
+    ] = None,
     long: Annotated[bool, typer.Option("--long", help="A row for each cell, with all of its figures.")] = False,
     explain: Annotated[bool, typer.Option("--explain", help="Also show where each cell's time goes.")] = False,
     traces: Traces = None,
@@ -61,7 +65,9 @@ def run(
     if traces and not explain:
         raise UsageError("--traces needs --explain.")
     folder = traces_folder(traces) if explain else None
-    plan = plan_sweep(patterns or (), device, policy, size, variant, profile, machine, launches_only=launches_only)
+    plan = plan_sweep(
+        patterns or (), device, policy, size, variant, profile, machine, inputs_file=inputs, launches_only=launches_only
+    )
     outcomes = plan.measure(notify, each_with_progress)
     breakdowns = profile_measured(plan.rig, plan.profile, outcomes, notify) if explain else []
     for each in breakdowns:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 PYTHON = "Python"
 """The name of the op that stands for a line's own time, outside every op that a framework's profiler saw."""
 
-_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+_INDEX = re.compile(r"(?<![^./])\d+(?![^./])")  # An ONNX node's name has slashes too.
 
 
 @dataclass(frozen=True)

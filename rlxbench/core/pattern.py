@@ -118,6 +118,10 @@ class Pattern(ABC):
     def inputs(self, draw: Draw) -> dict[str, Any]:
         """Return the arguments of `forward` and `reference`, by name. Only a model's may be other than arrays."""
 
+    def all_inputs(self, draw: Draw) -> dict[str, Any]:
+        """Return `inputs`, together with any that the pattern's base class makes up."""
+        return self.inputs(draw)
+
     @property
     def flops(self) -> int | None:
         """The floating-point operations per call, for the GFLOP/s series."""
@@ -210,6 +214,11 @@ class Pattern(ABC):
     def dimensions(cls) -> list[str]:
         """Return the names of the dimensions, in the order that sizes give them."""
         return [each.name for each in fields(cls) if not each.kw_only]
+
+    @classmethod
+    def of_shape(cls, shape: Mapping[str, Any], **options: Any) -> Self:
+        """Return the pattern that has this `shape`."""
+        return cls(**shape, **options)
 
     @classmethod
     def resolve_size(cls, name: str) -> str:

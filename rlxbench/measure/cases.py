@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from rlxbench.backends.models.results import map_nested
 from rlxbench.core.cell import Precision
+from rlxbench.core.errors import UsageError
 from rlxbench.core.model import Model
 from rlxbench.core.pattern import Draw, Mismatch, Pattern, Terms
 from rlxbench.core.policy import Policy
@@ -149,7 +150,7 @@ class CaseCache:
         """Draw a pattern's inputs, save them, and return their files by name."""
         with _blame_pattern(pattern, "inputs"):
             files = {}
-            for name, value in pattern.inputs(Draw(seed)).items():
+            for name, value in pattern.all_inputs(Draw(seed)).items():
                 is_array = hasattr(value, "__array__") and not isinstance(value, type)
                 if is_array or not isinstance(pattern, Model):
                     value = _rounded(np.asarray(value), storage)
@@ -190,6 +191,8 @@ def _blame_pattern(pattern: Pattern, method: str) -> Iterator[None]:
     """Turn any error in a pattern's method into a `ValueError` that names it. That fails its cells, not the run."""
     try:
         yield
+    except UsageError:
+        raise
     except Exception as error:
         raise ValueError(f"{type(pattern).__name__}.{method} raised {type(error).__name__}: {error}") from error
 

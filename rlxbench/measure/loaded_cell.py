@@ -4,12 +4,14 @@ import json
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Precision
 from rlxbench.core.op_profile import OpProfile
+from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
 from rlxbench.core.series import COUNTED, OVERHEAD, Series
 from rlxbench.measure.cases import Case, CaseCache
@@ -36,9 +38,7 @@ class LoadedCell:
         self._source = catalog.sources.get(cell.pattern)
         self._cache = cache
         self._scratch = scratch
-        self._cases = [cache.case_for(self.pattern, Policy(cell.policy))]
-        if OVERHEAD in self.pattern.series:
-            self._cases.append(cache.case_for(replace(self.pattern, is_baseline=True), Policy(cell.policy)))
+        self._cases = self._make_cases()
         self._error: float | None = None
 
     @property
@@ -122,6 +122,12 @@ class LoadedCell:
             self._error = max(map(self._check_program, range(len(self._cases))))
         return self._error
 
+    def _make_cases(self) -> list[Case]:
+        patterns = [self.pattern]
+        if OVERHEAD in self.pattern.series:
+            patterns.append(replace(self.pattern, is_baseline=True))
+        return [self._cache.case_for(pattern, Policy(self.cell.policy)) for pattern in patterns]
+
     def _check_program(self, program: int) -> float:
         case = self._cases[program]
         stem = str(self._scratch / "output")
@@ -132,15 +138,19 @@ class LoadedCell:
         return [nanoseconds / 1e9 for nanoseconds in times]
 
     def _load(self, case: Case, worker: WorkerProcess) -> float:
-        description = {
-            "pattern": case.pattern.name,
-            "version": case.pattern.version,
-            "shape": case.pattern.shape,
-            "variant": case.pattern.variant,
-            "policy": case.policy,
-            "baseline": case.pattern.is_baseline,
-            "source": str(self._source) if self._source else None,
-        }
+        description = self._describe(case.pattern)
         return worker.ask(
             "load", cell=description, inputs=case.inputs, steps=case.pattern.steps, varied=case.varied_input
         )
+
+    def _describe(self, pattern: Pattern) -> dict[str, Any]:
+        """Return the cell as the entry point takes it."""
+        return {
+            "pattern": pattern.name,
+            "version": pattern.version,
+            "shape": pattern.shape,
+            "variant": pattern.variant,
+            "policy": self.cell.policy,
+            "baseline": pattern.is_baseline,
+            "source": str(self._source) if self._source else None,
+        }

@@ -1,6 +1,7 @@
 """The runner, which turns a cell into an outcome. Whatever goes wrong costs that cell alone."""
 
 import contextlib
+import shutil
 import tempfile
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -12,8 +13,11 @@ from rlxbench.backends.base import NeedsFreshProcess
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cause, Cell, Outcome, Status
+from rlxbench.core.errors import UsageError
 from rlxbench.core.model import Model
+from rlxbench.core.onnx_model import OnnxModel
 from rlxbench.core.op_profile import OpProfile
+from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
 from rlxbench.core.series import ALL, COMPILE_TIME, TIME, Series
 from rlxbench.core.terminal import to_stderr
@@ -21,6 +25,7 @@ from rlxbench.measure.cases import CaseCache, WrongOutput
 from rlxbench.measure.cold_compile import time_cold_compile
 from rlxbench.measure.conditions.monitor import RigMonitor, Unfit
 from rlxbench.measure.loaded_cell import LoadedCell
+from rlxbench.measure.loaded_graph import GRAPHS_FOLDER, LoadedGraph
 from rlxbench.measure.loaded_model import LoadedModel
 from rlxbench.measure.lock import LockError
 from rlxbench.measure.process import Refused, WorkerError, unlimited
@@ -31,6 +36,8 @@ from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.project.flags import flag
 from rlxbench.project.profile import Budget, Profile
 from rlxbench.project.rigs import Rig
+
+_KINDS_OF_SIDE = ((OnnxModel, LoadedGraph), (Model, LoadedModel), (Pattern, LoadedCell))
 
 Companion = Callable[[LoadedCell], AbstractContextManager[AfterSampling | None]]
 """Is entered once a cell is loaded, and left after its trial, in which it may take part."""
@@ -104,6 +111,7 @@ class Runner:
     def use(self, code: Path, variables: Mapping[str, str] | None = None) -> None:
         """Go on with fresh workers on the package in `code`, with those environment variables added."""
         self.workers.use(code, variables or {})
+        shutil.rmtree(self._scratch / GRAPHS_FOLDER, ignore_errors=True)
 
     def hold(self, device: str, purpose: str) -> AbstractContextManager[None]:
         """Hold the lock of the device's kind. Raises `LockError`."""
@@ -150,7 +158,7 @@ class Runner:
     def prepare(self, cell: Cell) -> None:
         """Make the cell's inputs and reference ahead of their use. A failure is left for `loaded` to meet again."""
         with contextlib.suppress(NoFigures), self.errors_as_outcome(cell):
-            LoadedCell(cell, self._catalog, self._cases, self._scratch)
+            self._unloaded(cell)
 
     @contextlib.contextmanager
     def loaded(self, cell: Cell, *, scrambled: bool = False) -> Iterator[LoadedCell]:
@@ -158,8 +166,7 @@ class Runner:
         with self._device_started(cell):
             key = self._worker_key(cell)
             code_key = self._code_key(cell)
-            kind = LoadedModel if issubclass(self._catalog.patterns[cell.pattern], Model) else LoadedCell
-            loaded = kind(cell, self._catalog, self._cases, self._scratch)
+            loaded = self._unloaded(cell)
             if self._must_match:
                 loaded.base_key = self._must_match._code_key(cell)
             try:
@@ -190,13 +197,19 @@ class Runner:
             outcome = Outcome(cell, Status.SKIPPED, str(refused), cause)
         except Unfit as unfit:
             outcome = Outcome(cell, Status.FAILED, str(unfit), Cause.UNFIT)
-        except (WorkerError, LockError) as error:
+        except (WorkerError, LockError, UsageError) as error:
             outcome = Outcome(cell, Status.FAILED, str(error))
         except (MemoryError, OSError, ValueError) as error:
             outcome = Outcome(cell, Status.FAILED, f"cannot make or read the cell's arrays: {error}")
         else:
             return
         raise NoFigures(replace(outcome, environment=self.environment(cell.device)))
+
+    def _unloaded(self, cell: Cell) -> LoadedCell:
+        """Return the cell as the kind of side that its pattern needs."""
+        pattern = self._catalog.patterns[cell.pattern]
+        kind = next(kind for base, kind in _KINDS_OF_SIDE if issubclass(pattern, base))
+        return kind(cell, self._catalog, self._cases, self._scratch)
 
     def _pids_of_group(self) -> list[int]:
         return [pid for workers in self._group for pid in workers.pids()]

@@ -66,6 +66,10 @@ class _Worker:
         """Return which card a graphics API chose, or None, as a commit need not tell."""
         return getattr(self._session, "identify_card", lambda: None)()
 
+    def signature(self, cell: dict[str, Any]) -> list[Any]:
+        """Return the inputs that the cell's ONNX graph takes."""
+        return self._session.signature(cell)
+
     def load(
         self, cell: dict[str, Any], inputs: dict[str, str], steps: tuple[str, int] | None, varied: str | None
     ) -> float:

@@ -10,6 +10,7 @@ from types import ModuleType
 
 from rlxbench.core.errors import UsageError, choose
 from rlxbench.core.model import Model
+from rlxbench.core.onnx_model import GRAPH_POLICIES, OnnxModel
 from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
 from rlxbench.core.series import GBPS, THROUGHPUT, is_rate
@@ -61,6 +62,8 @@ def source_of(kind: type[Pattern]) -> Path:
 
 
 def _is_unfinished(kind: type[Pattern]) -> bool:
+    if issubclass(kind, OnnxModel):
+        return not (kind.file or kind.export)
     return bool(kind.__abstractmethods__) or not (issubclass(kind, Model) or hasattr(kind, "forward"))
 
 
@@ -86,6 +89,8 @@ def _fault(kind: type[Pattern]) -> str | None:
         return "needs a name of small letters, digits and underscores, and a whole number as its version"
     if not isinstance(kind.sizes, Mapping) or isinstance(kind.variants, str):
         return 'needs sizes such as {"small": (64, 256)}, and variants such as ("a", "b")'
+    if issubclass(kind, OnnxModel):
+        return _fault_of_graph(kind) or _fault_of_model(kind)
     for size, shape in kind.sizes.items():
         if not isinstance(shape, tuple | list) or len(shape) != len(kind.dimensions()):
             return f"needs a tuple for the size {size!r}, with a number for each field: {', '.join(kind.dimensions())}"
@@ -96,8 +101,21 @@ def _fault(kind: type[Pattern]) -> str | None:
     return None
 
 
+def _fault_of_graph(kind: type[OnnxModel]) -> str | None:
+    if bool(kind.file) == bool(kind.export):
+        return "needs either a `file` or a method `export(self, path)`"
+    shapes = kind.sizes.values()
+    are_by_name = all(isinstance(shape, Mapping) and all(type(n) is int for n in shape.values()) for shape in shapes)
+    if kind.dimensions() or not are_by_name:
+        return 'needs no fields, and sizes that name the graph\'s dimensions, such as {"small": {"batch": 1}}'
+    if not set(kind.policies) <= set(GRAPH_POLICIES):
+        return f"can have only the policies {', '.join(GRAPH_POLICIES)}"
+    hooks = [name for name in ("on_device", "before_call", "timed_call", "quantize") if getattr(kind, name)]
+    return f"is run by ONNX Runtime alone, and so cannot have `{hooks[0]}`" if hooks else None
+
+
 def _fault_of_model(kind: type[Model]) -> str | None:
-    if any(policy.is_quantized for policy in kind.policies) and not kind.quantize:
+    if any(policy.is_quantized for policy in kind.policies) and not (kind.quantize or issubclass(kind, OnnxModel)):
         return "lists an 8-bit policy, and so needs a method `quantize(self, model, policy)`"
     if kind.mixed_dtype not in ("float16", "bfloat16"):
         return 'needs "float16" or "bfloat16" for `mixed_dtype`'

@@ -32,7 +32,8 @@ def parse_choice(
 def _parse_names(names: Names, parse: Callable[[str], str]) -> tuple[str, ...]:
     if isinstance(names, str):
         names = [names]
-    return tuple(parse(name) for listed in names or () for name in listed.split(","))
+    # The commas in a graph's size, such as batch=1,sequence=128, lie between its dimensions.
+    return tuple(parse(name) for listed in names or () for name in ([listed] if "=" in listed else listed.split(",")))
 
 
 def cells_asked_for(profile: Profile, asked: Choice) -> list[Cell]:

@@ -10,6 +10,7 @@ from rlxbench.backends.devices import DEVICES, resolve_devices
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError, choose
+from rlxbench.core.graph_inputs import format_dimensions, parse_dimensions
 from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
 
@@ -94,7 +95,12 @@ def parse_device(name: str) -> str:
 
 
 def parse_size_or_shape(catalog: Catalog, name: str) -> str:
-    """Return the standard spelling of a named size, or of a shape such as "512 × 768", or raise `UsageError`."""
+    """Return the standard spelling of a named size, a shape such as "512 × 768" or a graph's "batch=1,sequence=128".
+
+    Raises `UsageError`.
+    """
+    if "=" in name:
+        return format_dimensions(parse_dimensions(name))
     shape = re.sub(r"\s*[x×]\s*", "x", name.strip().lower())
     if re.fullmatch(r"\d+(x\d+)*", shape):
         return shape

@@ -1,6 +1,7 @@
 """The public function `rlxbench.run`."""
 
 import os
+from pathlib import Path
 
 from rlxbench.core.cell import Outcome
 from rlxbench.core.errors import UsageError
@@ -17,10 +18,11 @@ def run(
     variant: Names = None,
     profile: str | os.PathLike[str] | None = None,
     machine: str | None = None,
+    inputs: str | os.PathLike[str] | None = None,
 ) -> list[Outcome]:
     """Measure now and store nothing, as `rlxbench run` does with the options of the same names.
 
-    A pattern is a name, the path of a file of patterns, or a subclass of `Pattern` or `Model`.
+    A pattern is a name, the path of a file of patterns or of an ONNX file, or a subclass of `Pattern` or `Model`.
     A cell that cannot run or is wrong comes back as such. Only bad arguments raise, with `UsageError`.
     """
     if is_importing():
@@ -31,4 +33,6 @@ def run(
     from rlxbench.core.terminal import to_stderr
     from rlxbench.workflows.working_tree import plan_sweep
 
-    return plan_sweep(patterns, device, policy, size, variant, str(profile or ""), machine).measure(to_stderr)
+    inputs_file = Path(inputs) if inputs else None
+    plan = plan_sweep(patterns, device, policy, size, variant, str(profile or ""), machine, inputs_file=inputs_file)
+    return plan.measure(to_stderr)

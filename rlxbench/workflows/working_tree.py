@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome
@@ -14,6 +15,7 @@ from rlxbench.project.asked import Names, cells_asked_for, parse_choice
 from rlxbench.project.profile import Profile
 from rlxbench.project.project import catalog_here, settings_here
 from rlxbench.project.rigs import Rig
+from rlxbench.workflows.graph_files import GraphFiles, is_a_graph_file
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class SweepPlan:
 
 
 def plan_sweep(
-    patterns: Iterable[str | type[Pattern]],
+    patterns: Sequence[str | type[Pattern]],
     devices: Names,
     policies: Names,
     sizes: Names,
@@ -44,14 +46,18 @@ def plan_sweep(
     profile_name: str | None,
     machine: str | None,
     *,
+    inputs_file: Path | None = None,
     launches_only: bool = False,
 ) -> SweepPlan:
     """Return the plan that a user's arguments ask for, or raise `UsageError`."""
-    catalog, names = with_arguments(catalog_here(), patterns)
-    asked = parse_choice(catalog, names, devices, policies, sizes, variants)
+    catalog, names = with_arguments(catalog_here(), [each for each in patterns if not is_a_graph_file(each)])
+    graphs = GraphFiles(catalog, list(filter(is_a_graph_file, patterns)), inputs_file)
+    catalog = graphs.catalog
+    asked = parse_choice(catalog, [*names, *graphs.names], devices, policies, sizes, variants)
     if launches_only:
         asked = replace(asked, patterns=_patterns_to_count(catalog, asked.patterns))
     rig, profile = settings_here(catalog, machine, profile_name, asked)
+    profile = graphs.fitted(profile, asked)
     return SweepPlan(rig, profile, cells_asked_for(profile, asked), launches_only)
 
 

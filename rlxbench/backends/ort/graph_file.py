@@ -1,0 +1,152 @@
+"""Reading a user's ONNX file. This needs only the onnx package, so that a command can vet a file before it measures."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, external_data_helper, helper, version_converter
+
+from rlxbench.core.errors import UsageError
+from rlxbench.core.graph_inputs import GraphInput
+from rlxbench.core.policy import Policy
+
+_LFS_POINTER = b"version https://git-lfs"
+# An input that passes through these on its way to a Gather still holds the same indices.
+_KEEPS_VALUES = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+_RANDOM_OPS = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_QUANTIZING_OPS = (
+    "ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul", "QuantizeLinear",
+)  # fmt: skip
+
+
+class GraphFile:
+    """An ONNX file. Weights that are in files beside it are read only by `with_weights`."""
+
+    def __init__(self, path: Path) -> None:
+        """Raises `UsageError` if the file is missing or damaged."""
+        self.path = path
+        self._model = _parse(path)
+        for tensor in _tensors_in(self._model.graph):
+            if external_data_helper.uses_external_data(tensor):
+                self._require_data_of(tensor)
+
+    def signature(self) -> list[GraphInput]:
+        """Return the inputs that a call needs. An unnamed dimension is named after its input and its axis."""
+        graph = self._model.graph
+        weights = {tensor.name for tensor in graph.initializer}  # Older files list these as inputs too.
+        rows = _rows_indexed_by(graph)
+        signature = []
+        for declared in graph.input:
+            if declared.name in weights:
+                continue
+            tensor = declared.type.tensor_type
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
+            if dtype is None or dtype.kind not in "biuf" or dtype.isbuiltin != 1:
+                raise UsageError(f"The input {declared.name} of {self.path.name} is no tensor of NumPy's numbers.")
+            shape = [
+                size.dim_value if size.dim_value > 0 else size.dim_param or f"{declared.name}.{axis}"
+                for axis, size in enumerate(tensor.shape.dim)
+            ]
+            known_shape = tuple(shape) if tensor.HasField("shape") else None
+            signature.append(GraphInput(declared.name, dtype.name, known_shape, rows.get(declared.name)))
+        return signature
+
+    def has_op(self, *ops: str) -> bool:
+        return any(node.op_type in ops for node in nodes_in(self._model.graph))
+
+    @property
+    def is_random(self) -> bool:
+        return self.has_op(*_RANDOM_OPS)
+
+    @property
+    def own_policy(self) -> Policy:
+        """The policy that the graph is in as it stands."""
+        if self.has_op(*_QUANTIZING_OPS):
+            return Policy.INT8
+        graph = self._model.graph
+        sizes = dict.fromkeys((TensorProto.FLOAT, TensorProto.FLOAT16), 0)
+        for tensor in _tensors_in(graph):
+            if tensor.data_type in sizes:
+                sizes[tensor.data_type] += math.prod(tensor.dims)
+        if any(sizes.values()):
+            return Policy.F16 if sizes[TensorProto.FLOAT16] > sizes[TensorProto.FLOAT] else Policy.F32
+        is_half = any(each.type.tensor_type.elem_type == TensorProto.FLOAT16 for each in graph.input)
+        return Policy.F16 if is_half else Policy.F32
+
+    def with_weights(self, *, least_opset: int = 0) -> ModelProto:
+        """Return a copy of the model with all its weights and its inferred types, in that opset or a later one."""
+        # Both steps serialise the model, which cannot be done once it holds over 2 GB.
+        model = self._model
+        opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
+        if 0 < opset < least_opset:
+            model = version_converter.convert_version(model, least_opset)
+            model.ir_version = max(model.ir_version, helper.find_min_ir_version_for(model.opset_import, True))
+        model = onnx.shape_inference.infer_shapes(model)
+        onnx.load_external_data_for_model(model, str(self.path.parent))
+        return model
+
+    def _require_data_of(self, tensor: TensorProto) -> None:
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        data = self.path.parent / place.get("location", "")
+        if not data.is_file():
+            raise UsageError(f"{self.path.name} keeps its weights in {data}, which is missing.")
+        if data.stat().st_size < int(place.get("offset", 0)) + int(place.get("length", 0)):
+            raise UsageError(f"{self.path.name} keeps its weights in {data}, which is cut short.")
+
+
+def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
+    """Yield the graph's nodes, and those of its branches and loops."""
+    return (node for each in _graphs_in(graph) for node in each.node)
+
+
+def _parse(path: Path) -> ModelProto:
+    if not path.is_file():
+        raise UsageError(f"There is no file at {path}.")
+    content = path.read_bytes()
+    if content.startswith(_LFS_POINTER):
+        raise UsageError(f"{path} is a Git LFS pointer, and not the model itself. Run `git lfs pull`.")
+    try:
+        model = ModelProto.FromString(content)
+    except DecodeError:
+        model = ModelProto()
+    # The opsets come last in a file, so one that ends between two fields lacks them.
+    if not (model.graph.output and model.opset_import):
+        raise UsageError(f"{path} is damaged, or is no ONNX model. Export or download it again.")
+    return model
+
+
+def _graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _graphs_in(attribute.g)
+
+
+def _tensors_in(graph: GraphProto) -> Iterator[TensorProto]:
+    """Yield the weights and the constants."""
+    for each in _graphs_in(graph):
+        yield from each.initializer
+        yield from (attribute.t for node in each.node for attribute in node.attribute if attribute.HasField("t"))
+
+
+def _rows_indexed_by(graph: GraphProto) -> dict[str, int]:
+    """Return, for each input that indexes tables of weights, the rows of the smallest of them."""
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    origins = {each.name: each.name for each in graph.input}  # the input whose values each tensor holds
+    rows: dict[str, int] = {}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            shapes[node.output[0]] = node.attribute[0].t.dims
+        elif node.op_type in ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear") and node.input[0] in shapes:
+            shapes[node.output[0]] = shapes[node.input[0]]
+        elif node.op_type in _KEEPS_VALUES and node.input[0] in origins:
+            origins[node.output[0]] = origins[node.input[0]]
+        elif node.op_type == "Gather" and shapes.get(node.input[0]) and node.input[1] in origins:
+            axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
+            count = shapes[node.input[0]][axis]
+            origin = origins[node.input[1]]
+            rows[origin] = min(count, rows.get(origin, count))
+    return rows

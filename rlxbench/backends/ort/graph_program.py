@@ -1,0 +1,101 @@
+"""A user's graph as a program, with the methods by which the harness checks a model."""
+
+import importlib
+import importlib.util
+import random
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlxbench.backends.base import Backend, Unsupported
+from rlxbench.backends.ort.backend import OrtBackend
+from rlxbench.backends.ort.conversion import converted, written_once
+from rlxbench.backends.ort.graph_file import GraphFile
+from rlxbench.backends.ort.nodes import count_flops
+from rlxbench.backends.ort.program import SessionProgram
+from rlxbench.backends.ort.providers import Provider
+from rlxbench.backends.ort.session import BoundSession, SessionPlan
+from rlxbench.core.cell import Precision
+from rlxbench.core.graph_inputs import dimensions_of
+from rlxbench.core.onnx_model import OnnxModel
+from rlxbench.core.policy import Policy
+
+_RANDOM = "the graph draws random numbers, which no reference can repeat. Set `checked = False`"
+
+
+def open_graph(model: OnnxModel, code: Path, folder: Path, *, is_a_commit: bool) -> GraphFile:
+    """Return the model's graph. It is among the project's `code`, or else it is exported into `folder`."""
+    if model.export:
+        return GraphFile(written_once(folder / "exported", partial(_export, model)))
+    file = Path(model.file or "").expanduser()
+    if not is_a_commit or file.is_absolute():
+        return GraphFile(code / file)
+    # A build leaves `src` out.
+    for path in (code / file, code / file.as_posix().removeprefix("src/")):
+        if path.exists():
+            return GraphFile(path)
+    raise Unsupported(f"this commit has no {file}, or its wheel leaves that file out")
+
+
+def _export(model: OnnxModel, path: Path) -> None:
+    """Export the graph from seeded generators, so that a commit always has the same weights."""
+    assert model.export
+    random.seed(0)
+    np.random.seed(0)
+    if importlib.util.find_spec("torch"):
+        importlib.import_module("torch").manual_seed(0)
+    model.export(path)
+    if not path.is_file():
+        raise TypeError("export(path) must write the graph to that path")
+
+
+class GraphProgram(SessionProgram):
+    """Times the graph under a policy, and evaluates the original to check it against."""
+
+    def __init__(
+        self, backend: Backend, graph: GraphFile, inputs: Mapping[str, np.ndarray], policy: Policy, folder: Path
+    ) -> None:
+        """Conversions are kept in `folder`. Raises `Unsupported`."""
+        if not isinstance(backend, OrtBackend):
+            raise Unsupported("this device is another package's, and takes no ONNX file")
+        provider = backend.provider
+        provider.require(policy)
+        self._graph = graph
+        self._notes: dict[str, Any] = {}
+        path = converted(graph, policy, provider, inputs, folder)
+        super().__init__(SessionPlan(provider, str(path), policy, dimensions_of(graph.signature(), inputs, {})), inputs)
+
+    def observe(self) -> dict[str, Any]:
+        (nodes,) = self._run_unoptimized(self._inputs).stop_profiling()
+        return {"has_compiled": self._plan.provider.compiles, "flops": count_flops(nodes)}
+
+    def retire(self) -> None:
+        del self._session
+
+    def reference(self, inputs: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], None]:
+        """Return the original graph's outputs in float64. If the evaluator lacks an op, the runtime stands in."""
+        from rlxbench.backends.ort.reference import evaluate_in_float64
+
+        if self._graph.is_random:
+            self._notes = {"fault": _RANDOM}
+            return [], None
+        try:
+            return evaluate_in_float64(self._graph, inputs), None
+        except Exception:
+            self._notes = {"precision": Precision.FLOAT32}
+        session = self._run_unoptimized(inputs)
+        session.stop_profiling()
+        return session.outputs(), None
+
+    def reference_notes(self) -> dict[str, Any]:
+        return self._notes
+
+    def _run_unoptimized(self, inputs: Mapping[str, np.ndarray]) -> BoundSession:
+        """Make one call of the original graph on the CPU, with no node fused or folded."""
+        cpu = Provider({}, self._plan.provider.threads)
+        session = BoundSession(SessionPlan(cpu, str(self._graph.path), Policy.F32, is_optimized=False), inputs)
+        session.run()
+        return session

@@ -1,0 +1,178 @@
+"""`rlxbench run` on an ONNX file."""
+
+import platform
+
+import numpy as np
+import pytest
+from onnx_graphs import write_encoder, write_graph, write_product
+from support import Workspace
+
+import rlxbench
+from rlxbench.backends.ort.conversion import converted
+from rlxbench.backends.ort.graph_file import GraphFile
+from rlxbench.backends.ort.providers import Provider
+from rlxbench.backends.ort.session import BoundSession, SessionPlan
+from rlxbench.core.cell import Cause, Precision, Status
+from rlxbench.core.graph_inputs import make_inputs
+from rlxbench.core.pattern import Draw, relative_error
+from rlxbench.core.policy import Policy
+from rlxbench.measure.runner import Runner
+from rlxbench.project.profile import Budget
+from rlxbench.workflows.working_tree import plan_sweep
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def plan(*files, size=None, policy=None, inputs=None):
+    return plan_sweep(list(map(str, files)), "ort-cpu", policy, size, None, None, None, inputs_file=inputs)
+
+
+def measure(*files, **options):
+    """Return the outcomes of `rlxbench run`, from the fewest samples and without the rig's ceilings."""
+    planned = plan(*files, **options)
+    budget = Budget(min_seconds=0, max_seconds=0, when_unfit="ignore")
+    with Runner(planned.rig, budget, catalog=planned.profile.catalog) as runner:
+        return [runner.measure(cell) for cell in planned.cells]
+
+
+def test_a_file_runs_checked_and_counted_at_each_size_with_its_weights_in_another_file(tmp_path):
+    workspace = Workspace(tmp_path)
+    write_encoder(workspace.path / "My Encoder.ONNX", external=True)
+    sizes = ["--size", "batch=2, length=5", "--size", "length=9,batch=1"]
+    rows = workspace.json("run", "My Encoder.ONNX", *sizes, "--device", "ort-cpu,ort-cuda", "--explain")
+    small, large, *on_cuda = rows
+    assert (small["pattern"], small["size"], small["policy"]) == ("my_encoder", "batch=2,length=5", "f32")
+    for row, tokens in ((small, 10), (large, 9)):
+        assert (row["status"], row["checked"], row["reference"]) == ("ok", True, "float64")
+        assert 0 < row["error"] < 1e-6
+        assert row["gflops"] * row["p50"] * 1e9 == pytest.approx(2 * 64 * 32 * tokens)
+    assert ("MatMul", "/product") in [(op["name"], op["where"]) for op in small["ops"]]
+    # The runtime itself would give a session on the CPU.
+    assert [(row["status"], row["p50"]) for row in on_cuda] == [("skipped", None)] * 2
+    assert "no CUDAExecutionProvider" in on_cuda[0]["reason"]
+
+
+def test_drawn_inputs_are_seeded_and_valid(folder):
+    signature = GraphFile(write_encoder(folder / "g.onnx")).signature()
+    first, second = (make_inputs(signature, {}, {"batch": 9, "length": 99}, Draw("")) for _ in range(2))
+    assert set(first["ids"].flat) == set(range(50))
+    assert np.array_equal(first["ids"], second["ids"])
+    assert (first["attention_mask"] == 1).all()
+    assert {(array.shape, array.dtype.name) for array in first.values()} == {((9, 99), "int64")}
+
+
+def test_supplied_inputs_are_used_and_set_their_dimensions(folder):
+    np.savez("zeros.npz", x=np.zeros((3, 64)))
+    (outcome,) = measure(write_product(folder / "g.onnx"), inputs=folder / "zeros.npz")
+    assert (outcome.status, outcome.error) == (Status.OK, 0)
+    assert outcome.figures["gflops"] * outcome.figures["p50"] * 1e9 == pytest.approx(2 * 3 * 64 * 64)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="ARM processors have float16 products")
+def test_each_policy_is_really_computed_in_its_type_or_has_no_figure(folder):
+    text = "g (float[1, 8, 9, 9] x) => (float[1, 8, 7, 7] y) { y = Conv(x, w) }"
+    files = [write_product(folder / "product.onnx", rows=8, external=True)]
+    files.append(write_graph(folder / "conv.onnx", text, opset=11, w=(8, 8, 3, 3)))
+    before = set(folder.iterdir())
+    outcomes = measure(*files, policy="f16,int8")
+    for half, quantized in (outcomes[:2], outcomes[2:]):
+        assert (half.status, half.cause, half.figures) == (Status.SKIPPED, Cause.UNSUPPORTED, {})
+        assert half.reason == "ONNX Runtime would compute it in float32, and not in float16"
+        assert quantized.status is Status.OK, quantized.reason
+        assert 1e-3 < quantized.error < 0.05
+    assert set(folder.iterdir()) == before
+
+
+def test_converting_to_f16_rounds_the_weights_and_the_output(folder):
+    graph = GraphFile(write_product(folder / "g.onnx", external=True))
+    inputs = {"x": Draw("").activation(4, 64)}
+    outputs = []
+    for policy in (Policy.F32, Policy.F16):
+        path = converted(graph, policy, Provider({}, 1), inputs, folder / "conversions")
+        assert GraphFile(path).own_policy is policy
+        session = BoundSession(SessionPlan(Provider({}, 1), str(path), policy), inputs)
+        session.run()
+        outputs += session.outputs()
+    assert outputs[1].dtype == np.float16
+    assert 1e-4 < relative_error(outputs[1], outputs[0]) < 1e-3
+
+
+def test_a_quantised_file_runs_as_int8_and_never_as_f32(folder):
+    graph = GraphFile(write_product(folder / "g.onnx", rows=8))
+    path = converted(graph, Policy.INT8, Provider({}, 1), {}, folder / "conversions")
+    assert [cell.policy for cell in plan(path).cells] == ["int8"]
+    as_f32, as_int8 = measure(path, policy="f32,int8")
+    assert as_f32.status is Status.SKIPPED
+    assert "in int8 already" in as_f32.reason
+    assert as_int8.status is Status.OK, as_int8.reason
+
+
+def test_how_far_a_graph_can_be_checked_is_told(folder):
+    def write(name, nodes, **weights):
+        text = f"g (float[4, 4] x) => (float[4, 4] y) {{ {nodes} }}"
+        return write_graph(folder / name / "model.onnx", text, **weights)
+
+    cancelling, contrib, random = measure(
+        write("a", "big = Add(x, c)\n y = Sub(big, c)", c=np.array(1e6, np.float32)),
+        write("b", "y = com.microsoft.QuickGelu(x)"),
+        write("c", "noise = RandomNormalLike(x)\n y = Add(x, noise)"),
+    )
+    assert [each.cell.pattern for each in (cancelling, contrib, random)] == ["model", "b_model", "c_model"]
+    assert (cancelling.status, cancelling.figures) == (Status.WRONG, {})
+    assert (contrib.status, contrib.reference) == (Status.OK, Precision.FLOAT32)
+    assert (random.status, random.checked) == (Status.OK, False)
+
+
+def cut(path, length):
+    path.write_bytes(path.read_bytes()[:length])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.unlink(), "There is no file at"),
+        (lambda path: cut(path, 0), "is damaged, or is no ONNX model"),
+        (lambda path: cut(path, 200), "is damaged, or is no ONNX model"),
+        (lambda path: path.write_text("<html>Not found</html>"), "is damaged, or is no ONNX model"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
+        (lambda path: path.with_suffix(".onnx.data").unlink(), r"g\.onnx\.data, which is missing"),
+        (lambda path: cut(path.with_suffix(".onnx.data"), 100), "which is cut short"),
+    ],
+)
+def test_a_damaged_file_is_refused_before_anything_runs(folder, damage, message):
+    path = write_encoder(folder / "g.onnx", external=True)
+    damage(path)
+    with pytest.raises(rlxbench.UsageError, match=message):
+        rlxbench.run(str(path), size="batch=1,length=1")
+
+
+@pytest.mark.parametrize(
+    ("size", "arrays", "message"),
+    [
+        (None, None, "needs a value for batch and length, as in --size batch=1,length=1"),
+        ("batch=4", None, "needs a value for length, as in --size batch=4,length=1"),
+        ("batch=1,lenght=4", None, "no dimension called 'lenght'. Its symbolic dimensions are: batch, length"),
+        ("batch=one", None, "Name each dimension once"),
+        ("1x4", None, "Name each dimension once"),
+        ("batch=1,length=4", {"idz": [[1]]}, "no input called 'idz'"),
+        ("batch=1,length=4", {"ids": [[1]]}, r"has the shape \[1, 1\], and the graph needs \[1, 4\]"),
+        (None, {"ids": [[0.5]]}, "ids is float64, and the graph needs int64"),
+        (None, {"ids": np.array([None])}, "is no archive of arrays"),
+    ],
+)
+def test_a_size_or_an_input_that_does_not_fit_is_refused_before_anything_runs(folder, size, arrays, message):
+    if arrays:
+        np.savez("inputs.npz", **arrays)
+    with pytest.raises(rlxbench.UsageError, match=message):
+        rlxbench.run(str(write_encoder(folder / "g.onnx")), size=size, inputs=arrays and "inputs.npz")
+
+
+def test_an_unnamed_dimension_is_set_by_its_input_and_axis(folder):
+    path = write_product(folder / "g.onnx", rows="?")
+    with pytest.raises(rlxbench.UsageError, match=r"--size x\.0=1"):
+        plan(path)
+    assert [cell.size for cell in plan(path, size="x.0=3").cells] == ["x.0=3"]
