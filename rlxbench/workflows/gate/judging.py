@@ -18,6 +18,8 @@ from rlxbench.store.history import differences
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.gate.rounds import CellEvidence, Rounds
 
+_OTHER_INPUTS = "the two graphs take inputs of different shapes or types"
+
 
 def judge(rounds: Rounds, rig: str, catalog: Catalog, least: float, suite: ExternalSuite | None = None) -> Judged:
     """Return a verdict on each series of each cell, or raise `UsageError` if both sides skip every cell."""
@@ -39,6 +41,8 @@ def judge(rounds: Rounds, rig: str, catalog: Catalog, least: float, suite: Exter
             judgements += _judge_ending(undecided, evidence.ending)
         elif evidence.pairs and cell.is_external:
             judgements.append(_judge_external(undecided, evidence, rounds, least))
+        elif evidence.pairs and evidence.pairs[0].base.work != evidence.pairs[0].head.work:
+            judgements.append(replace(undecided, verdict=Verdict.INCOMPARABLE, reason=_OTHER_INPUTS))
         elif evidence.pairs:
             judgements += _judge_series(undecided, cell, rounds, catalog, least)
         else:
