@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from rlxbench.backends.base import Unsupported
 from rlxbench.backends.ort.graph_file import GraphFile
@@ -38,7 +39,7 @@ def converted(
     if policy is own or (policy, own) == (Policy.TF32, Policy.F32):
         return graph.path
     if own is not Policy.F32:
-        raise Unsupported(f"the graph is in {own} already, and so has no other policy")
+        raise Unsupported(f"the graph is in {own} already, and only a float32 graph can be converted")
     write = partial(_in_float16, graph) if policy is Policy.F16 else partial(_in_int8, graph, provider, inputs)
     return written_once(folder / policy, write)
 
@@ -65,7 +66,8 @@ def _in_int8(graph: GraphFile, provider: Provider, inputs: Mapping[str, np.ndarr
             return next(self.batches, None)
 
     model = graph.with_weights(least_opset=_FIRST_OPSET_WITH_CHANNEL_SCALES)
-    options = {"per_channel": True, "use_external_data_format": True}
+    needs_7_bit_weights = not provider.is_integer_only and _products_overflow()
+    options = {"per_channel": True, "reduce_range": needs_7_bit_weights, "use_external_data_format": True}
     if provider.name == CPU and not graph.has_op("Conv"):
         quantization.quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], **options)
     else:
@@ -78,3 +80,14 @@ def _in_int8(graph: GraphFile, provider: Provider, inputs: Mapping[str, np.ndarr
             extra_options={} if provider.is_integer_only else {"OpTypesToExcludeOutputQuantization": ["MatMul"]},
             **options,
         )
+
+
+def _products_overflow() -> bool:
+    """Return whether this CPU adds pairs of 8-bit products in only 16 bits, as an x86 without VNNI does."""
+    graph = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 13]>
+        g (uint8[2, 2] x) => (int32[2, 1] y) <int8[2, 1] w = {127, 127}> { y = MatMulInteger(x, w) }
+    """)
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=[CPU])
+    (sums,) = session.run(None, {"x": np.full((2, 2), 255, np.uint8)})
+    return bool((sums != 2 * 255 * 127).any())
