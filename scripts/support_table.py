@@ -1,13 +1,18 @@
 """Rewrite the table of skipped variants in docs/devices.md, from rlxbench/backends/unsupported.py."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from rlxbench.backends.devices import DEVICES
+from rlxbench.backends.devices import DEVICES, ORT_DEVICES
 from rlxbench.backends.unsupported import unsupported_reason
 from rlxbench.patterns.built_in import PATTERNS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "devices.md"
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def table() -> str:
@@ -18,9 +23,11 @@ def table() -> str:
         for variant in kind.variants:
             reasons = {device: unsupported_reason(device, name, variant) for device in DEVICES}
             for reason in dict.fromkeys(filter(None, reasons.values())):
-                devices = ", ".join(f"`{device}`" for device in DEVICES if reasons[device] == reason)
-                rows.setdefault((devices, reason), []).append(f"`{variant}`")
-        lines += [f"| `{name}` | {', '.join(variants)} | {where} | {why} |" for (where, why), variants in rows.items()]
+                devices = listed(device for device in DEVICES if reasons[device] == reason)
+                rows.setdefault((devices.replace(listed(ORT_DEVICES), "`ort-*`"), reason), []).append(variant)
+        for (where, why), variants in rows.items():
+            which = "all" if len(variants) == len(kind.variants) else listed(variants)
+            lines.append(f"| `{name}` | {which} | {where} | {why} |")
         if not rows:
             lines.append(f"| `{name}` | all | no device | |")
     return "\n".join(lines)
