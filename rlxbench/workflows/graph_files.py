@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rlxbench.backends.devices import ORT_DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.errors import UsageError
 from rlxbench.core.onnx_model import SUFFIX, OnnxModel
@@ -47,8 +48,11 @@ class GraphFiles:
     def fitted(self, profile: Profile, asked: Choice) -> Profile:
         """Return the profile with each file's sizes and policies. Raises `UsageError` if a size does not fit a file.
 
-        A profile knows nothing of these files. So unless others are asked for, each runs in the policy that it is in.
+        A profile knows nothing of these files. So unless others are asked for, each runs in the policy that it is in,
+        and on every provider if the profile has none.
         """
+        has_a_provider = asked.devices or set(profile.choice.device_names) & set(ORT_DEVICES)
+        devices = () if has_a_provider else ORT_DEVICES
         for name, graph in self._graphs.items():
             kind = self.catalog.patterns[name]
             assert issubclass(kind, OnnxModel)
@@ -59,7 +63,7 @@ class GraphFiles:
                 except UsageError as error:
                     raise UsageError(f"{graph.path.name}: {error}") from None
             policies = asked.policies or (graph.own_policy.value,)
-            profile = profile.for_pattern(name, Choice(sizes=(*sizes,) or (ALL,), policies=policies))
+            profile = profile.for_pattern(name, Choice(devices=devices, policies=policies, sizes=(*sizes,) or (ALL,)))
         return profile
 
 

@@ -171,6 +171,33 @@ def test_a_size_or_an_input_that_does_not_fit_is_refused_before_anything_runs(fo
         rlxbench.run(str(write_encoder(folder / "g.onnx")), size=size, inputs=arrays and "inputs.npz")
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("g (string[1] x) => (int64[1] y) { y = Shape(x) }", "The input x of g.onnx is a tensor of string"),
+        (
+            "g (float[1] x) => (bfloat16[1] y) { y = Cast<to = 16>(x) }",
+            "The output y of g.onnx is a tensor of bfloat16",
+        ),
+        ("g (float[1] x) => (seq(float[1]) y) { y = SequenceConstruct(x) }", "The output y of g.onnx is no tensor"),
+    ],
+)
+def test_a_graph_that_takes_or_returns_no_numbers_is_refused(folder, text, message):
+    with pytest.raises(rlxbench.UsageError, match=message):
+        plan(write_graph(folder / "g.onnx", text))
+
+
+def test_a_file_runs_on_the_providers_of_a_rig_whose_profile_has_none(folder):
+    path = str(write_product(folder / "g.onnx", rows=8))
+
+    def devices(group):
+        (folder / "mine.toml").write_text(f'devices = ["{group}"]')
+        return [cell.device for cell in plan_sweep([path], None, None, None, None, "mine.toml", None).cells]
+
+    assert devices("cuda") == ["ort-cuda"]
+    assert devices("torch")[:2] == ["ort-cpu", "ort-cuda"]
+
+
 def test_an_unnamed_dimension_is_set_by_its_input_and_axis(folder):
     path = write_product(folder / "g.onnx", rows="?")
     with pytest.raises(rlxbench.UsageError, match=r"--size x\.0=1"):

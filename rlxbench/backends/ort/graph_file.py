@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, external_data_helper, helper, version_converter
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, external_data_helper, helper
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.graph_inputs import GraphInput
@@ -25,32 +25,30 @@ class GraphFile:
     """An ONNX file. Weights that are in files beside it are read only by `with_weights`."""
 
     def __init__(self, path: Path) -> None:
-        """Raises `UsageError` if the file is missing or damaged."""
+        """Raises `UsageError` if the file is missing or damaged, or if the graph takes or returns no numbers."""
         self.path = path
         self._model = _parse(path)
+        for declared in self._inputs():
+            self._require_numbers("input", declared)
+        for declared in self._model.graph.output:
+            if declared.HasField("type"):  # The runtime can infer it.
+                self._require_numbers("output", declared)
         for tensor in _tensors_in(self._model.graph):
             if external_data_helper.uses_external_data(tensor):
                 self._require_data_of(tensor)
 
     def signature(self) -> list[GraphInput]:
         """Return the inputs that a call needs. An unnamed dimension is named after its input and its axis."""
-        graph = self._model.graph
-        weights = {tensor.name for tensor in graph.initializer}  # Older files list these as inputs too.
-        rows = _rows_indexed_by(graph)
+        rows = _rows_indexed_by(self._model.graph)
         signature = []
-        for declared in graph.input:
-            if declared.name in weights:
-                continue
+        for declared in self._inputs():
             tensor = declared.type.tensor_type
-            dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
-            if dtype is None or dtype.kind not in "biuf" or dtype.isbuiltin != 1:
-                raise UsageError(f"The input {declared.name} of {self.path.name} is no tensor of NumPy's numbers.")
             shape = [
                 size.dim_value if size.dim_value > 0 else size.dim_param or f"{declared.name}.{axis}"
                 for axis, size in enumerate(tensor.shape.dim)
             ]
             known_shape = tuple(shape) if tensor.HasField("shape") else None
-            signature.append(GraphInput(declared.name, dtype.name, known_shape, rows.get(declared.name)))
+            signature.append(GraphInput(declared.name, _numpy_type(declared), known_shape, rows.get(declared.name)))
         return signature
 
     def has_op(self, *ops: str) -> bool:
@@ -81,11 +79,25 @@ class GraphFile:
         model = self._model
         opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
         if 0 < opset < least_opset:
-            model = version_converter.convert_version(model, least_opset)
+            model = onnx.version_converter.convert_version(model, least_opset)
             model.ir_version = max(model.ir_version, helper.find_min_ir_version_for(model.opset_import, True))
         model = onnx.shape_inference.infer_shapes(model)
         onnx.load_external_data_for_model(model, str(self.path.parent))
         return model
+
+    def _inputs(self) -> list[ValueInfoProto]:
+        graph = self._model.graph
+        weights = {tensor.name for tensor in graph.initializer}  # Older files list these as inputs too.
+        return [declared for declared in graph.input if declared.name not in weights]
+
+    def _require_numbers(self, role: str, declared: ValueInfoProto) -> None:
+        if _numpy_type(declared):
+            return
+        element = declared.type.tensor_type.elem_type
+        found = f"a tensor of {TensorProto.DataType.Name(element).lower()}" if element else "no tensor"
+        raise UsageError(
+            f"The {role} {declared.name} of {self.path.name} is {found}. rlxbench needs tensors of NumPy's numbers."
+        )
 
     def _require_data_of(self, tensor: TensorProto) -> None:
         place = {entry.key: entry.value for entry in tensor.external_data}
@@ -115,6 +127,15 @@ def _parse(path: Path) -> ModelProto:
     if not (model.graph.output and model.opset_import):
         raise UsageError(f"{path} is damaged, or is no ONNX model. Export or download it again.")
     return model
+
+
+def _numpy_type(declared: ValueInfoProto) -> str:
+    """Return the name of a tensor's type, or nothing unless that is one of NumPy's own numbers."""
+    element = declared.type.tensor_type.elem_type
+    if not element:
+        return ""
+    dtype = helper.tensor_dtype_to_np_dtype(element)
+    return dtype.name if dtype.kind in "biuf" and dtype.isbuiltin == 1 else ""
 
 
 def _graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
