@@ -66,6 +66,11 @@ class Device:
         return self.hardware if self.hardware in _OWN_PROCESSORS else self.lock
 
     @property
+    def has_ceilings(self) -> bool:
+        """Whether the matmul pattern shows its best rate. A provider that compiles needs constant weights for that."""
+        return self.hardware not in _OWN_PROCESSORS
+
+    @property
     def is_exclusive(self) -> bool:
         """Whether only one process at a time can have the device open, even when it is idle."""
         return self.hardware == "tpu"

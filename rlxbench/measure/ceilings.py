@@ -52,6 +52,8 @@ def wanted_for(catalog: Catalog, outcomes: Iterable[Outcome]) -> Wanted:
     fingerprints = {}
     for outcome in outcomes:
         cell = outcome.cell
+        if not DEVICES[cell.device].has_ceilings:
+            continue
         if outcome.figures and not catalog.pattern_of(cell).is_serial:
             fingerprints[cell.device] = fingerprint(outcome.environment)
         for series, what in ((GFLOPS, cell.policy), (GBPS, COPY)):
@@ -80,6 +82,8 @@ def all_wanted_on(devices: Iterable[str]) -> Wanted:
     """Return every ceiling of those devices' processors."""
     wanted: list[tuple[str, str]] = []
     for device in devices:
+        if not DEVICES[device].has_ceilings:
+            continue
         wanted += [(device, policy.value) for policy in FLOAT_POLICIES]
         if DEVICES[device].processor == "cpu":
             wanted += [(_NUMPY, COPY), (_NUMPY, Policy.F32.value)]

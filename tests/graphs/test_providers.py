@@ -70,6 +70,7 @@ def test_a_file_runs_on_openvino_unless_part_of_it_would_run_on_the_cpu(workspac
     whole, half, partly, _ = workspace.json("run", "whole.onnx", "partly.onnx", *options)
     assert (whole["status"], whole["checked"]) == ("ok", True)
     assert whole["compile_time"] > 0
+    assert whole["roofline"] is None
     assert (half["status"], half["p50"]) == ("skipped", None)
     assert (partly["status"], partly["p50"]) == ("skipped", None)
     assert partly["reason"] == "OpenVINOExecutionProvider would leave /y (Det) to the CPU"
