@@ -2,9 +2,10 @@
 
 import math
 
+import onnx
 import pytest
 from onnx_graphs import write_graph, write_product
-from support import ROOT, UsersProject
+from support import ROOT, UsersProject, Workspace
 
 import rlxbench
 from rlxbench.patterns.preparing import prepare
@@ -61,6 +62,18 @@ def test_the_gate_catches_a_slower_graph_and_names_the_node(project):
     (explanation,) = report["explanations"]
     leading = {(op["name"], op["where"], op["base_calls"], op["head_calls"]) for op in explanation["ops"][:2]}
     assert leading == {("MatMul", "/wide", 0, 1), ("MatMul", "/y", 0, 1)}
+
+
+def test_a_node_that_torch_exported_is_shown_at_its_module_even_when_fused(tmp_path):
+    text = "g (float[2, 8, 64] x) => (float[2, 8, 64] y) { p = MatMul(x, w)\n q = Add(p, b)\n y = Erf(q) }"
+    path = write_graph(tmp_path / "g.onnx", text, w=(64, 64), b=(64,))
+    model = onnx.load(path)
+    for number, node in enumerate(model.graph.node[:2]):
+        node.name = f"node_{node.op_type}_{number}"
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str(["", "ffn", "ffn.up", "linear"]))
+    onnx.save(model, path)
+    (row,) = Workspace(tmp_path).json("run", str(path), "--device=ort-cpu", "--explain")
+    assert {(op["name"], op["where"]) for op in row["ops"]} >= {("Gemm", "ffn.up"), ("Erf", "/y")}
 
 
 def test_each_commit_is_measured_on_its_own_file_and_other_inputs_are_other_work(project):

@@ -35,7 +35,8 @@ class OrtBackend(Backend):
 
     def load(self, workload: Workload, inputs: Mapping[str, np.ndarray], policy: Policy) -> SessionProgram:
         self.provider.require(policy)
-        return SessionProgram(SessionPlan(self.provider, graph_of(workload.forward, inputs, policy), policy), inputs)
+        graph = graph_of(workload.forward, inputs, policy)
+        return SessionProgram(SessionPlan(self.provider, graph, policy), inputs, modules={})
 
     def drain(self) -> None:
         """Do nothing, as every call has waited for the device."""

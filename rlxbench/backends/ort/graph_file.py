@@ -1,6 +1,7 @@
 """Reading a user's ONNX file. This needs only the onnx package, so that a command can vet a file before it measures."""
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from rlxbench.core.graph_inputs import GraphInput
 from rlxbench.core.policy import Policy
 
 _LFS_POINTER = b"version https://git-lfs"
+_TORCH_SCOPES = "pkg.torch.onnx.name_scopes"  # Its value reads like "['', 'ffn', 'ffn.up', 'linear_2']".
 # An input that passes through these on its way to a Gather still holds the same indices.
 _KEEPS_VALUES = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _RANDOM_OPS = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
@@ -50,6 +52,16 @@ class GraphFile:
             known_shape = tuple(shape) if tensor.HasField("shape") else None
             signature.append(GraphInput(declared.name, _numpy_type(declared), known_shape, rows.get(declared.name)))
         return signature
+
+    def modules(self) -> dict[str, str]:
+        """Return the module that torch exported each node from, by the name of the node and of each of its outputs."""
+        modules = {}
+        for node in nodes_in(self._model.graph):
+            scopes = next((entry.value for entry in node.metadata_props if entry.key == _TORCH_SCOPES), "")
+            paths = re.findall(r"'([^']*)'", scopes)[:-1]
+            if paths and paths[-1]:
+                modules.update(dict.fromkeys((node.name, *node.output), paths[-1]))
+        return modules
 
     def has_op(self, *ops: str) -> bool:
         return any(node.op_type in ops for node in nodes_in(self._model.graph))

@@ -66,7 +66,8 @@ class GraphProgram(SessionProgram):
         self._graph = graph
         self._notes: dict[str, Any] = {}
         path = converted(graph, policy, provider, inputs, folder)
-        super().__init__(SessionPlan(provider, str(path), policy, dimensions_of(graph.signature(), inputs, {})), inputs)
+        plan = SessionPlan(provider, str(path), policy, dimensions_of(graph.signature(), inputs, {}))
+        super().__init__(plan, inputs, graph.modules())
 
     def observe(self) -> dict[str, Any]:
         (nodes,) = self._run_unoptimized(self._inputs).stop_profiling()

@@ -91,6 +91,15 @@ def _node(event: Mapping[str, Any], origin: int) -> Node:
     )
 
 
+def place_of(name: str, modules: Mapping[str, str]) -> str:
+    """Return a node's module, or else its name. A module outlasts an edit, after which an exporter renumbers nodes."""
+    stem = name
+    # The runtime names a fused node by adding to the name of one of its parts, as in node_7/MatMulAddFusion.
+    while stem and stem not in modules:
+        stem = re.sub(r"[/_]?[^/_]*\Z", "", stem, count=1)
+    return modules[stem] if stem else re.sub(r"_token_\d+", "", name)  # That tells the runtime's own nodes apart.
+
+
 def require_provider(nodes: Sequence[Node], provider: str) -> None:
     """Raise `Unsupported` if part of the work ran elsewhere, which can only be the CPU."""
     elsewhere = [node for node in nodes if node.provider != provider]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rlxbench.backends.ort.nodes import require_policy, require_provider
+from rlxbench.backends.ort.nodes import place_of, require_policy, require_provider
 from rlxbench.backends.ort.session import BoundSession, SessionPlan
 from rlxbench.backends.profiling import Event, Recording, Tracer
 from rlxbench.core.ops_digest import digest_of_ops
@@ -14,8 +14,9 @@ from rlxbench.core.ops_digest import digest_of_ops
 class SessionProgram:
     """The `Program` of every `ort` device."""
 
-    def __init__(self, plan: SessionPlan, inputs: Mapping[str, np.ndarray]) -> None:
-        """Raises `Unsupported`."""
+    def __init__(self, plan: SessionPlan, inputs: Mapping[str, np.ndarray], modules: Mapping[str, str]) -> None:
+        """`modules` is as `GraphFile.modules` returns it. Raises `Unsupported`."""
+        self._modules = modules
         self._plan = plan
         self._inputs = dict(inputs)
         self.ready_at = time.perf_counter()
@@ -71,7 +72,7 @@ class SessionProgram:
             origin = end - max((node.end for node in nodes), default=0)
             for node in nodes:
                 span = Event(name=node.op, start=origin + node.start, end=origin + node.end)
-                span["module"] = node.name
+                span["module"] = place_of(node.name, self._modules)
                 span["operands"] = node.operands
                 ops.append(span)
         return Recording(ops=ops)
