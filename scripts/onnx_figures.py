@@ -91,12 +91,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the models, which later runs reuse")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the paths of the models to measure")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     models = gather(args.folder)
     print("| Model | rlxbench | Plain loop | Median difference | Range over the rounds | Error |", flush=True)
     for path, dimensions in models.items():
-        print(compare(path, dimensions, args.folder / "inputs.npz", args.rounds), flush=True)
+        if any(part in str(path) for part in args.only):
+            print(compare(path, dimensions, args.folder / "inputs.npz", args.rounds), flush=True)
 
 
 if __name__ == "__main__":
