@@ -70,8 +70,7 @@ class Session:
     def _graph_of(self, model: OnnxModel, cell: Mapping[str, Any]) -> "GraphFile":
         from rlxbench.backends.ort.graph_program import open_graph
 
-        code = self._code or source_folders()[0]
-        return open_graph(model, code, Path(cell["folder"]), is_a_commit=self._code is not None)
+        return open_graph(model, source_folders()[0], self._code, Path(cell["folder"]))
 
     @contextlib.contextmanager
     def _pattern_of(self, cell: Mapping[str, Any]) -> Iterator[Pattern]:

@@ -1,6 +1,7 @@
 """A project that tracks an ONNX file, which each commit holds or exports."""
 
 import math
+import shutil
 
 import onnx
 import pytest
@@ -8,6 +9,7 @@ from onnx_graphs import write_graph, write_product
 from support import ROOT, UsersProject, Workspace
 
 import rlxbench
+from rlxbench.backends.ort.graph_program import open_graph
 from rlxbench.patterns.preparing import prepare
 
 HOLDS = """
@@ -95,6 +97,21 @@ def test_each_commit_is_measured_on_its_own_file_and_other_inputs_are_other_work
         assert math.isclose(flops, 2 * 256 * width**2, rel_tol=0.01)
     for command in ("compare", "gate"):
         assert {row["verdict"] for row in project.json(command, narrow, wide)["cells"]} == {"incomparable"}
+
+
+def test_no_path_into_the_project_reads_the_working_trees_file_for_a_commit(tmp_path):
+    tree, commit, elsewhere = tmp_path / "tree", tmp_path / "tree/.asv/commit", tmp_path / "elsewhere"
+    for folder in (tree, commit, elsewhere):
+        write_product(folder / "models/g.onnx", rows=folder.name)
+
+    def whose(**attributes):
+        model = type("Mine", (rlxbench.OnnxModel,), attributes)()
+        return open_graph(model, tree, commit, tmp_path / "exports").signature()[0].shape[0]
+
+    for file in ("models/g.onnx", tree / "models/../models/g.onnx", commit / "models/g.onnx"):
+        assert whose(file=file) == "commit"
+    assert whose(file=elsewhere / "models/g.onnx") == "elsewhere"
+    assert whose(export=lambda self, path: shutil.copy("models/g.onnx", path)) == "commit"
 
 
 def test_a_commit_exports_its_graph_once_from_seeded_generators(project):

@@ -1,5 +1,6 @@
 """A user's graph as a program, with the methods by which the harness checks a model."""
 
+import contextlib
 import importlib
 import importlib.util
 import random
@@ -26,15 +27,21 @@ from rlxbench.core.policy import Policy
 _RANDOM = "the graph draws random numbers, which no reference can repeat. Set `checked = False`"
 
 
-def open_graph(model: OnnxModel, code: Path, folder: Path, *, is_a_commit: bool) -> GraphFile:
-    """Return the model's graph. It is among the project's `code`, or else it is exported into `folder`."""
+def open_graph(model: OnnxModel, working_tree: Path, commit: Path | None, folder: Path) -> GraphFile:
+    """Return the graph of the code in `commit`, or else of that in `working_tree`. An export is kept in `folder`."""
     if model.export:
-        return GraphFile(written_once(folder / "exported", partial(_export, model)))
+        with contextlib.chdir(commit or working_tree):  # It may read files by their relative paths.
+            return GraphFile(written_once(folder / "exported", partial(_export, model)))
     file = Path(model.file or "").expanduser()
-    if not is_a_commit or file.is_absolute():
-        return GraphFile(code / file)
+    if not commit:
+        return GraphFile(working_tree / file)
+    if file.is_absolute():  # If it leads into the working tree, the commit's copy is meant.
+        file = file.parent.resolve() / file.name
+        if file.is_relative_to(commit.resolve()) or not file.is_relative_to(working_tree):
+            return GraphFile(file)
+        file = file.relative_to(working_tree)
     # A build leaves `src` out.
-    for path in (code / file, code / file.as_posix().removeprefix("src/")):
+    for path in (commit / file, commit / file.as_posix().removeprefix("src/")):
         if path.exists():
             return GraphFile(path)
     raise Unsupported(f"this commit has no {file}, or its wheel leaves that file out")
