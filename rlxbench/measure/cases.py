@@ -21,6 +21,7 @@ from rlxbench.backends.models.results import map_nested
 from rlxbench.core.cell import Precision
 from rlxbench.core.errors import UsageError
 from rlxbench.core.model import Model
+from rlxbench.core.onnx_model import OnnxModel
 from rlxbench.core.pattern import Draw, Mismatch, Pattern, Terms
 from rlxbench.core.policy import Policy
 
@@ -85,7 +86,10 @@ class Case:
         The inputs' values are left out. If a pattern drew them without a seed, no two runs would be comparable.
         """
         values = zip(self.inputs, load_arrays(list(self.inputs.values())), strict=True)
-        layout = sorted(f"{name} {map_nested(_layout_of, value)}" for name, value in values)
+        if isinstance(self.pattern, OnnxModel):  # An exporter may rename a graph's inputs.
+            layout = sorted(_layout_of(value) for _, value in values)
+        else:
+            layout = sorted(f"{name} {map_nested(_layout_of, value)}" for name, value in values)
         digest = f"{zlib.crc32(' '.join(layout).encode()):08x}"
         return {name: str(size) for name, size in self.pattern.shape.items()} | {"inputs": digest}
 

@@ -55,8 +55,8 @@ def project(tmp_path):
 def test_the_gate_catches_a_slower_graph_and_names_the_node(project):
     write_product(project.graph)
     base = project.commit()
-    nodes = "product = MatMul(x, w)\n wide = MatMul(product, up)\n y = MatMul(wide, down)"
-    text = f"g (float[rows, 64] x) => (float[rows, 64] y) {{ {nodes} }}"
+    nodes = "product = MatMul(renamed, w)\n wide = MatMul(product, up)\n y = MatMul(wide, down)"
+    text = f"g (float[rows, 64] renamed) => (float[rows, 64] y) {{ {nodes} }}"
     write_graph(project.graph, text, w=(64, 64), up=(64, 2048), down=(2048, 64))
     project.profile(explain=60)
     report = project.json("gate", base, status=1)
