@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from onnx_graphs import write_graph
 from scipy.special import erf
 
+from rlxbench.backends.ort.backend import OrtBackend
 from rlxbench.backends.ort.graph_file import GraphFile
-from rlxbench.backends.ort.nodes import count_flops
-from rlxbench.backends.ort.providers import Provider
+from rlxbench.backends.ort.graph_program import GraphProgram
 from rlxbench.backends.ort.reference import evaluate_in_float64
-from rlxbench.backends.ort.session import BoundSession, SessionPlan
 from rlxbench.core.pattern import Draw, relative_error
 from rlxbench.core.policy import Policy
 
@@ -87,15 +86,15 @@ def test_pooling_agrees_with_the_runtime(tmp_path_factory, op, size, kernel, str
         ("Gemm<transA = 1, transB = 1>(x, w)", (5, 3), (7, 5), 2 * 3 * 5 * 7),
         ("Conv<group = 2, strides = [2, 2]>(x, w)", (1, 4, 9, 9), (6, 2, 3, 3), 2 * (6 * 4 * 4) * (2 * 3 * 3)),
         ("ConvTranspose(x, w)", (1, 4, 5, 5), (4, 6, 3, 3), 2 * (4 * 5 * 5) * (6 * 3 * 3)),
+        ("MatMul(w, w)\n z = MatMul(x, y)", (3, 5), (5, 5), 2 * 3 * 5 * 5),  # The runtime folds the first.
         ("Add(x, w)", (3,), (3,), None),
         ('MatMul(x, w)\n z = Einsum<equation = "ij,jk->ik">(y, w)', (3, 3), (3, 3), None),
     ],
 )
 def test_the_flops_are_those_of_products_and_convolutions_or_else_unknown(tmp_path, node, x, w, flops):
-    output = "z" if "Einsum" in node else "y"
+    output = "z" if "z =" in node else "y"
     path = write_graph(tmp_path / "g.onnx", f"g (float{list(x)} x) => (float[] {output}) {{ y = {node} }}", w=w)
-    plan = SessionPlan(Provider({}, 1), str(path), Policy.F32, is_optimized=False)
-    session = BoundSession(plan, {"x": np.ones(x, np.float32)})
-    session.run()
-    (nodes,) = session.stop_profiling()
-    assert count_flops(nodes) == flops
+    backend = OrtBackend("cpu", {})
+    backend.start()
+    program = GraphProgram(backend, GraphFile(path), {"x": np.ones(x, np.float32)}, Policy.F32, tmp_path)
+    assert program.observe()["flops"] == flops

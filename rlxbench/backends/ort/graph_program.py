@@ -18,7 +18,7 @@ from rlxbench.backends.ort.graph_file import GraphFile
 from rlxbench.backends.ort.nodes import count_flops
 from rlxbench.backends.ort.program import SessionProgram
 from rlxbench.backends.ort.providers import Provider
-from rlxbench.backends.ort.session import BoundSession, SessionPlan
+from rlxbench.backends.ort.session import BoundSession, Optimization, SessionPlan, nodes_of_one_call
 from rlxbench.core.cell import Precision
 from rlxbench.core.graph_inputs import dimensions_of
 from rlxbench.core.onnx_model import OnnxModel
@@ -77,7 +77,8 @@ class GraphProgram(SessionProgram):
         super().__init__(plan, inputs, graph.modules())
 
     def observe(self) -> dict[str, Any]:
-        (nodes,) = self._run_unoptimized(self._inputs).stop_profiling()
+        # This level folds the products of constants, which no call computes, and keeps to the standard ops.
+        nodes = nodes_of_one_call(self._original_on_cpu(Optimization.ORT_ENABLE_BASIC), self._inputs)
         return {"has_compiled": self._plan.provider.compiles, "flops": count_flops(nodes)}
 
     def retire(self) -> None:
@@ -94,16 +95,14 @@ class GraphProgram(SessionProgram):
             return evaluate_in_float64(self._graph, inputs), None
         except Exception:
             self._notes = {"precision": Precision.FLOAT32}
-        session = self._run_unoptimized(inputs)
+        session = BoundSession(self._original_on_cpu(Optimization.ORT_DISABLE_ALL), inputs)
+        session.run()
         session.stop_profiling()
         return session.outputs(), None
 
     def reference_notes(self) -> dict[str, Any]:
         return self._notes
 
-    def _run_unoptimized(self, inputs: Mapping[str, np.ndarray]) -> BoundSession:
-        """Make one call of the original graph on the CPU, with no node fused or folded."""
+    def _original_on_cpu(self, optimization: Any) -> SessionPlan:
         cpu = Provider({}, self._plan.provider.threads)
-        session = BoundSession(SessionPlan(cpu, str(self._graph.path), Policy.F32, is_optimized=False), inputs)
-        session.run()
-        return session
+        return SessionPlan(cpu, str(self._graph.path), Policy.F32, optimization=optimization)

@@ -123,7 +123,7 @@ def require_policy(nodes: Sequence[Node], policy: Policy) -> None:
 
 
 def count_flops(nodes: Sequence[Node]) -> int | None:
-    """Return the FLOPs of an unoptimised graph's products, or None if it has none, or one that cannot be counted."""
+    """Return the FLOPs of a graph's products, or None if it has none, or one that cannot be counted."""
     counts = [_multiplications(node) for node in nodes if node.is_product]
     return None if None in counts else 2 * sum(filter(None, counts)) or None
 

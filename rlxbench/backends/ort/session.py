@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from rlxbench.backends.ort.nodes import Node, calls_in
 from rlxbench.backends.ort.providers import Provider
 from rlxbench.core.policy import Policy
 
+Optimization = onnxruntime.GraphOptimizationLevel
 _FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
 
@@ -27,7 +28,8 @@ class SessionPlan:
     graph: str | bytes  # a path, or a serialised model
     policy: Policy
     dimensions: Mapping[str, int] = field(default_factory=dict)  # the graph's symbolic ones
-    is_optimized: bool = True  # If not, the nodes that run are the graph's own.
+    optimization: Any = Optimization.ORT_ENABLE_ALL
+    packs_weights: bool = True  # A profile lacks the shape of a packed weight.
 
 
 class BoundSession:
@@ -76,12 +78,20 @@ class BoundSession:
             return calls_in(json.loads(Path(self._session.end_profiling()).read_bytes(), strict=False))
 
 
+def nodes_of_one_call(plan: SessionPlan, inputs: Mapping[str, np.ndarray]) -> list[Node]:
+    """Return the nodes that a new session runs, with the shapes of all their operands."""
+    session = BoundSession(replace(plan, packs_weights=False), inputs)
+    session.run()
+    (nodes,) = session.stop_profiling()
+    return nodes
+
+
 def _session_options(plan: SessionPlan) -> Any:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = plan.provider.threads or 0
-    if not plan.is_optimized:
-        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        settings.add_session_config_entry("session.disable_prepacking", "1")  # A profile lacks a packed weight's shape.
+    settings.graph_optimization_level = plan.optimization
+    if not plan.packs_weights:
+        settings.add_session_config_entry("session.disable_prepacking", "1")
     if plan.provider.compiles:  # An NPU takes only fixed shapes.
         for name, size in plan.dimensions.items():
             settings.add_free_dimension_override_by_name(name, size)
