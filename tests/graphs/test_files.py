@@ -8,8 +8,11 @@ from onnx_graphs import write_encoder, write_graph, write_product
 from support import Workspace
 
 import rlxbench
+from rlxbench.backends.base import Unsupported
+from rlxbench.backends.ort.backend import OrtBackend
 from rlxbench.backends.ort.conversion import converted
 from rlxbench.backends.ort.graph_file import GraphFile
+from rlxbench.backends.ort.graph_program import GraphProgram
 from rlxbench.backends.ort.providers import Provider
 from rlxbench.backends.ort.session import BoundSession, SessionPlan
 from rlxbench.core.cell import Cause, Precision, Status
@@ -109,6 +112,41 @@ def test_a_quantised_file_runs_as_int8_and_never_as_f32(folder):
     assert as_f32.status is Status.SKIPPED
     assert "in int8 already" in as_f32.reason
     assert as_int8.status is Status.OK, as_int8.reason
+
+
+def program_of(path, policy):
+    backend = OrtBackend("cpu", {})
+    backend.start()
+    graph = GraphFile(path)
+    return GraphProgram(backend, graph, make_inputs(graph.signature(), {}, {}, Draw("")), policy, path.parent / "made")
+
+
+@pytest.mark.parametrize(
+    ("text", "policy", "reason"),
+    [
+        ("(float[8, 8] x) => (float[8, 8] y) { y = Tanh(x) }", Policy.INT8, "nothing that int8 would change"),
+        ("(int32[8, 8] x) => (int32[8, 8] y) { y = MatMul(x, x) }", Policy.F16, "nothing that f16 would change"),
+        (
+            "(float[8, 64] x, float[64, 999] z) => (float[8, 999] y) "
+            "{ a = MatMul(x, w)\n b = MatMul(a, w)\n y = MatMul(b, z) }",
+            Policy.INT8,
+            "in float32, and not in int8",
+        ),
+    ],
+)
+def test_a_conversion_that_leaves_most_of_the_work_alone_is_a_skip(folder, text, policy, reason):
+    weights = {"w": (64, 64)} if ", w)" in text else {}
+    with pytest.raises(Unsupported, match=reason):
+        program_of(write_graph(folder / "g.onnx", f"g {text}", **weights), policy)
+
+
+@pytest.mark.parametrize(("level", "policy"), [(0, Policy.F32), (4, Policy.INT8)])
+def test_a_graph_with_4_bit_weights_is_in_the_policy_that_it_computes_in(folder, level, policy):
+    node = f"com.microsoft.MatMulNBits<K = 32, N = 8, bits = 4, block_size = 32, accuracy_level = {level}>(x, w, s)"
+    weights = {"w": np.ones((8, 1, 16), np.uint8), "s": (8,)}
+    path = write_graph(folder / "g.onnx", f"g (float[4, 32] x) => (float[4, 8] y) {{ y = {node} }}", **weights)
+    assert GraphFile(path).own_policy is policy
+    assert program_of(path, policy).observe()["flops"] == 2 * 4 * 32 * 8
 
 
 def test_how_far_a_graph_can_be_checked_is_told(folder):

@@ -39,9 +39,17 @@ def converted(
     if policy is own or (policy, own) == (Policy.TF32, Policy.F32):
         return graph.path
     if own is not Policy.F32:
-        raise Unsupported(f"the graph is in {own} already, and only a float32 graph can be converted")
+        raise Unsupported(f"the graph is in {own} already. Select that policy, which a class must list in `policies`")
+    if policy.is_quantized and graph.has_op("MatMulNBits"):
+        raise Unsupported("the graph's weights are quantised already, and its products compute in float32")
+    nothing_to_convert = Unsupported(f"the graph has nothing that {policy} would change")
+    if policy.is_quantized and not graph.has_op(*_PRODUCTS):
+        raise nothing_to_convert
     write = partial(_in_float16, graph) if policy is Policy.F16 else partial(_in_int8, graph, provider, inputs)
-    return written_once(folder / policy, write)
+    path = written_once(folder / policy, write)
+    if GraphFile(path).own_policy is not policy:
+        raise nothing_to_convert
+    return path
 
 
 def _in_float16(graph: GraphFile, path: Path) -> None:

@@ -73,9 +73,9 @@ class GraphFile:
     @property
     def own_policy(self) -> Policy:
         """The policy that the graph is in as it stands."""
-        if self.has_op(*_QUANTIZING_OPS):
-            return Policy.INT8
         graph = self._model.graph
+        if any(map(_is_in_8_bits, nodes_in(graph))):
+            return Policy.INT8
         sizes = dict.fromkeys((TensorProto.FLOAT, TensorProto.FLOAT16), 0)
         for tensor in _tensors_in(graph):
             if tensor.data_type in sizes:
@@ -139,6 +139,12 @@ def _parse(path: Path) -> ModelProto:
     if not (model.graph.output and model.opset_import):
         raise UsageError(f"{path} is damaged, or is no ONNX model. Export or download it again.")
     return model
+
+
+def _is_in_8_bits(node: NodeProto) -> bool:
+    if node.op_type == "MatMulNBits":  # Its weights have few bits, but only this level computes in int8.
+        return any((attribute.name, attribute.i) == ("accuracy_level", 4) for attribute in node.attribute)
+    return node.op_type in _QUANTIZING_OPS
 
 
 def _numpy_type(declared: ValueInfoProto) -> str:

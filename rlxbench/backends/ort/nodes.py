@@ -116,8 +116,12 @@ def require_policy(nodes: Sequence[Node], policy: Policy) -> None:
     judged = products or [node for node in nodes if node.op != "Cast" and node.arithmetic]
     expected = policy.operand if products or policy.is_quantized else policy.storage
     others = [node for node in judged if node.arithmetic != expected]
+    if policy.is_quantized:
+        # No profile shows this op's type. `GraphFile.own_policy` has read that from the graph.
+        others = [node for node in others if node.op != "MatMulNBits"]
     # A quantised model keeps the products of its attention in float32, as neither operand is a weight.
-    if len(others) > (len(judged) / 2 if policy.is_quantized else 0):
+    allowed = sum(map(_work, judged)) / 2 if policy.is_quantized else 0
+    if sum(map(_work, others)) > allowed:
         types = " and ".join(sorted({str(node.arithmetic) for node in others}))
         raise Unsupported(f"ONNX Runtime would compute it in {types}, and not in {expected}")
 
@@ -128,17 +132,23 @@ def count_flops(nodes: Sequence[Node]) -> int | None:
     return None if None in counts else 2 * sum(filter(None, counts)) or None
 
 
+def _work(node: Node) -> float:
+    """Return a node's multiplications. Where they are unknown, each row of its data is taken to meet every weight."""
+    data, *weights = node.inputs or [Operand("", ())]
+    return _multiplications(node) or max(1, math.prod(data.shape[:-1]) * sum(each.size for each in weights))
+
+
 def _multiplications(node: Node) -> int | None:
     if not (node.inputs and node.outputs):
         return None
     data = node.inputs[0]
     output = node.outputs[0]
     match node.op:
-        case "MatMul" | "MatMulInteger" | "QLinearMatMul" | "MatMulNBits":
+        case "MatMul" | "MatMulInteger" | "QLinearMatMul" | "MatMulNBits" | "FusedMatMul":
             return output.size * data.shape[-1]
-        case "Gemm":  # Either operand may be transposed.
+        case "Gemm" | "FusedGemm" | "QGemm":  # Either operand may be transposed.
             return data.size * output.shape[-1]
-        case "Conv" | "ConvInteger":
+        case "Conv" | "FusedConv" | "ConvInteger":
             return output.size * math.prod(node.inputs[1].shape[1:])
         case "QLinearConv":
             return output.size * math.prod(node.inputs[3].shape[1:])

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlxbench.backends.ort.nodes import place_of, require_policy, require_provider
-from rlxbench.backends.ort.session import BoundSession, SessionPlan
+from rlxbench.backends.ort.session import BoundSession, SessionPlan, nodes_of_one_call
 from rlxbench.backends.profiling import Event, Recording, Tracer
 from rlxbench.core.ops_digest import digest_of_ops
 
@@ -25,7 +25,8 @@ class SessionProgram:
         (self._nodes,) = self._session.stop_profiling()
         require_provider(self._nodes, plan.provider.name)
         if not plan.provider.compiles:
-            require_policy(self._nodes, plan.policy)
+            # Quantised products are weighed by their work, which takes the shapes of their weights.
+            require_policy(nodes_of_one_call(plan, inputs) if plan.policy.is_quantized else self._nodes, plan.policy)
 
     def run(self) -> None:
         self._session.run()
