@@ -149,6 +149,16 @@ def test_a_graph_with_4_bit_weights_is_in_the_policy_that_it_computes_in(folder,
     assert program_of(path, policy).observe()["flops"] == 2 * 4 * 32 * 8
 
 
+def test_weights_behind_links_are_checked_and_converted(folder):
+    write_product(folder / "blobs/g.onnx", rows=8, external=True)
+    (folder / "snapshot").mkdir()
+    for name, blob in (("g.onnx", "a"), ("g.onnx.data", "b")):
+        (folder / "snapshot" / name).symlink_to((folder / "blobs" / name).rename(folder / "blobs" / blob))
+    program = program_of(folder / "snapshot/g.onnx", Policy.INT8)
+    (reference,), _ = program.reference({"x": np.ones((8, 64), np.float32)})
+    assert reference.dtype == np.float64
+
+
 def test_how_far_a_graph_can_be_checked_is_told(folder):
     def write(name, nodes, **weights):
         text = f"g (float[4, 4] x) => (float[4, 4] y) {{ {nodes} }}"

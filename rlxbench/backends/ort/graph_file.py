@@ -1,6 +1,7 @@
 """Reading a user's ONNX file. This needs only the onnx package, so that a command can vet a file before it measures."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -94,8 +95,21 @@ class GraphFile:
             model = onnx.version_converter.convert_version(model, least_opset)
             model.ir_version = max(model.ir_version, helper.find_min_ir_version_for(model.opset_import, True))
         model = onnx.shape_inference.infer_shapes(model)
+        for tensor in _tensors_in(model.graph):
+            self._load_if_linked(tensor)
         onnx.load_external_data_for_model(model, str(self.path.parent))
         return model
+
+    def _load_if_linked(self, tensor: TensorProto) -> None:
+        """Load weights that a link leads to, as in Hugging Face's cache. They must lie beside the graph's real file."""
+        for entry in tensor.external_data:
+            if entry.key == "location" and (link := self.path.parent / entry.value).is_symlink():
+                folder = self.path.resolve().parent
+                entry.value = os.path.relpath(link.resolve(), folder)
+                external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+                tensor.data_location = TensorProto.DEFAULT
+                del tensor.external_data[:]
+                return
 
     def _inputs(self) -> list[ValueInfoProto]:
         graph = self._model.graph
