@@ -89,6 +89,8 @@ def _fault(kind: type[Pattern]) -> str | None:
         return "needs a name of small letters, digits and underscores, and a whole number as its version"
     if not isinstance(kind.sizes, Mapping) or isinstance(kind.variants, str):
         return 'needs sizes such as {"small": (64, 256)}, and variants such as ("a", "b")'
+    if not callable(kind.error_limit):
+        return "needs a method `error_limit(self, policy)`, and not a number"
     if issubclass(kind, OnnxModel):
         return _fault_of_graph(kind) or _fault_of_model(kind)
     for size, shape in kind.sizes.items():

@@ -139,6 +139,11 @@ class _ByPosition(rlxbench.OnnxModel):
     sizes = {"small": (1, 128)}  # noqa: RUF012
 
 
+class _WithALimit(rlxbench.OnnxModel):
+    file = "a.onnx"
+    error_limit = 0.5
+
+
 class _InBfloat16(rlxbench.OnnxModel):
     file = "a.onnx"
     policies = ("bf16",)
@@ -146,7 +151,12 @@ class _InBfloat16(rlxbench.OnnxModel):
 
 @pytest.mark.parametrize(
     ("kind", "message"),
-    [(_Both, "either a `file` or"), (_ByPosition, "name the graph's dimensions"), (_InBfloat16, "only the policies")],
+    [
+        (_Both, "either a `file` or"),
+        (_ByPosition, "name the graph's dimensions"),
+        (_InBfloat16, "only the policies"),
+        (_WithALimit, "needs a method `error_limit"),
+    ],
 )
 def test_a_mistake_in_the_class_is_named(kind, message):
     kind.name = "mine"
