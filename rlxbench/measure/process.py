@@ -139,6 +139,9 @@ class WorkerProcess:
             raise Refused(reply["refusal"], _brief(reply["reason"]))
         if "error" in reply:
             self.end()  # After a device error, nothing else in the process can be trusted.
+            kind, _, message = reply["error"].partition(": ")
+            if kind == "UsageError":  # Its message is written for users.
+                raise WorkerError(_brief(message).removesuffix("."))
             raise WorkerError(f"{_brief(reply['error'])} ({reply['at']})")
         return reply["value"]
 

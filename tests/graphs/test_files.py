@@ -175,6 +175,12 @@ def test_how_far_a_graph_can_be_checked_is_told(folder):
     assert (random.status, random.checked) == (Status.OK, False)
 
 
+def test_a_graph_that_the_runtime_refuses_fails_with_the_cause_alone(folder):
+    (outcome,) = measure(write_product(folder / "g.onnx", rows=8, opset=99))
+    assert outcome.status is Status.FAILED
+    assert outcome.reason.startswith("ONNX Runtime cannot load the graph: ONNX Runtime only *guarantees* support")
+
+
 def cut(path, length):
     path.write_bytes(path.read_bytes()[:length])
 
@@ -185,6 +191,7 @@ def cut(path, length):
         (lambda path: path.unlink(), "There is no file at"),
         (lambda path: cut(path, 0), "is damaged, or is no ONNX model"),
         (lambda path: cut(path, 200), "is damaged, or is no ONNX model"),
+        (lambda path: write_graph(path, "g (float[1] x) => (float[1] y) { y = Gather(w) }", w=(2,)), "is damaged"),
         (lambda path: path.write_text("<html>Not found</html>"), "is damaged, or is no ONNX model"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
         (lambda path: path.with_suffix(".onnx.data").unlink(), r"g\.onnx\.data, which is missing"),

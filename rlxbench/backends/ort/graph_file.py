@@ -14,6 +14,7 @@ from rlxbench.core.errors import UsageError
 from rlxbench.core.graph_inputs import GraphInput
 from rlxbench.core.policy import Policy
 
+_DAMAGED = "{} is damaged, or is no ONNX model. Export or download it again."
 _LFS_POINTER = b"version https://git-lfs"
 _TORCH_SCOPES = "pkg.torch.onnx.name_scopes"  # Its value reads like "['', 'ffn', 'ffn.up', 'linear_2']".
 # An input that passes through these on its way to a Gather still holds the same indices.
@@ -31,18 +32,21 @@ class GraphFile:
         """Raises `UsageError` if the file is missing or damaged, or if the graph takes or returns no numbers."""
         self.path = path
         self._model = _parse(path)
-        for declared in self._inputs():
-            self._require_numbers("input", declared)
-        for declared in self._model.graph.output:
-            if declared.HasField("type"):  # The runtime can infer it.
-                self._require_numbers("output", declared)
+        try:
+            self._rows = _rows_indexed_by(self._model.graph)
+            for declared in self._inputs():
+                self._require_numbers("input", declared)
+            for declared in self._model.graph.output:
+                if declared.HasField("type"):  # The runtime can infer it.
+                    self._require_numbers("output", declared)
+        except LookupError:  # A node lacks an input, or a type is unknown.
+            raise UsageError(_DAMAGED.format(path)) from None
         for tensor in _tensors_in(self._model.graph):
             if external_data_helper.uses_external_data(tensor):
                 self._require_data_of(tensor)
 
     def signature(self) -> list[GraphInput]:
         """Return the inputs that a call needs. An unnamed dimension is named after its input and its axis."""
-        rows = _rows_indexed_by(self._model.graph)
         signature = []
         for declared in self._inputs():
             tensor = declared.type.tensor_type
@@ -51,7 +55,9 @@ class GraphFile:
                 for axis, size in enumerate(tensor.shape.dim)
             ]
             known_shape = tuple(shape) if tensor.HasField("shape") else None
-            signature.append(GraphInput(declared.name, _numpy_type(declared), known_shape, rows.get(declared.name)))
+            signature.append(
+                GraphInput(declared.name, _numpy_type(declared), known_shape, self._rows.get(declared.name))
+            )
         return signature
 
     def modules(self) -> dict[str, str]:
@@ -151,7 +157,7 @@ def _parse(path: Path) -> ModelProto:
         model = ModelProto()
     # The opsets come last in a file, so one that ends between two fields lacks them.
     if not (model.graph.output and model.opset_import):
-        raise UsageError(f"{path} is damaged, or is no ONNX model. Export or download it again.")
+        raise UsageError(_DAMAGED.format(path))
     return model
 
 

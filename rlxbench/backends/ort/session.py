@@ -1,6 +1,7 @@
 """A session of ONNX Runtime whose inputs and outputs stay in its provider's memory."""
 
 import json
+import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,14 +10,18 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from rlxbench.backends.base import Unsupported, Unusable
 from rlxbench.backends.ort.nodes import Node, calls_in
 from rlxbench.backends.ort.providers import Provider
+from rlxbench.core.errors import UsageError
 from rlxbench.core.policy import Policy
 
 Optimization = onnxruntime.GraphOptimizationLevel
+# A message of the runtime begins with its codes, and may go on with a line and a function of its C++ source.
+_PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : (.*\.(h|cc|cpp):\d+ .*?\)( const)? )?")
 _FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
 
@@ -45,7 +50,9 @@ class BoundSession:
         try:
             self._session = plan.provider.open_session(plan.graph, settings, plan.policy)
         except NoKernel as error:
-            raise Unsupported(str(error).rpartition(" : ")[2]) from error
+            raise Unsupported(_cause_of(error)) from error
+        except Fail as error:
+            raise UsageError(f"ONNX Runtime cannot load the graph: {_cause_of(error)}") from error
         # The runtime only logs a provider that does not start, and goes on with the CPU.
         if plan.provider.name not in self._session.get_providers():
             raise Unusable(f"{plan.provider.name} does not start. Check its driver, and its options in rigs.toml")
@@ -84,6 +91,10 @@ def nodes_of_one_call(plan: SessionPlan, inputs: Mapping[str, np.ndarray]) -> li
     session.run()
     (nodes,) = session.stop_profiling()
     return nodes
+
+
+def _cause_of(error: Exception) -> str:
+    return _PREAMBLE.sub("", str(error), count=1)
 
 
 def _session_options(plan: SessionPlan) -> Any:
