@@ -100,7 +100,7 @@ def test_options_in_rigs_toml_become_text(tmp_path):
 
 
 def node(op, dtype="float32", shape=(64, 64), provider="GPU"):
-    return Node(f"/{op}", op, provider, [Operand(dtype, shape)], [Operand(dtype, shape)], 0, 1)
+    return Node(f"/{op}", op, provider, [Operand(dtype, shape)] * 2, [Operand(dtype, shape)], 0, 1)
 
 
 def test_only_arithmetic_on_shapes_may_be_left_to_the_cpu():
