@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidGraph
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from rlxbench.backends.base import Unsupported, Unusable
@@ -21,7 +21,7 @@ from rlxbench.core.policy import Policy
 
 Optimization = onnxruntime.GraphOptimizationLevel
 # A message of the runtime begins with its codes, and may go on with a line and a function of its C++ source.
-_PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : (.*\.(h|cc|cpp):\d+ .*?\)( const)? )?")
+_PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : (.*\.(h|cc|cpp):\d+ .*?\)( const)? (\[with .*?\] )?)?")
 _FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
 
@@ -51,7 +51,7 @@ class BoundSession:
             self._session = plan.provider.open_session(plan.graph, settings, plan.policy)
         except NoKernel as error:
             raise Unsupported(_cause_of(error)) from error
-        except Fail as error:
+        except (Fail, InvalidGraph) as error:
             raise UsageError(f"ONNX Runtime cannot load the graph: {_cause_of(error)}") from error
         # The runtime only logs a provider that does not start, and goes on with the CPU.
         if plan.provider.name not in self._session.get_providers():
