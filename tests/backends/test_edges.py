@@ -42,6 +42,11 @@ def on_device(device, quick_compiles):
         yield call
 
 
+def skip_a_documented_gap(device, pattern, variant="default"):
+    if reason := unsupported_reason(device, pattern, variant):
+        pytest.skip(reason)
+
+
 def test_the_gates_stay_finite_far_from_zero(on_device):
     x = np.array([-1e4, -100, 100, 1e4], "f4")
     for name in ("gelu_approx", "silu", "gelu"):
@@ -49,7 +54,8 @@ def test_the_gates_stay_finite_far_from_zero(on_device):
     np.testing.assert_allclose(on_device("unary", "tanh", x=x)[0], [-1, -1, 1, 1], rtol=1e-6)
 
 
-def test_welch_takes_exact_ties_to_the_lower_bin_and_does_not_double_the_edges(on_device):
+def test_welch_takes_exact_ties_to_the_lower_bin_and_does_not_double_the_edges(on_device, device):
+    skip_a_documented_gap(device, "welch_peaks")
     spectra = np.zeros((1, 2, 512), "c8")
     spectra[..., [0, 256]] = 4  # 16
     spectra[..., [250, 3, 200]] = 3j  # 18
@@ -65,11 +71,13 @@ def test_welch_takes_exact_ties_to_the_lower_bin_and_does_not_double_the_edges(o
     [("cube", 1, 3 * X**2), ("cube", 2, 6 * X), ("tanh", 3, (6 * np.tanh(X) ** 2 - 2) * (1 - np.tanh(X) ** 2))],
     ids=["cube-1", "cube-2", "tanh-3"],
 )
-def test_higher_derivatives(on_device, function, order, expected):
+def test_higher_derivatives(on_device, device, function, order, expected):
+    skip_a_documented_gap(device, "nth_order")
     np.testing.assert_allclose(on_device("derivative", function, order, x=X)[0], expected, atol=1e-5)
 
 
-def test_every_unary_op_has_its_slope(on_device):
+def test_every_unary_op_has_its_slope(on_device, device):
+    skip_a_documented_gap(device, "autodiff")
     for name in UNARY:
         x = np.array([0.3, 0.8, 1.2] if name in ("log", "sqrt", "rsqrt") else [-1.1, 0.3, 1.2])
         exact = Unary(3, variant=name).reference
@@ -77,7 +85,8 @@ def test_every_unary_op_has_its_slope(on_device):
         np.testing.assert_allclose(on_device("derivative", name, 1, x=x.astype("f4"))[0], slope, 1e-4, err_msg=name)
 
 
-def test_a_whole_layer_has_gradients(on_device):
+def test_a_whole_layer_has_gradients(on_device, device):
+    skip_a_documented_gap(device, "autodiff")
     draw = Draw("layer")
     inputs, g = LAYER.inputs(draw), draw.activation(LAYER.tokens, LAYER.hidden)
     exact = {name: x.astype("f8") for name, x in inputs.items()}
@@ -94,7 +103,6 @@ def test_an_op_with_no_gradient_is_declined():
 
 def test_the_f64_optimizers_really_work_in_float64(on_device, device):
     """No error limit tells them apart, but the square of this gradient overflows float32."""
-    if reason := unsupported_reason(device, "optimizer", "adam-f64"):
-        pytest.skip(reason)
+    skip_a_documented_gap(device, "optimizer", "adam-f64")
     (param,) = on_device("adam", True, param=np.zeros(8, "f4"), grad=np.full(8, 1e25, "f4"))
     np.testing.assert_allclose(param, -1e-3, rtol=1e-4)
