@@ -47,3 +47,8 @@ class Policy(StrEnum):
 
 FLOAT_POLICIES = tuple(policy for policy in Policy if not policy.is_quantized)
 """The policies that a backend can apply to any workload."""
+
+# The most of a model's FLOPs that may be in another type than the policy's. Chosen by hand: a half-precision model
+# keeps a few small products in float32, and a quantised one also its attention and often its last layer.
+OTHER_SHARE_IN_HALF = 0.25
+OTHER_SHARE_IN_8_BITS = 0.5

@@ -11,15 +11,11 @@ import numpy as np
 
 from rlxbench.core.cell import Precision
 from rlxbench.core.model import Model
-from rlxbench.core.policy import Policy
+from rlxbench.core.policy import OTHER_SHARE_IN_8_BITS, OTHER_SHARE_IN_HALF, Policy
 from rlxbench.core.training import Training
 from rlxbench.measure.cases import SLICING_OF_ANY_OUTPUT, WrongOutput, load_arrays
 from rlxbench.measure.loaded_cell import LoadedCell
 
-# The most of a model's FLOPs that may be in another type than the policy's. Chosen by hand: a half-precision model
-# keeps a few small products in float32, and a quantised one also its attention and often its last layer.
-_OTHER_SHARE_IN_HALF = 0.25
-_OTHER_SHARE_IN_8_BITS = 0.5
 # A model remembers its answer if every call on a new input takes this many times as long as the others, and these
 # seconds more. Chosen by hand, to be far beyond what a cold cache or a shortcut for some data could explain.
 _REMEMBERING_FACTOR = 3
@@ -239,7 +235,7 @@ def require_policys_products(flops_by_type: Mapping[str, int], policy: Policy, s
         return
     total = max(sum(flops_by_type.values()), stated_flops or 0)
     others = {name: flops for name, flops in flops_by_type.items() if name != policy.operand}
-    if sum(others.values()) > total * (_OTHER_SHARE_IN_8_BITS if policy.is_quantized else _OTHER_SHARE_IN_HALF):
+    if sum(others.values()) > total * (OTHER_SHARE_IN_8_BITS if policy.is_quantized else OTHER_SHARE_IN_HALF):
         percent = round(100 * sum(others.values()) / total)
         raise WrongOutput(f"{percent} % of its FLOPs are in {' and '.join(sorted(others))}, so this is not {policy}")
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rlxbench.backends.base import Unsupported
 from rlxbench.core.ops_digest import describe_tensor
-from rlxbench.core.policy import Policy
+from rlxbench.core.policy import OTHER_SHARE_IN_8_BITS, Policy
 
 # These match the runtime's fused and quantised ops too, such as FusedMatMul and QLinearConv.
 _PRODUCT = re.compile(r"MatMul|Gemm|Conv|Attention|Einsum|LSTM|GRU|RNN")
@@ -119,8 +119,7 @@ def require_policy(nodes: Sequence[Node], policy: Policy) -> None:
     if policy.is_quantized:
         # No profile shows this op's type. `GraphFile.own_policy` has read that from the graph.
         others = [node for node in others if node.op != "MatMulNBits"]
-    # A quantised model keeps the products of its attention in float32, as neither operand is a weight.
-    allowed = sum(map(_work, judged)) / 2 if policy.is_quantized else 0
+    allowed = OTHER_SHARE_IN_8_BITS * sum(map(_work, judged)) if policy.is_quantized else 0
     if sum(map(_work, others)) > allowed:
         types = " and ".join(sorted({str(node.arithmetic) for node in others}))
         raise Unsupported(f"ONNX Runtime would compute it in {types}, and not in {expected}")
