@@ -52,7 +52,7 @@ class Device:
 
     @property
     def lock(self) -> str:
-        """The name of the lock to hold while measuring. All accelerators share one."""
+        """The kind of lock to hold while measuring. A worker that sees only one card holds that card's instead."""
         return "gpu" if self.is_accelerator else "cpu"
 
     @property

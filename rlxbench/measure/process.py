@@ -65,11 +65,11 @@ class WorkerProcess:
         self,
         command: Sequence[str],
         variables: Mapping[str, str],
-        lock: int,
+        locks: Sequence[int],
         timeout: float,
         seconds_left: Callable[[], float],
     ) -> None:
-        """Start the command, with the descriptors of its socket and of the lock as two further arguments.
+        """Start the command, with the descriptors of its socket and of the locks as further arguments.
 
         Each answer is awaited for `timeout`, or for the run's `seconds_left` if that is less.
         """
@@ -83,11 +83,11 @@ class WorkerProcess:
         with theirs:
             try:
                 self._process = subprocess.Popen(
-                    [*command, str(theirs.fileno()), str(lock)],
+                    [*command, str(theirs.fileno()), *map(str, locks)],
                     stdin=subprocess.DEVNULL,
                     stdout=self._output,
                     stderr=subprocess.STDOUT,
-                    pass_fds=(theirs.fileno(), lock),
+                    pass_fds=(theirs.fileno(), *locks),
                     env=variables,
                     process_group=0,
                 )

@@ -86,7 +86,7 @@ class Runner:
         self._scratch = Path(tempfile.mkdtemp(prefix="rlxbench-"))
         self._reaper = Reaper(folder=self._scratch)
         self._cases: CaseCache = beside._cases if beside else CaseCache(self._scratch)
-        self.workers = Workers(rig, budget, notify, seconds_left)
+        self.workers: Workers = Workers(rig, budget, notify, seconds_left, beside.workers if beside else None)
         self._group: list[Workers] = beside._group if beside else []  # those of all the runners that are side by side
         self._group.append(self.workers)
         self.monitor = RigMonitor(budget, self._pids_of_group, self.workers.gpu_of, notify)
@@ -114,7 +114,7 @@ class Runner:
         shutil.rmtree(self._scratch / GRAPHS_FOLDER, ignore_errors=True)
 
     def hold(self, device: str, purpose: str) -> AbstractContextManager[None]:
-        """Hold the lock of the device's kind. Raises `LockError`."""
+        """Hold the locks of the device. Raises `LockError`."""
         return self.workers.hold(device, purpose)
 
     def probe(self, device: str, policy: str = Policy.F32) -> Unavailable | None:

@@ -297,10 +297,10 @@ def _keep_from_children(descriptors: list[int]) -> None:
     os.register_at_fork(after_in_child=replace_in_child)
 
 
-def _main(channel: int, lock: int) -> None:
+def _main(channel: int, *locks: int) -> None:
     faulthandler.enable()
     gc.disable()  # Until `settle`. Importing a framework makes many objects and little garbage.
-    _keep_from_children([channel, lock])
+    _keep_from_children([channel, *locks])
     worker = _Worker()
     with socket.socket(fileno=channel) as runner:
         for line in runner.makefile("rb"):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from rlxbench.core.measurement import COMMITS_OWN
 from rlxbench.core.policy import Policy
 from rlxbench.measure.conditions.cards import Adapter, Cards
 from rlxbench.measure.conditions.gpu import Gpu
-from rlxbench.measure.lock import LOCKS, holding, machine_lock
+from rlxbench.measure.lock import LOCKS, descriptors_of, holding, lock_of_card
 from rlxbench.measure.process import Refused, WorkerError, WorkerProcess, thread_variables, worker_variables
 from rlxbench.measure.spares import Spares
 from rlxbench.project.dependencies import dependencies_of, installed_in
@@ -48,8 +48,14 @@ class Workers:
     """Workers that all run the code in one folder. That is the working tree until `use` names another."""
 
     def __init__(
-        self, rig: Rig, budget: Budget, notify: Callable[[str], None], seconds_left: Callable[[], float]
+        self,
+        rig: Rig,
+        budget: Budget,
+        notify: Callable[[str], None],
+        seconds_left: Callable[[], float],
+        beside: "Workers | None",
     ) -> None:
+        """Workers `beside` others find the same cards, and so take the same locks."""
         self.code = WORKING_TREE
         self.spares = Spares()
         self.unavailable: dict[str, Unavailable] = {}  # by device
@@ -62,7 +68,7 @@ class Workers:
         self._started: dict[WorkerKey, WorkerProcess] = {}
         self._awake: set[WorkerKey] = set()  # those that have been used since they were last suspended
         self._exclusive_locks = contextlib.ExitStack()
-        self._cards = Cards()
+        self._cards: Cards = beside._cards if beside else Cards()
         self._adapters: dict[str, Adapter] = {}  # by device
 
     def use(self, code: Path, variables: Mapping[str, str]) -> None:
@@ -107,8 +113,8 @@ class Workers:
         return self._cards.in_use(hardware, variables, self._adapters.get(device))
 
     def hold(self, device: str, purpose: str) -> AbstractContextManager[None]:
-        """Hold the lock of the device's kind. Raises `LockError`."""
-        return holding(DEVICES[device].locks, purpose, self._budget.lock_wait, self._notify, self._drain)
+        """Hold the locks of the device. Raises `LockError`."""
+        return holding(self._locks_of(device), purpose, self._budget.lock_wait, self._notify, self._drain)
 
     def probe(self, device: str, policy: str = Policy.F32) -> Unavailable | None:
         """Start the device if need be, and return why not if that fails. Raises `LockError`."""
@@ -173,6 +179,11 @@ class Workers:
         with self._noting_why_unavailable(device):
             self.spares.await_started(device)
 
+    def _locks_of(self, device: str) -> Sequence[str]:
+        """Return the lock of the device's card if its workers can use no other, and else the locks of its kind."""
+        card = self._cards.only_visible(DEVICES[device].hardware, worker_variables(self._rig, self._variables))
+        return [lock_of_card(card)] if card else DEVICES[device].locks
+
     @contextlib.contextmanager
     def _noting_why_unavailable(self, device: str) -> Iterator[None]:
         try:
@@ -203,14 +214,14 @@ class Workers:
         if key.is_single_threaded:
             variables |= thread_variables(1)
             threads = 1
-        lock = machine_lock(device.lock).fileno()
+        locks = descriptors_of(self._locks_of(key.device))
         command = [self._rig.python_of(device) or sys.executable, "-P", str(_SCRIPT)]
         variables = worker_variables(self._rig, variables)
         versions = {}
         if dependencies := dependencies_of(self.code):
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(dependencies), variables.get("PYTHONPATH"))))
             versions = dict.fromkeys(installed_in(dependencies), COMMITS_OWN)
-        worker = WorkerProcess(command, variables, lock, self._budget.timeout, self._seconds_left)
+        worker = WorkerProcess(command, variables, locks, self._budget.timeout, self._seconds_left)
         options = {
             "policy": policy,
             "threads": threads,

@@ -1,12 +1,14 @@
-"""The card that is watched is the card in use. Stand-ins play a rig with two NVIDIA cards and three of AMD's."""
+"""The card in use is the one that is watched and locked. Stand-ins play two NVIDIA cards and three of AMD's."""
 
 import os
 import shutil
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pynvml
 import pytest
 from support import cell, hasty_runner, require
@@ -14,6 +16,7 @@ from support import cell, hasty_runner, require
 from rlxbench.backends.wgpu.adapters import card_of_adapter
 from rlxbench.measure import workers
 from rlxbench.measure.conditions.cards import Adapter, Cards
+from rlxbench.measure.system import try_lock
 from rlxbench.project.rigs import Rig
 from rlxbench.workflows.doctor import _gpu_to_check
 
@@ -115,13 +118,19 @@ def test_rocm_is_watched_on_the_card_that_its_variables_choose(sysfs, variables,
     assert watts(Cards(sysfs).in_use("rocm", variables)) == expected
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="CUDA's driver is for Linux")
-def test_cuda_is_watched_on_the_card_that_its_driver_chooses(tmp_path, monkeypatch):
+@pytest.fixture
+def libcuda(tmp_path, monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("CUDA's driver is for Linux")
     require(shutil.which("cc"), "a C compiler")
     command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(command, input=LIBCUDA, text=True, check=True)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=os.pathsep)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("libcuda")
+def test_cuda_is_watched_on_the_card_that_its_driver_chooses(tmp_path):
     with hasty_runner() as runner:
         assert watts(runner.workers.gpu_of("torch-cuda")) == 700
         for visible, expected in (("1", 70), ("0", 700), ("2", None)):
@@ -168,3 +177,47 @@ def test_doctor_checks_the_card_of_the_profiles_devices():
     profile = SimpleNamespace(choice=SimpleNamespace(device_names=["numpy-cpu", "wgpu-gpu", "torch-rocm"]))
     with hasty_runner(rig=Rig("test", gpu=1)) as runner:
         assert watts(_gpu_to_check(runner, profile)) == 301
+
+
+def locks_taken(folder):
+    """Return the kinds of lock in that folder that another run could not have to itself now."""
+    taken = set()
+    for path in folder.glob("rlxbench-*.lock"):
+        with path.open() as file:
+            if not try_lock(file.fileno()):
+                taken.add(path.stem.removeprefix("rlxbench-"))
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("device", "variables", "card"),
+    [
+        ("torch-cuda", {"CUDA_VISIBLE_DEVICES": "0"}, "01010101-0101-0101-0101-010101010101"),
+        ("jax-cuda", {"CUDA_VISIBLE_DEVICES": "1"}, "00000000-0000-0000-0000-000000000000"),
+        ("torch-cuda", {"CUDA_VISIBLE_DEVICES": "0,1"}, None),
+        ("torch-cuda", {"CUDA_VISIBLE_DEVICES": "2"}, None),
+        ("torch-cuda", {}, None),
+        ("torch-rocm", {"ROCR_VISIBLE_DEVICES": "1,2", "HIP_VISIBLE_DEVICES": "1"}, "0000-10-00-0"),
+        ("torch-rocm", {"ROCR_VISIBLE_DEVICES": "1,2"}, None),
+        ("wgpu-gpu", {"CUDA_VISIBLE_DEVICES": "0"}, None),
+    ],
+    ids=str,
+)
+@pytest.mark.slow
+@pytest.mark.usefixtures("libcuda")
+def test_a_worker_that_sees_one_card_locks_that_alone(tmp_path, monkeypatch, device, variables, card):
+    monkeypatch.setenv("RLXBENCH_LOCK_DIR", str(tmp_path))
+    with hasty_runner() as runner:
+        runner.use(tmp_path, variables)
+        with runner.hold(device, "a test"), (tmp_path / "rlxbench-gpu.lock").open() as all_cards:
+            assert locks_taken(tmp_path) == ({"gpu", f"gpu-{card}"} if card else {"gpu"})
+            assert try_lock(all_cards.fileno(), shared=True) == bool(card)
+
+
+@pytest.mark.slow
+def test_a_worker_inherits_the_lock_of_its_card_and_that_of_all(protocol_project):
+    with hasty_runner(protocol_project.code, Rig("test", gpu=1)) as runner:
+        runner.probe("torch-rocm")
+        (pid,) = runner.workers.pids()
+        names = {Path(file.path).name for file in psutil.Process(pid).open_files()}
+    assert {"rlxbench-gpu.lock", "rlxbench-gpu-0000-03-00-0.lock"} <= names

@@ -1,3 +1,5 @@
+import contextlib
+import fcntl
 import os
 import subprocess
 import sys
@@ -7,23 +9,27 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import cell, hasty_runner
+from support import ROOT, cell, hasty_runner, require
 
 from rlxbench.backends.devices import Device
 from rlxbench.core.cell import Status
-from rlxbench.measure.lock import LockError, machine_lock
+from rlxbench.measure.lock import LockError, holding, machine_lock
 
 HOLDER = """
 import os, sys, time
-from rlxbench.backends.devices import Device
-from rlxbench.measure.lock import machine_lock
+from rlxbench.measure.lock import holding
 if user := int(sys.argv[2]):
     os.umask(0o077)
     os.setuid(user)
 while True:
-    with machine_lock(sys.argv[1]).hold("a long test", wait=5, notify=print, drain=lambda: None):
+    with holding([sys.argv[1]], "a long test", 5, lambda message: None):
         print("held", flush=True)
         time.sleep(float(sys.argv[3]))
+"""
+RELEASED_HOLDER = """
+with machine_lock("gpu").hold("a long test", wait=5, notify=lambda message: None, drain=lambda: None):
+    print("held", flush=True)
+    time.sleep(60)
 """
 
 
@@ -39,8 +45,8 @@ def folder(monkeypatch):
 def holder():
     started = []
 
-    def start(kind="gpu", user=0, seconds=60):
-        command = [sys.executable, "-c", HOLDER, kind, str(user), str(seconds)]
+    def start(kind="gpu", user=0, seconds=60, code=HOLDER):
+        command = [sys.executable, "-c", code, kind, str(user), str(seconds)]
         started.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         assert started[-1].stdout.readline() == "held\n"
         return started[-1]
@@ -156,3 +162,61 @@ def test_a_device_that_admits_one_process_keeps_the_lock_while_its_worker_lives(
         assert runner.measure(cell()).status is Status.OK
         assert not is_free()
     assert is_free()
+
+
+def is_free_for(kind, wait=0):
+    with contextlib.suppress(LockError), holding([kind], "a test", wait, print):
+        return True
+    return False
+
+
+@pytest.mark.slow
+def test_cards_are_locked_apart_and_any_one_excludes_a_run_on_all(holder):
+    holder("gpu-one")
+    assert [is_free_for(kind) for kind in ("gpu-one", "gpu-two", "gpu", "cpu")] == [False, True, False, True]
+
+
+def test_a_run_on_all_cards_may_go_on_to_one_and_not_the_other_way(folder):
+    with Path(folder, "rlxbench-gpu-one.lock").open("w") as card, hold():
+        fcntl.flock(card, fcntl.LOCK_EX)  # Another run has taken its card, and waits for this one to end.
+        assert is_free_for("gpu-one")
+    with holding(["gpu-one"], "a test", 0, print), pytest.raises(LockError, match="only one card"), hold():
+        pass
+    assert is_free()
+
+
+@pytest.fixture
+def released_holder(tmp_path):
+    """The holder's code, with the lock of release 0.1.0."""
+    shown = subprocess.run(["git", "show", "ebabdc3:rlxbench/measure/_lock.py"], cwd=ROOT, capture_output=True)
+    require(shown.returncode == 0, "the commit ebabdc3, which `git fetch --unshallow` brings")
+    return f"{shown.stdout.decode()}\n{RELEASED_HOLDER}"
+
+
+@pytest.mark.slow
+def test_the_released_version_excludes_every_card(holder, released_holder):
+    process = holder(code=released_holder)
+    with pytest.raises(LockError, match=f"process {process.pid} "), holding(["gpu-one"], "a test", 0.2, print):
+        pass
+
+
+@pytest.mark.slow
+def test_runs_that_overlap_on_their_cards_do_not_starve_the_released_version(holder, released_holder):
+    for card, seconds in (("one", 0.21), ("two", 0.34), ("three", 0.55)):
+        holder(f"gpu-{card}", seconds=seconds)
+    holder(code=released_holder)  # This gives up after five seconds.
+    assert not is_free_for("gpu-four")
+
+
+@pytest.mark.slow
+def test_a_run_on_all_cards_does_not_starve_a_run_on_one(holder):
+    holder(seconds=0.1)
+    for _ in range(3):
+        assert is_free_for("gpu-one", wait=1)
+        time.sleep(0.15)
+
+
+def test_a_suspended_waiter_does_not_block_the_cards(folder):
+    with Path(folder, "rlxbench-gpu.queue").open("w") as queue:
+        fcntl.flock(queue, fcntl.LOCK_SH)
+        assert is_free_for("gpu-one")

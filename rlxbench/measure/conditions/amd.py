@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlxbench.measure.conditions.check import Check, Fitness, read_sensor_number, read_sensor_text
 from rlxbench.measure.conditions.gpu import Gpu
-from rlxbench.measure.conditions.kfd import ComputeNode, compute_nodes, first_hip_node, processes_on
+from rlxbench.measure.conditions.kfd import ComputeNode, compute_nodes, hip_nodes, processes_on
 from rlxbench.measure.conditions.processes import ROCM_DEVICE_FILE, has_open, workers_of_any_run
 
 # For each of amdgpu's hwmon files: the name of the reading, and the divisor that converts to its unit.
@@ -33,6 +33,9 @@ class AmdGpu(Gpu):
     def address(self) -> str:
         """Return the card's PCI address, such as `0000:03:00.0`."""
         return self._folder.name
+
+    def name(self) -> str:
+        return self.address()
 
     def pci_id(self) -> tuple[int, int] | None:
         vendor = read_sensor_text(self._folder / "vendor")
@@ -80,5 +83,5 @@ def amd_cards(sysfs: Path) -> list[AmdGpu]:
 
 def card_of_hip(cards: Sequence[AmdGpu], variables: Mapping[str, str], sysfs: Path) -> AmdGpu | None:
     """Return the card that HIP uses under those environment variables, or None if that cannot be told."""
-    node = first_hip_node(compute_nodes(sysfs), variables)
-    return next((card for card in cards if node and card.address() == node.address), None)
+    nodes = hip_nodes(compute_nodes(sysfs), variables)
+    return next((card for card in cards if nodes and card.address() == nodes[0].address), None)

@@ -1,4 +1,4 @@
-"""Finding the card that a device's workers use, so that it is the one whose sensors are read."""
+"""Finding the card that a device's workers use, so that it is the one that is locked and whose sensors are read."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rlxbench.measure.conditions.amd import AmdGpu, amd_cards, card_of_hip
 from rlxbench.measure.conditions.gpu import Gpu
+from rlxbench.measure.conditions.kfd import compute_nodes, hip_nodes
 from rlxbench.measure.conditions.nvidia import NvidiaGpu, card_of_cuda, nvidia_cards
 
 # The prefixes of the environment variables by which CUDA and ROCm choose a card.
@@ -39,6 +40,21 @@ class Cards:
         if key not in self._found:
             self._found[key] = self._find(hardware, variables, adapter) or self._unknown
         return self._found[key]
+
+    def only_visible(self, hardware: str, variables: Mapping[str, str]) -> str | None:
+        """Return the name of such a worker's card, or None if it could use others too, or if that cannot be told.
+
+        A graphics API sees every card, and a model may spread itself over all those that its framework sees.
+        """
+        match hardware:
+            case "cuda":
+                visible = variables.get("CUDA_VISIBLE_DEVICES")
+                sees_one = len(self._nvidia) == 1 or (visible is not None and "," not in visible)
+            case "rocm":
+                sees_one = len(hip_nodes(compute_nodes(self._sysfs), variables)) == 1
+            case _:
+                sees_one = False
+        return self.in_use(hardware, variables).name() if sees_one else None
 
     def _find(self, hardware: str, variables: Mapping[str, str], adapter: Adapter | None) -> Gpu | None:
         match hardware:

@@ -26,6 +26,10 @@ class Gpu:
     def is_readable(self) -> bool:
         return self._percent_busy() is not None or bool(self.reading())
 
+    def name(self) -> str | None:
+        """Return what tells this card from the machine's others, in any process or container, if that can be read."""
+        return None
+
     def pci_id(self) -> tuple[int, int] | None:
         """Return the PCI ids of the card's vendor and model, or None if they cannot be read."""
         return None

@@ -44,8 +44,8 @@ def processes_on(node: ComputeNode, sysfs: Path) -> set[int]:
     return {int(file.relative_to(queues).parts[0]) for file in files if read_sensor_number(file) == node.gpu_id}
 
 
-def first_hip_node(nodes: Sequence[ComputeNode], variables: Mapping[str, str]) -> ComputeNode | None:
-    """Return HIP's first device under those environment variables, or None if it has none.
+def hip_nodes(nodes: Sequence[ComputeNode], variables: Mapping[str, str]) -> Sequence[ComputeNode]:
+    """Return HIP's devices under those environment variables, in its order.
 
     ROCm's runtime filters the GPUs first, and HIP's own variable then counts among those that are left.
     """
@@ -53,7 +53,7 @@ def first_hip_node(nodes: Sequence[ComputeNode], variables: Mapping[str, str]) -
         nodes = _selected(nodes, variables["ROCR_VISIBLE_DEVICES"])
     if selection := variables.get("HIP_VISIBLE_DEVICES") or variables.get("CUDA_VISIBLE_DEVICES"):
         nodes = _selected(nodes, selection)
-    return nodes[0] if nodes else None
+    return nodes
 
 
 def _selected(nodes: Sequence[ComputeNode], selection: str) -> list[ComputeNode]:

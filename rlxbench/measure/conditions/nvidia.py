@@ -31,6 +31,10 @@ class NvidiaGpu(Gpu):
     def uuid(self) -> str | None:
         return self._query("nvmlDeviceGetUUID")
 
+    def name(self) -> str | None:
+        uuid = self.uuid()
+        return uuid and uuid.removeprefix("GPU-")
+
     def pci_id(self) -> tuple[int, int] | None:
         info = self._query("nvmlDeviceGetPciInfo")
         if info is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rlxbench.core.cell import Cell, Status
 from rlxbench.measure.external.suite import ExternalSuite, without_figure
-from rlxbench.measure.lock import LOCKS, machine_lock
+from rlxbench.measure.lock import LOCKS, descriptors_of
 from rlxbench.measure.process import Refused, WorkerError, WorkerProcess
 from rlxbench.measure.runner import NoFigures
 from rlxbench.measure.side import Side
@@ -124,8 +124,7 @@ class PlainSide:
         if benchmark.get("type") == "peakmemory":
             command = [*WITH_OWN_PEAK_MEMORY, *command]
         variables = self._suite.variables(self._side)
-        lock = machine_lock(LOCKS[-1]).fileno()
-        self._worker = WorkerProcess(command, variables, lock, self._timeout, self._seconds_left)
+        self._worker = WorkerProcess(command, variables, descriptors_of(LOCKS), self._timeout, self._seconds_left)
         return self._worker
 
 

@@ -129,10 +129,10 @@ def _answer(worker: _Worker, request: dict[str, Any]) -> dict[str, Any]:
         return {"error": f"{type(error).__name__}: {error}", "at": f"{Path(place.filename).name}:{place.lineno}"}
 
 
-def _main(folder: str, harness: str, channel: str, lock: str) -> None:
+def _main(folder: str, harness: str, channel: str, *locks: str) -> None:
     faulthandler.enable()
     sys.path.append(harness)  # Another interpreter than ours need not have asv_runner or rlxbench.
-    for descriptor in (channel, lock):
+    for descriptor in (channel, *locks):
         os.set_inheritable(int(descriptor), False)
     worker = _Worker(folder)
     with contextlib.suppress(ConnectionError), socket.socket(fileno=int(channel)) as runner:
