@@ -14,6 +14,8 @@ UNBUILT = "the commit does not build"
 """The reason of every cell of such a commit. It is stored, so its words must not change."""
 COMMITS_OWN = "the commit's own"
 """Stands for the version of a package that a commit has installed. A new pin is then no change of environment."""
+OTHER_RUNS = "other_runs"
+"""The reading, among a measurement's conditions, of how many of our own runs were measuring on the same cores."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,12 +5,13 @@ import subprocess
 import sys
 import threading
 
+import psutil
 import pytest
-from support import cell, hasty_runner
+from support import ROOT, cell, hasty_runner
 
 from rlxbench.measure.conditions import gpu as gpus
 from rlxbench.measure.conditions import host as hosts
-from rlxbench.measure.conditions import monitor
+from rlxbench.measure.conditions import monitor, processes
 from rlxbench.measure.conditions.check import Check, Fitness
 from rlxbench.measure.conditions.load import CpuLoad
 
@@ -116,3 +117,42 @@ def test_a_disturbed_cell_is_measured_again_and_marked_if_it_stays_so(script, st
     outcome = measured()
     assert (bool(outcome.disturbed), script) == (stays, [None])
     assert outcome.conditions.keys() == {"before", "after"}
+
+
+ANOTHER_RUN = """
+import os, sys
+from support import hasty_runner
+os.sched_setaffinity(0, {int(sys.argv[1])})
+with hasty_runner() as runner:
+    with runner.hold("numpy-cpu", "a test"):
+        runner.probe("numpy-cpu")
+        print(*runner.workers.pids(), flush=True)
+        input()
+    print("It has let go.", flush=True)
+    input()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity") or os.cpu_count() < 2, reason="it needs two cores to choose")
+def test_another_run_is_counted_while_it_measures_on_the_same_cores(tmp_path, monkeypatch):
+    core, other_core, *_ = os.sched_getaffinity(0)
+    variables = {**os.environ, "RLXBENCH_LOCK_DIR": str(tmp_path), "PYTHONPATH": str(ROOT / "tests")}
+    command = [sys.executable, "-c", ANOTHER_RUN, str(core)]
+    # Other tests' runs are at work too.
+    monkeypatch.setattr(psutil, "pids", lambda: [child.pid for child in psutil.Process().children(recursive=True)])
+
+    def counted():
+        return [reading.get("other_runs") for reading in runner.measure(cell()).conditions.values()]
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=variables, **pipes) as other, hasty_runner() as runner:
+        assert other.stdout.readline()
+        assert counted() == [1, 1]
+        with monkeypatch.context() as apart:
+            apart.setattr(processes, "usable_cores", lambda: {other_core})
+            assert counted() == [None, None]
+        print(file=other.stdin, flush=True)
+        assert other.stdout.readline()
+        assert counted() == [None, None]
+        other.communicate("\n")

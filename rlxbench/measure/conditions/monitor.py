@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
+from rlxbench.core.measurement import OTHER_RUNS
 from rlxbench.measure.conditions.check import Check, Fitness
 from rlxbench.measure.conditions.gpu import Gpu
 from rlxbench.measure.conditions.host import Linux, Mac, this_host
 from rlxbench.measure.conditions.load import CpuLoad, WorkerPids
+from rlxbench.measure.conditions.processes import OtherRuns
 from rlxbench.measure.system import Reaper
 from rlxbench.project.flags import flag
 from rlxbench.project.profile import Budget, WhenUnfit
@@ -45,6 +47,7 @@ class RigMonitor:
             self._when_unfit = WhenUnfit.WARN
         self._is_fit: dict[Gpu | None, bool] = {}  # by card, at the last check
         self._has_warned = False
+        self._other_runs = OtherRuns()
         self.waited = 0.0  # the seconds spent waiting for an unfit rig
         self.disturbances: dict[str, None] = {}  # an ordered set of the problems that measuring went ahead despite
         # A Mac would otherwise go to sleep during a long run.
@@ -130,6 +133,8 @@ class RigMonitor:
     def _reading(self, gpu: Gpu | None) -> dict[str, float]:
         """Return the host's sensor values, and for a device on a GPU, the GPU's too."""
         reading = self._host.reading()
+        if runs := self._other_runs.count():
+            reading[OTHER_RUNS] = runs
         if gpu:
             reading |= gpu.reading()
         return reading
