@@ -20,6 +20,7 @@ from rlxbench.asv.external import ExternalRun, discovering_commands
 from rlxbench.asv.grid import cells_of, narrowed, selected_cells, series_key
 from rlxbench.asv.patch import Stock, wrapped
 from rlxbench.asv.service import BenchmarkService
+from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Status
 from rlxbench.core.files import WORKING_TREE
 from rlxbench.measure.system import Reaper, folder_for_sockets
@@ -32,6 +33,7 @@ from rlxbench.report.sheets import notes, sheets, tally
 from rlxbench.report.terminal import as_text
 from rlxbench.store.index import Benchmark, command_of, is_ours
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
+from rlxbench.workflows.track.device_states import DeviceStarter
 from rlxbench.workflows.track.missing import MissingCells, StoredCommit, Wanted
 
 
@@ -41,13 +43,15 @@ class SkipExisting:
 
     successful: bool
     failed: bool
-    missing: MissingCells
+    catalog: Catalog
+    devices: DeviceStarter
 
     def remaining(self, benchmarks: Any, stored: StoredCommit, env: Any) -> Any:
         """Return asv's `Benchmarks` without what is not to be run again."""
         cells = selected_cells(benchmarks)
         if self.successful:
-            cells = self.missing.among(cells, stored, Wanted(), env.env_vars)
+            missing = MissingCells(self.catalog, lambda key: self.devices.state(key, env.env_vars))
+            cells = missing.among(cells, stored, Wanted())
         if self.failed:
             cells = [cell for cell in cells if not stored.status(cell).is_finding]
         is_skipped = {Status.OK: self.successful, Status.FAILED: self.failed, None: False}

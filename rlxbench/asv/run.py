@@ -32,7 +32,7 @@ from rlxbench.project.project import Project
 from rlxbench.project.settings import settings_for
 from rlxbench.store.index import command_of
 from rlxbench.store.rig_folder import RigFolder
-from rlxbench.workflows.track.missing import MissingCells
+from rlxbench.workflows.track.device_states import DeviceStarter
 
 
 def install() -> None:
@@ -90,7 +90,8 @@ def _run(stock: Stock, *args: Any, **kwargs: Any) -> Any:
     skips_failed = arguments.pop("skip_failed", False)
     skip_existing = None
     if skips_successful or skips_failed:
-        skip_existing = SkipExisting(skips_successful, skips_failed, MissingCells(rig, profile, named, to_stderr))
+        devices = DeviceStarter(rig, profile, named, to_stderr)
+        skip_existing = SkipExisting(skips_successful, skips_failed, profile.catalog, devices)
 
     with (
         CommitMeasurer(project, rig, profile, folder if is_stored else None, named, notify) as measurer,

@@ -19,8 +19,10 @@ from rlxbench.report.numbers import counted
 from rlxbench.report.sheets import notes, sheets, tally
 from rlxbench.report.terminal import show
 from rlxbench.workflows import publish as publishing
+from rlxbench.workflows.track.hosts import Stop
 from rlxbench.workflows.track.shown import worth_showing
-from rlxbench.workflows.track.tracker import RECENT_COMMITS, Stop, Tracked, Tracker
+from rlxbench.workflows.track.this_machine import ThisMachine
+from rlxbench.workflows.track.tracker import RECENT_COMMITS, Tracked, Tracker
 
 _STOPS = {
     Stop.BUDGET: "The budget is spent. The same command goes on from here.",
@@ -49,7 +51,9 @@ def track(
     project = this_project()
     project.require_joined()
     rig, chosen = settings_here(project.catalog, machine, profile)
-    tracked = Tracker(project, rig, chosen, _Printer(project.catalog, chosen.choice.devices)).track(commits, deadline)
+    printer = _Printer(project.catalog, chosen.choice.devices)
+    hosts = ThisMachine(project, rig, chosen, printer)
+    tracked = Tracker(project, rig, chosen, hosts, printer).track(commits, deadline)
     out.print(_summary(tracked, rig.name, chosen.name), soft_wrap=True)
     if publish and not publishing.is_published(project):
         publishing.publish(project)

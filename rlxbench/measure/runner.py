@@ -127,17 +127,22 @@ class Runner:
 
     def ruled_out(self, cell: Cell) -> Outcome | None:
         """Return the cell's outcome if its device is already known not to start."""
-        why = self.workers.unavailable.get(cell.device)
+        why = self.why_ruled_out(cell.device)
+        return Outcome(cell, *why) if why else None
+
+    def why_ruled_out(self, device: str) -> tuple[Status, str, Cause | None] | None:
+        """Return the status, the reason and the cause that all cells have if the device is known not to start."""
+        why = self.workers.unavailable.get(device)
         if why is None:
             return None
         if why.cause is None:
-            return Outcome(cell, Status.FAILED, why.reason)
+            return Status.FAILED, why.reason, None
         if why.cause.is_the_rigs:
-            if cell.device in self._required:
-                return Outcome(cell, Status.FAILED, f"the profile requires this device: {why.reason}", why.cause)
-            if flag("RLX_REQUIRE_DEVICE") and (why.cause is Cause.UNUSABLE or cell.device in self._named):
-                return Outcome(cell, Status.FAILED, f"RLX_REQUIRE_DEVICE is set: {why.reason}", why.cause)
-        return Outcome(cell, Status.SKIPPED, why.reason, why.cause)
+            if device in self._required:
+                return Status.FAILED, f"the profile requires this device: {why.reason}", why.cause
+            if flag("RLX_REQUIRE_DEVICE") and (why.cause is Cause.UNUSABLE or device in self._named):
+                return Status.FAILED, f"RLX_REQUIRE_DEVICE is set: {why.reason}", why.cause
+        return Status.SKIPPED, why.reason, why.cause
 
     def measure(self, cell: Cell, wanted: Collection[Series] = ALL, companion: Companion = _alone) -> Outcome:
         """Measure the cell. If a rig that was fit is disturbed meanwhile, measure it once more."""

@@ -33,17 +33,28 @@ def require_registered(name: str) -> None:
         ) from None
 
 
-def register(name: str, stored_facts: Mapping[str, Any]) -> dict[str, Any]:
-    """Return asv's facts about the rig. If asv does not know it, tell asv of it first, so that asv asks no questions.
+def facts_of(name: str, stored_facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Return asv's facts about the rig.
 
     asv splits a series when any fact about a machine changes. So a rig keeps the facts that its stored
     results have, and a new one gets its name alone: the log records the rest.
     """
+    return _registered_facts(name) or {**stored_facts, "machine": name}
+
+
+def _registered_facts(name: str) -> dict[str, Any] | None:
     with contextlib.suppress(util.UserError):
         known = MachineCollection.load(name)
         if known["machine"] == name:
             return known
-    facts = {**stored_facts, "machine": name}
+    return None
+
+
+def register(name: str, stored_facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Return asv's facts about the rig. Tell asv of a rig that it does not know, so that it asks no questions."""
+    facts = facts_of(name, stored_facts)
+    if _registered_facts(name):
+        return facts
     try:
         with contextlib.suppress(OSError):  # The home folder may be read-only. Only plain benchmarks need this file.
             MachineCollection.save(name, facts)

@@ -1,26 +1,20 @@
 """Deciding which cells of a commit still need measuring, for `rlxbench track` and `asv run --skip-existing`."""
 
-import contextlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cause, Cell, Status
-from rlxbench.core.files import WORKING_TREE
-from rlxbench.core.measurement import COMMITS_OWN, Measurement
+from rlxbench.core.measurement import Measurement
 from rlxbench.core.series import TIME
 from rlxbench.measure.commit import harness_version
-from rlxbench.measure.lock import LockError
-from rlxbench.measure.runner import Runner
-from rlxbench.project.profile import Profile
-from rlxbench.project.rigs import Rig
 from rlxbench.store.asv_format import Row
 from rlxbench.store.index import Benchmark, Index, command_of
 from rlxbench.store.merge import with_current_names
 from rlxbench.store.rig_folder import CommitFiles, RigFolder
 from rlxbench.store.rule import counting_by_cell
+from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
 
 
 @dataclass(frozen=True)
@@ -93,69 +87,42 @@ class StoredCommit:
         return {}
 
 
-class _DeviceState(NamedTuple):
-    """What came of starting a device with today's code."""
-
-    status: Status | None  # that all its cells would have, if it did not start
-    environment: Mapping[str, Any]
-
-
+@dataclass(frozen=True)
 class MissingCells:
-    """Finds the cells to measure. If a stored skip or figure may be out of date, it starts the device to see."""
+    """Finds the cells to measure. If a stored skip or figure may be out of date, it asks for the device's state."""
 
-    def __init__(self, rig: Rig, profile: Profile, named: Collection[str], notify: Callable[[str], None]) -> None:
-        self._catalog = profile.catalog
-        self._new_runner = lambda: Runner.for_profile(rig, profile, named=named, notify=notify)
-        self._devices: dict[tuple[str, str], _DeviceState] = {}  # by device and asv's environment
+    catalog: Catalog
+    device_state: Callable[[DeviceKey], DeviceState]
 
-    def among(
-        self, cells: Iterable[Cell], stored: StoredCommit, wanted: Wanted, variables: Mapping[str, str]
-    ) -> list[Cell]:
-        """Return those of the cells that are to be measured. `variables` are those of asv's environment."""
-        return [cell for cell in cells if self._is_missing(cell, stored, wanted, variables)]
+    def among(self, cells: Iterable[Cell], stored: StoredCommit, wanted: Wanted) -> list[Cell]:
+        """Return those of the cells that are to be measured."""
+        return [cell for cell in cells if self._is_missing(cell, stored, wanted)]
 
-    def _is_missing(self, cell: Cell, stored: StoredCommit, wanted: Wanted, variables: Mapping[str, str]) -> bool:
+    def _is_missing(self, cell: Cell, stored: StoredCommit, wanted: Wanted) -> bool:
         last = stored.last_attempt(cell)
         if stored.status(cell) is Status.OK:
             if last is None or last.status is not Status.OK:
                 return False
             if wanted.disturbed and last.disturbed:
                 return True
-            return wanted.other_environment and self._has_environment_changed(last, variables)
+            return wanted.other_environment and self._has_environment_changed(last)
         if last and last.status.is_finding and last.cause is None:
             return wanted.own_failures
         if not wanted.gaps:
             return False
-        return not (last and last.status is Status.SKIPPED and self._would_skip_again(last, variables))
+        return not (last and last.status is Status.SKIPPED and self._would_skip_again(last))
 
-    def _would_skip_again(self, skip: Measurement, variables: Mapping[str, str]) -> bool:
-        device = self._device_state(skip, variables)
+    def _would_skip_again(self, skip: Measurement) -> bool:
+        device = self.device_state(DeviceKey.of(skip))
         if device.status is not None:
             return device.status is Status.SKIPPED
         return (
             skip.cause in (Cause.UNSUPPORTED, Cause.VERSION)
-            and skip.harness == harness_version(self._catalog, skip.pattern)
+            and skip.harness == harness_version(self.catalog, skip.pattern)
             and (not skip.environment or skip.environment == device.environment)
         )
 
-    def _has_environment_changed(self, measurement: Measurement, variables: Mapping[str, str]) -> bool:
+    def _has_environment_changed(self, measurement: Measurement) -> bool:
         """Return whether the device works, and in another environment than the one that the figure came from."""
-        device = self._device_state(measurement, variables)
-        environment = dict(device.environment)
-        if self._catalog.pattern_of(measurement.cell).is_serial and "threads" in environment:
-            environment["threads"] = measurement.environment.get("threads")
-        is_started = device.status is None and bool(environment)
-        environment |= {name: version for name, version in measurement.environment.items() if version == COMMITS_OWN}
-        return is_started and environment != measurement.environment
-
-    def _device_state(self, measurement: Measurement, variables: Mapping[str, str]) -> _DeviceState:
-        key = (measurement.device, measurement.asv_environment)
-        if key not in self._devices:
-            with self._new_runner() as runner:
-                runner.use(WORKING_TREE, variables)
-                with contextlib.suppress(LockError):
-                    runner.probe(measurement.device)
-                outcome = runner.ruled_out(measurement.cell)
-                status = outcome.status if outcome else None
-                self._devices[key] = _DeviceState(status, runner.environment(measurement.device))
-        return self._devices[key]
+        device = self.device_state(DeviceKey.of(measurement))
+        return device.is_started and device.environment_for(measurement, self.catalog) != measurement.environment

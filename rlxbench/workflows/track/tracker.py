@@ -2,27 +2,23 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
-from rlxbench.core.cell import Cause, Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
-from rlxbench.core.measurement import Measurement
-from rlxbench.measure.ceilings import ceilings, keep, wanted_for
-from rlxbench.measure.commit import CommitMeasurer
-from rlxbench.project.builds import Build, Builds
-from rlxbench.project.environment import Unbuilt
-from rlxbench.project.machine import register
+from rlxbench.measure.ceilings import wanted_for
+from rlxbench.project.builds import Builds
+from rlxbench.project.machine import facts_of
 from rlxbench.project.profile import Profile
 from rlxbench.project.project import Project
 from rlxbench.project.rigs import Rig
-from rlxbench.store.asv_format import ResultFile, Row
 from rlxbench.store.carry import Lineage
 from rlxbench.store.index import update_index
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
-from rlxbench.workflows.track.explanations import explain_findings
+from rlxbench.workflows.track.explanations import findings_to_explain
+from rlxbench.workflows.track.hosts import CommitResult, CommitTask, Hosts, Stop
 from rlxbench.workflows.track.missing import MissingCells, StoredCommit, Wanted
 from rlxbench.workflows.track.narrowing import next_to_narrow, skipped_between
 from rlxbench.workflows.track.order import coarse_to_fine
@@ -39,21 +35,7 @@ class Progress(Protocol):
 
     def notify(self, message: str) -> None: ...
 
-    def begin_commit(self, commit: str, subject: str, asv_environment: str | None) -> None:
-        """The environment is given only if the project has several."""
-
-    def each_cell(self, cells: Sequence[Cell]) -> Iterable[Cell]: ...
-
-    def end_commit(self, measurements: Sequence[Measurement]) -> None: ...
-
     def explained(self, explanation: Explanation) -> None: ...
-
-
-class Stop(Enum):
-    """Why `track` left commits unmeasured."""
-
-    BUDGET = auto()
-    UNFIT = auto()
 
 
 class _Purpose(Enum):
@@ -69,30 +51,36 @@ class Tracked:
     """What came of one `track`."""
 
     asked: int  # commits
+    begun: int = 0  # commits
     measured: list[str] = field(default_factory=list)  # commits
     has_findings: bool = False
     has_figures: bool = False  # Whether any commit that it measured has a figure, or else any that was asked for
     followed_up: int = 0  # cells that got further pairs
     stop: Stop | None = None
 
+    def add(self, result: CommitResult) -> None:
+        if result.is_stored:
+            self.measured.append(result.commit)
+        self.has_findings |= result.has_findings
+        self.followed_up += sum(len(each.anchor.ratios) > 1 for each in result.measurements if each.anchor)
+        self.stop = result.stop or self.stop
+
 
 def _is_spent(deadline: float | None, tracked: Tracked) -> bool:
     """Return whether no further commit may be begun. The first always may."""
-    return bool(tracked.measured) and deadline is not None and time.monotonic() > deadline
+    return tracked.begun > 0 and deadline is not None and time.monotonic() > deadline
 
 
 class Tracker:
-    def __init__(self, project: Project, rig: Rig, profile: Profile, progress: Progress) -> None:
+    def __init__(self, project: Project, rig: Rig, profile: Profile, hosts: Hosts, progress: Progress) -> None:
         self._project = project
         self._rig = rig
         self._profile = profile
+        self._hosts = hosts
         self._progress = progress
         self._folder = RigFolder(project.results / rig.name)
         self._cells = [cell for cell in profile.cells() if cell.pattern in profile.catalog.suites]
-        self._environments = Builds.for_each_environment(project)
-        self._missing = MissingCells(rig, profile, profile.choice.devices, progress.notify)
-        self._plain = PlainBenchmarks(project, rig.name, profile)
-        self._machine = register(rig.name, self._folder.machine())
+        self._environments = [builds.asv_environment for builds in Builds.for_each_environment(project)]
 
     def track(self, commit_range: str | None, deadline: float | None) -> Tracked:
         """Measure the range. No commit but the first is begun after `deadline`, which is on the monotonic clock."""
@@ -104,10 +92,11 @@ class Tracker:
         else:
             asked = history if commit_range == WHOLE_HISTORY else git.range(commit_range)
         lineage = Lineage(git, list(dict.fromkeys([*asked, *history])))
-        self._plain.discover(lineage.commits)
+        self._hosts.prepare(lineage.commits)
+        self._plain = PlainBenchmarks(self._project, self._rig.name, self._profile)
         self._require_something_to_track()
         self._index = update_index(self._project.results, self._profile.catalog)
-        self._folder.write_machine(self._machine)
+        self._folder.write_machine(facts_of(self._rig.name, self._folder.machine()))
         store_carried_results(self._folder, lineage, self._index, self._progress.notify)
 
         tracked = Tracked(len(asked))
@@ -117,13 +106,8 @@ class Tracker:
         measured = {commit for commit in lineage.commits if commit[:SHORT_HASH] in inventory}
         order = self._order(asked, history, measured, may_narrow, tracked, deadline)
         plan = self._plan(order, asked, inventory, is_backfill=commit_range == WHOLE_HISTORY)
-        named = self._profile.choice.devices
-        notify = self._progress.notify
-        with CommitMeasurer(self._project, self._rig, self._profile, self._folder, named, notify) as measurer:
-            for commit, files, wanted in plan:
-                self._track_commit(measurer, commit, files, wanted, tracked, deadline)
-                if tracked.stop:
-                    break
+        for result in self._hosts.measure(self._tasks(plan, tracked, deadline)):
+            tracked.add(result)
         tracked.has_figures = self._has_any_figure(tracked.measured or asked)
         self._store_ceilings(asked[0])
         if tracked.measured and self._profile.budget.explain and not tracked.stop and not _is_spent(deadline, tracked):
@@ -132,12 +116,12 @@ class Tracker:
 
     def _explain_findings(self, tracked: Tracked, deadline: float | None) -> None:
         notify = self._progress.notify
-        explanations = explain_findings(
-            self._project, self._rig, self._profile, self._cells, self._environments, notify
-        )
+        seconds = self._profile.budget.explain
         try:
-            for explanation in explanations:
-                self._progress.explained(explanation)
+            for task in findings_to_explain(self._project, self._rig.name, self._cells, self._environments, seconds):
+                notify(f"Finding out why {task.cell} is slower at {task.finding} takes up to {seconds:g} s.")
+                if explanation := self._hosts.explain(task):
+                    self._progress.explained(explanation)
                 if _is_spent(deadline, tracked):
                     return
         except UsageError as error:  # Measuring does not depend on what a search needs, such as acknowledged.toml.
@@ -167,7 +151,7 @@ class Tracker:
         tracked: Tracked,
         deadline: float | None,
     ) -> Iterator[tuple[str, _Purpose]]:
-        """Yield each commit to look at. Each must be tracked before the next is chosen.
+        """Yield each commit to look at. Each is chosen by what is stored when it is drawn.
 
         The rig's last measured commit goes first, even if it was not asked for. If the environment has changed,
         it is measured again, so that the upgrade and the next commit can be told apart.
@@ -243,78 +227,32 @@ class Tracker:
             entry.is_a_number for file in files for row in file.rows.values() for entry in row.entries().values()
         )
 
-    def _track_commit(
-        self,
-        measurer: CommitMeasurer,
-        commit: str,
-        files: CommitFiles,
-        wanted: Wanted,
-        tracked: Tracked,
-        deadline: float | None,
-    ) -> None:
-        missing: dict[Builds, list[Cell]] = {}
-        lacks_plain = False
-        for builds in self._environments:
-            stored = StoredCommit(self._folder, files, builds.asv_environment, self._profile.catalog)
-            if cells := self._missing.among(self._cells, stored, wanted, builds.variables):
-                missing[builds] = cells
-            lacks_plain |= self._plain.are_missing(stored, wanted)
-        if not missing and not lacks_plain:
-            return
-        if _is_spent(deadline, tracked):
-            tracked.stop = Stop.BUDGET
-            return
-        tracked.measured.append(commit)
-        built: dict[Builds, Build] = {}
-        for builds, cells in missing.items():
-            environment = builds.asv_environment if len(self._environments) > 1 else None
-            self._progress.begin_commit(commit, self._project.git.subjects([commit]).get(commit, ""), environment)
-            built[builds] = self._build(builds, commit)
-            measurements = self._measure(measurer, built[builds], cells)
-            tracked.has_findings |= any(measurement.status.is_finding for measurement in measurements)
-            tracked.followed_up += sum(len(each.anchor.ratios) > 1 for each in measurements if each.anchor)
-            if any(measurement.cause is Cause.UNFIT for measurement in measurements):
-                tracked.stop = Stop.UNFIT
+    def _tasks(
+        self, plan: Iterable[tuple[str, CommitFiles, Wanted]], tracked: Tracked, deadline: float | None
+    ) -> Iterator[CommitTask]:
+        """Yield what each commit of the plan lacks, until there is a reason to stop."""
+        missing = MissingCells(self._profile.catalog, self._hosts.device_state)
+        for commit, files, wanted in plan:
+            cells = {}
+            lacks_plain = False
+            for environment in self._environments:
+                stored = StoredCommit(self._folder, files, environment, self._profile.catalog)
+                if lacking := missing.among(self._cells, stored, wanted):
+                    cells[environment] = lacking
+                lacks_plain |= self._plain.are_missing(stored, wanted)
+            if not cells and not lacks_plain:
+                continue
+            if _is_spent(deadline, tracked):
+                tracked.stop = Stop.BUDGET
                 return
-        if lacks_plain:
-            all_built = [built.get(builds) or self._build(builds, commit) for builds in self._environments]
-            tracked.has_findings |= not self._measure_plain(measurer, commit, all_built)
-
-    def _measure(self, measurer: CommitMeasurer, build: Build, cells: list[Cell]) -> list[Measurement]:
-        first_looks = measurer.measure_commit(build, self._progress.each_cell(cells))
-        measurements = list({each.cell: each for each in [*first_looks, *measurer.finish_commit()]}.values())
-        self._write_result_file(build, {})
-        self._progress.end_commit(measurements)
-        return measurements
-
-    def _measure_plain(self, measurer: CommitMeasurer, commit: str, builds: Sequence[Build]) -> bool:
-        """Run the commit's plain benchmarks, and return whether all of them succeeded."""
-        if any(build.code for build in builds):
-            return self._plain.measure(commit)
-        # Given this commit alone, asv may be unable even to discover them, and would store nothing.
-        for build in builds:
-            for outcome in self._plain.unbuilt_outcomes():
-                measurer.record(build, outcome)
-            self._write_result_file(build, self._plain.failed_rows())
-        return False
-
-    def _write_result_file(self, build: Build, plain_rows: Mapping[str, Row]) -> None:
-        assert build.commit is not None and build.date is not None
-        empty = ResultFile.empty(self._machine, build.asv_environment, build.commit, build.date, build.variables)
-        self._folder.write(replace(empty, rows=plain_rows), self._index, self._progress.notify)
-
-    def _build(self, builds: Builds, commit: str) -> Build:
-        (described,) = self._project.git.describe([commit])
-        try:
-            code = builds.code_of(commit, commit[:8])
-        except Unbuilt as unbuilt:
-            self._progress.notify(str(unbuilt))
-            code = None
-        return Build(code, builds.asv_environment, builds.variables, commit, described.tree, described.date)
+            tracked.begun += 1
+            yield CommitTask(commit, cells, lacks_plain)
+            if tracked.stop:
+                return
 
     def _store_ceilings(self, commit: str) -> None:
         """Store the rig's ceilings for the kinds of work that the commit's cells did, measuring any that are new."""
         cells = set(self._cells)
         last = {measurement.cell: measurement.outcome for measurement in self._folder.measurements(commit)}
-        wanted = wanted_for(self._profile.catalog, [outcome for cell, outcome in last.items() if cell in cells])
-        keep(self._folder.path, ceilings(self._rig, self._profile.budget, wanted, self._progress.notify))
+        outcomes = [outcome for cell, outcome in last.items() if cell in cells]
+        self._hosts.store_ceilings(wanted_for(self._profile.catalog, outcomes))

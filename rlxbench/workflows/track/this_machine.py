@@ -1,0 +1,140 @@
+"""Doing the work of `track` on this machine. Each host of a pool does its share through this too."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from rlxbench.core.cell import Cause, Cell
+from rlxbench.core.errors import UsageError
+from rlxbench.core.explanation import Explanation
+from rlxbench.core.measurement import Measurement
+from rlxbench.core.verdict import LEAST_CHANGE
+from rlxbench.measure.ceilings import Wanted, ceilings, keep
+from rlxbench.measure.commit import CommitMeasurer
+from rlxbench.measure.side import Side
+from rlxbench.project.builds import Build, Builds
+from rlxbench.project.environment import Unbuilt
+from rlxbench.project.machine import register
+from rlxbench.project.profile import Profile
+from rlxbench.project.project import Project
+from rlxbench.project.rigs import Rig
+from rlxbench.store.asv_format import ResultFile, Row
+from rlxbench.store.explanations import StoredExplanation, store_explanation
+from rlxbench.store.index import Index
+from rlxbench.store.journal import timestamp
+from rlxbench.store.rig_folder import RigFolder
+from rlxbench.workflows.explain.explainer import Explainer
+from rlxbench.workflows.track.device_states import DeviceKey, DeviceStarter, DeviceState
+from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, Stop
+from rlxbench.workflows.track.plain import PlainBenchmarks, discover_plain
+
+
+class MeasuringProgress(Protocol):
+    """Told what this machine is measuring."""
+
+    def notify(self, message: str) -> None: ...
+
+    def begin_commit(self, commit: str, subject: str, asv_environment: str | None) -> None:
+        """The environment is given only if the project has several."""
+
+    def each_cell(self, cells: Sequence[Cell]) -> Iterable[Cell]: ...
+
+    def end_commit(self, measurements: Sequence[Measurement]) -> None: ...
+
+
+class ThisMachine:
+    """The one host of a rig that is no pool. `Hosts` says what each public method does."""
+
+    def __init__(self, project: Project, rig: Rig, profile: Profile, progress: MeasuringProgress) -> None:
+        self._project = project
+        self._rig = rig
+        self._profile = profile
+        self._progress = progress
+        self._folder = RigFolder(project.results / rig.name)
+        self._environments = {builds.asv_environment: builds for builds in Builds.for_each_environment(project)}
+        self._starter = DeviceStarter(rig, profile, profile.choice.devices, progress.notify)
+        self._machine = register(rig.name, self._folder.machine())
+
+    def prepare(self, commits: Sequence[str]) -> None:
+        discover_plain(self._project, self._rig.name, self._profile, commits)
+
+    def device_state(self, key: DeviceKey) -> DeviceState:
+        return self._starter.state(key, self._environments[key.asv_environment].variables)
+
+    def measure(self, tasks: Iterable[CommitTask]) -> Iterator[CommitResult]:
+        self._index = Index.read_or_empty(self._project.results)
+        self._plain = PlainBenchmarks(self._project, self._rig.name, self._profile)
+        named = self._profile.choice.devices
+        notify = self._progress.notify
+        with CommitMeasurer(self._project, self._rig, self._profile, self._folder, named, notify) as measurer:
+            for task in tasks:
+                yield self._measure_commit(measurer, task)
+
+    def store_ceilings(self, wanted: Wanted) -> None:
+        keep(self._folder.path, ceilings(self._rig, self._profile.budget, wanted, self._progress.notify))
+
+    def explain(self, task: ExplanationTask) -> Explanation | None:
+        builds = self._environments[task.asv_environment]
+        try:
+            base, head = (
+                Side(commit, builds.code_of(commit, commit[:8]), self._rig, builds.variables)
+                for commit in (task.since, task.until)
+            )
+        except UsageError as error:
+            self._progress.notify(f"{task.finding} is not explained: {error}")
+            return None
+        explainer = Explainer(self._profile, self._profile.budget.explain, LEAST_CHANGE, self._progress.notify)
+        (explained,) = explainer.explain(base, head, [Explanation(cell=task.cell)])
+        stored = StoredExplanation(timestamp(), task.since, task.until, explained.explanation, explainer.seconds)
+        store_explanation(self._folder.path, stored)
+        return explained.explanation
+
+    def _measure_commit(self, measurer: CommitMeasurer, task: CommitTask) -> CommitResult:
+        commit = task.commit
+        subject = self._project.git.subjects([commit]).get(commit, "")
+        built: dict[str, Build] = {}
+        measurements: list[Measurement] = []
+        for environment, cells in task.cells.items():
+            self._progress.begin_commit(commit, subject, environment if len(self._environments) > 1 else None)
+            built[environment] = self._build(environment, commit)
+            measurements += self._measure_cells(measurer, built[environment], cells)
+            if any(measurement.cause is Cause.UNFIT for measurement in measurements):
+                return CommitResult(commit, measurements, has_findings=True, stop=Stop.UNFIT)
+        has_findings = any(measurement.status.is_finding for measurement in measurements)
+        if task.lacks_plain:
+            all_built = [built.get(name) or self._build(name, commit) for name in self._environments]
+            has_findings |= not self._measure_plain(measurer, commit, all_built)
+        return CommitResult(commit, measurements, has_findings)
+
+    def _measure_cells(self, measurer: CommitMeasurer, build: Build, cells: Sequence[Cell]) -> list[Measurement]:
+        first_looks = measurer.measure_commit(build, self._progress.each_cell(cells))
+        measurements = list({each.cell: each for each in [*first_looks, *measurer.finish_commit()]}.values())
+        self._write_result_file(build, {})
+        self._progress.end_commit(measurements)
+        return measurements
+
+    def _measure_plain(self, measurer: CommitMeasurer, commit: str, builds: Sequence[Build]) -> bool:
+        """Run the commit's plain benchmarks, and return whether all of them succeeded."""
+        if any(build.code for build in builds):
+            return self._plain.measure(commit)
+        # Given this commit alone, asv may be unable even to discover them, and would store nothing.
+        for build in builds:
+            for outcome in self._plain.unbuilt_outcomes():
+                measurer.record(build, outcome)
+            self._write_result_file(build, self._plain.failed_rows())
+        return False
+
+    def _write_result_file(self, build: Build, plain_rows: Mapping[str, Row]) -> None:
+        assert build.commit is not None and build.date is not None
+        empty = ResultFile.empty(self._machine, build.asv_environment, build.commit, build.date, build.variables)
+        self._folder.write(replace(empty, rows=plain_rows), self._index, self._progress.notify)
+
+    def _build(self, asv_environment: str, commit: str) -> Build:
+        builds = self._environments[asv_environment]
+        (described,) = self._project.git.describe([commit])
+        try:
+            code = builds.code_of(commit, commit[:8])
+        except Unbuilt as unbuilt:
+            self._progress.notify(str(unbuilt))
+            code = None
+        return Build(code, builds.asv_environment, builds.variables, commit, described.tree, described.date)
