@@ -8,7 +8,7 @@
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 EXTRAS ?=
-TEST_EXTRAS := dev,torch,mlx,jax,wgpu,onnx
+TEST_EXTRAS := dev,torch,mlx,jax,wgpu,onnx,pool
 BIN := .venv/bin
 JS_BIN := .venv/js-tools/node_modules/.bin
 NPM_INSTALL := npm install --silent --ignore-scripts --no-audit --no-fund

@@ -1,26 +1,19 @@
 """`rlxbench track`."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
-from rich.text import Text
 
-from rlxbench.cli.common import Machine, ProfileName, each_with_progress, notify, out
+from rlxbench.cli.common import Machine, ProfileName, out
 from rlxbench.cli.publish import announce
-from rlxbench.core.catalog import Catalog
-from rlxbench.core.cell import Cell
-from rlxbench.core.explanation import Explanation
-from rlxbench.core.measurement import Measurement
+from rlxbench.cli.track_progress import Printer
+from rlxbench.core.errors import UsageError
 from rlxbench.project.project import settings_here, this_project
-from rlxbench.report.explanation import TOP_ROWS, show_explanation
 from rlxbench.report.numbers import counted
-from rlxbench.report.sheets import notes, sheets, tally
-from rlxbench.report.terminal import show
 from rlxbench.workflows import publish as publishing
 from rlxbench.workflows.track.hosts import Stop
-from rlxbench.workflows.track.shown import worth_showing
 from rlxbench.workflows.track.this_machine import ThisMachine
 from rlxbench.workflows.track.tracker import RECENT_COMMITS, Tracked, Tracker
 
@@ -45,20 +38,46 @@ def track(
         typer.Option(metavar="SECONDS", min=0, help="Begin no further commit or explanation after this long."),
     ] = None,
     publish: Annotated[bool, typer.Option(help="Write the dashboard afterwards.")] = True,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS", help="Measure on this Dask cluster's workers, as the rig that --machine names."
+        ),
+    ] = None,
 ) -> None:
     """Measure what is missing from the history, coarse to fine, then publish the dashboard."""
     deadline = None if budget is None else time.monotonic() + budget
+    if scheduler is not None:
+        _check_pool_options(scheduler, machine)
     project = this_project()
     project.require_joined()
     rig, chosen = settings_here(project.catalog, machine, profile)
-    printer = _Printer(project.catalog, chosen.choice.devices)
-    hosts = ThisMachine(project, rig, chosen, printer)
-    tracked = Tracker(project, rig, chosen, hosts, printer).track(commits, deadline)
-    out.print(_summary(tracked, rig.name, chosen.name), soft_wrap=True)
+    printer = Printer(project.catalog, chosen.choice.devices)
+    set_aside = []
+    if scheduler is None:
+        here = ThisMachine(project, rig, chosen, printer)
+        tracked = Tracker(project, rig, chosen, here, printer).track(commits, deadline)
+    else:
+        from rlxbench.workflows.pool.pool import Pool  # This imports Dask, which is an extra.
+
+        with Pool(project, rig, chosen, scheduler.strip(), deadline, printer) as pool:
+            tracked = Tracker(project, rig, chosen, pool, printer).track(commits, deadline)
+            set_aside = pool.hosts_set_aside
+    for sentence in (_summary(tracked, rig.name, chosen.name), *printer.describe_hosts(set_aside)):
+        out.print(sentence, soft_wrap=True)
     if publish and not publishing.is_published(project):
         publishing.publish(project)
         announce(project)
     raise typer.Exit(int(tracked.has_findings or not tracked.has_figures))
+
+
+def _check_pool_options(scheduler: str, machine: str | None) -> None:
+    if not scheduler.strip():
+        raise UsageError("--scheduler is empty. Give the address of a Dask scheduler, such as tcp://head:8786.")
+    if not machine:
+        raise UsageError("--scheduler needs --machine to name the pool. Its results would pass for this machine's.")
+    if not find_spec("distributed"):
+        raise UsageError("--scheduler needs Dask. Install rlxbench with its extra `pool`.")
 
 
 def _summary(tracked: Tracked, rig: str, profile: str) -> str:
@@ -66,34 +85,9 @@ def _summary(tracked: Tracked, rig: str, profile: str) -> str:
     if not tracked.has_figures and not tracked.stop:
         commits = counted(len(tracked.measured) or tracked.asked, "commit")
         return f"There is no figure for {commits} {where}. Everything failed or was skipped."
-    if not tracked.measured:
+    if not tracked.begun:
         return f"Nothing is missing from {counted(tracked.asked, 'commit')} {where}."
     measured = f"Measured {counted(len(tracked.measured), 'commit')} {where}."
+    if left_out := tracked.begun - len(tracked.measured):
+        measured += f" Gave up on {left_out}."
     return f"{measured} {_STOPS[tracked.stop]}" if tracked.stop else measured
-
-
-class _Printer:
-    """Shows each commit's figures as soon as they are stored."""
-
-    def __init__(self, catalog: Catalog, named_devices: Collection[str]) -> None:
-        self._catalog = catalog
-        self._named_devices = named_devices
-
-    def notify(self, message: str) -> None:
-        notify(message)
-
-    def begin_commit(self, commit: str, subject: str, asv_environment: str | None) -> None:
-        title = f"{commit[:8]} {subject}"
-        out.print(Text(f"{title} ({asv_environment})" if asv_environment else title, "bold"), soft_wrap=True)
-
-    def each_cell(self, cells: Sequence[Cell]) -> Iterable[Cell]:
-        return each_with_progress(cells)
-
-    def end_commit(self, measurements: Sequence[Measurement]) -> None:
-        outcomes = worth_showing([measurement.outcome for measurement in measurements], self._named_devices)
-        show(out, sheets(self._catalog, outcomes), notes(outcomes))
-        out.print(f"Cells: {tally(outcomes)}\n")
-
-    def explained(self, explanation: Explanation) -> None:
-        show_explanation(out, explanation, TOP_ROWS)
-        out.print()

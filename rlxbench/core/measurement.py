@@ -27,6 +27,7 @@ class Measurement:
 
     time: str  # in ISO 8601 and UTC, so that text order is time order
     run: str = ""  # shared by the records of one command
+    host: str | None = None  # which of a pool's hosts measured it
     harness: str
     profile: str = ""
     asv_environment: str = ""
@@ -73,6 +74,11 @@ class Measurement:
     def has_ratio(self) -> bool:
         """Whether it has a usable ratio to an anchor. `asv rm` may have removed that alone."""
         return self.anchor is not None and RELATIVE.key in self.figures and min(self.anchor.ratios, default=0) > 0
+
+    @property
+    def shared_its_cores(self) -> bool:
+        """Whether another of our own runs was measuring on the same cores."""
+        return any(OTHER_RUNS in reading for reading in self.conditions.values())
 
     @property
     def outcome(self) -> Outcome:

@@ -1,11 +1,14 @@
 """Choosing each cell's anchor at one commit, and storing the choice.
 
-A cell's first anchor is that of another cell of its pattern, or else the commit that is being measured.
+A cell's first anchor is that of another cell of its pattern, or else the commit that is being measured. On a pool,
+the first commit that was sent to any host comes between the two.
 """
 
+import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from rlxbench.core import pool_variables
 from rlxbench.core.cell import Cell
 from rlxbench.measure.anchor_setting import AnchorSetting
 from rlxbench.project.builds import Build
@@ -24,6 +27,8 @@ class AnchorChoice:
         self.anchors = Anchors(setting.folder.path)
         self.itself = Candidate(build.commit, build.tree)
         self._setting = setting
+        proposed = os.environ.get(pool_variables.FIRST_ANCHOR)
+        self._proposed = setting.repository.describe([proposed]) if proposed else []
         self._asv_environment = build.asv_environment
         self._announced: set[tuple[str, ...]] = set()  # the anchors whose replacement has been announced
 
@@ -37,6 +42,8 @@ class AnchorChoice:
         trees = {commit: anchors.trees[commit] for commit in anchors.usable}
         if sibling := self.anchors.of_sibling(key):
             trees.setdefault(sibling.commit, sibling.tree)
+        for commit in self._proposed:
+            trees.setdefault(commit.hash, commit.tree)
         trees.setdefault(*self.itself)
         return [Candidate(commit, tree) for commit, tree in trees.items()]
 

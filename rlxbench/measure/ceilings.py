@@ -92,17 +92,19 @@ def all_wanted_on(devices: Iterable[str]) -> Wanted:
     return dict.fromkeys(wanted)
 
 
+def lacking(wanted: Wanted, known: Iterable[Ceiling]) -> list[tuple[str, str]]:
+    """Return the device and the kind of each wanted ceiling that is not among those known."""
+    fingerprints = {(ceiling.device, ceiling.what): ceiling.fingerprint for ceiling in known}
+    return [key for key, needed in wanted.items() if key not in fingerprints or needed not in (None, fingerprints[key])]
+
+
 def ceilings(
     rig: Rig, budget: Budget, wanted: Wanted, notify: Callable[[str], None], *, afresh: bool = False
 ) -> list[Ceiling]:
     """Return all the rig's ceilings. They are kept in the user's cache, and measured once per environment."""
     folder = cache_folder() / "ceilings" / rig.name
     known = {(ceiling.device, ceiling.what): ceiling for ceiling in read_ceilings(folder)}
-    missing = [
-        key
-        for key, needed in wanted.items()
-        if afresh or key not in known or needed not in (None, known[key].fingerprint)
-    ]
+    missing = lacking(wanted, () if afresh else known.values())
     if missing:
         notify("Measuring this rig's ceilings")
         brief = replace(budget, min_seconds=_MIN_SECONDS, max_seconds=_MAX_SECONDS, rig_wait=0)

@@ -1,6 +1,7 @@
 """Measuring cells of a commit and logging the records. `rlxbench track` and stock `asv run` both come through here."""
 
 import contextlib
+import os
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 import rlxbench
+from rlxbench.core import pool_variables
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.files import WORKING_TREE, digest_of
@@ -136,6 +138,7 @@ class CommitMeasurer:
         measurement = Measurement(
             time=timestamp(),
             run=self._run,
+            host=os.environ.get(pool_variables.HOST),
             harness=harness_version(catalog, cell.pattern),
             profile=self._profile.name,
             asv_environment=build.asv_environment,

@@ -12,6 +12,7 @@ from types import ModuleType
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import WORKING_TREE
+from rlxbench.core.pool_variables import CALLERS_SOURCE
 
 _is_importing = ContextVar("is_importing", default=False)
 _SOURCE_VARIABLE = "_RLXBENCH_SOURCE"  # It is a variable so that workers inherit it.
@@ -24,7 +25,7 @@ def set_source_folder(folder: Path | None) -> None:
 
 def source_folders() -> list[Path]:
     """Return the folders of the working tree that may hold the project's packages."""
-    roots = filter(None, (os.environ.get(_SOURCE_VARIABLE), str(Path.cwd())))
+    roots = filter(None, (os.environ.get(_SOURCE_VARIABLE), str(Path.cwd()), os.environ.get(CALLERS_SOURCE)))
     return [folder for root in roots for folder in (Path(root), Path(root, "src"))]
 
 

@@ -42,7 +42,7 @@ def load_conf(folder: Path) -> Any:
     if path is None:
         raise UsageError(f"There is no {CONF} in {folder} or above it. Run this in the project, or `rlxbench init`.")
     text = read_text(path)
-    data = _parse(path)
+    data = parse_conf(path)
     for key, value in data.items():
         problem = _problem_with(key, value)
         if problem:
@@ -57,7 +57,7 @@ def load_conf(folder: Path) -> Any:
         raise _error(path, None, str(error)) from None
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def parse_conf(path: Path) -> dict[str, Any]:
     """Return the file's JSON object as stock asv reads it, which allows comments and trailing commas."""
     try:
         data = util.load_json(str(path), js_comments=True)

@@ -18,6 +18,7 @@ from asv.plugins.virtualenv import Virtualenv
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import WORKING_TREE, locked_folder, write_atomically
+from rlxbench.core.pool_variables import CALLERS_SOURCE
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.build_cache import mark_as_used
 from rlxbench.project.checkout import check_out
@@ -75,8 +76,10 @@ class LayeredEnvironment(Virtualenv):
         recipe = repr((self._build_command, self._repo_subdir)) + ("" if asked is False else repr(asked))
         self._recipe_digest = hashlib.sha256(recipe.encode()).hexdigest()[:8]
         self.exposed: Path | None = None  # the commit that plain asv benchmarks import
-        source = Path(conf.repo, self._repo_subdir).resolve()
-        hidden = [str(folder) for folder in (source, source / "src") if folder != WORKING_TREE]
+        sources = [Path(conf.repo, self._repo_subdir).resolve()]
+        if callers := os.environ.get(CALLERS_SOURCE):
+            sources.append(Path(callers))
+        hidden = [str(folder) for source in sources for folder in (source, source / "src") if folder != WORKING_TREE]
         # With these, the working tree cannot supply a module that a commit lacks.
         self.hiding_variables = {_HIDDEN_VARIABLE: os.pathsep.join(hidden)}
         self.kept_builds: int = getattr(conf, "build_cache_size", _KEPT_BUILDS)

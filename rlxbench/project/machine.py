@@ -1,6 +1,7 @@
 """The rig's name and facts, as asv knows them."""
 
 import contextlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,14 @@ from typing import Any
 from asv import util
 from asv.machine import Machine, MachineCollection
 
+from rlxbench.core import pool_variables
 from rlxbench.core.errors import UsageError
+
+
+def use_pools_machine_file() -> None:
+    """On a host of a pool, keep asv away from the user's own file of machines."""
+    if path := os.environ.get(pool_variables.MACHINE_FILE):
+        MachineCollection.get_machine_file_path = staticmethod(lambda: path)
 
 
 def rig_name(asked: str | None = None) -> str:

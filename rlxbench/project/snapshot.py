@@ -70,7 +70,8 @@ def _write_working_tree(repository: Repository) -> str:
             if entry.startswith(SUBMODULE_MODE) and _submodule_has_changed(top, os.fsdecode(path)):
                 # A link to a submodule holds no edits, so the submodule's files take its place.
                 staging.run("update-index", "--force-remove", "-z", "--stdin", stdin=path)
-                files = b"\0".join(_submodule_files(top.folder, path))
+                inside = working_files(Repository(top.folder / os.fsdecode(path)))
+                files = b"\0".join(os.fsencode(file.relative_to(top.folder)) for file in inside)
                 staging.run("update-index", "--add", "-z", "--stdin", stdin=files)
         return staging.ask("write-tree")
 
@@ -82,13 +83,12 @@ def _submodule_has_changed(top: Repository, submodule: str) -> bool:
     return bool(status) and (top.folder / submodule / ".git").exists()
 
 
-def _submodule_files(top: Path, submodule: bytes) -> Iterator[bytes]:
-    """Yield the files that a submodule and its own submodules do not ignore, as paths from `top`."""
-    inner = Repository(top / os.fsdecode(submodule))
-    listing = inner.run("ls-files", "--cached", "--others", "--exclude-standard", "-z")
+def working_files(repository: Repository) -> Iterator[Path]:
+    """Yield the files in the repository's folder that it and its submodules do not ignore."""
+    listing = repository.run("ls-files", "--cached", "--others", "--exclude-standard", "-z")
     for name in filter(None, listing.split(b"\0")):
-        path = inner.folder / os.fsdecode(name)
+        path = repository.folder / os.fsdecode(name)
         if path.is_symlink() or (path.is_file() and path.suffix != ".pyc"):
-            yield submodule + b"/" + name
+            yield path
         elif (path / ".git").exists():
-            yield from _submodule_files(top, submodule + b"/" + name.rstrip(b"/"))
+            yield from working_files(Repository(path))

@@ -153,6 +153,10 @@ class Anchors:
         event = self._last_chosen.get((key.asv_environment, _family_of(key.cell)))
         return event if event and event.pattern_version == key.pattern_version else None
 
+    def commits(self) -> list[str]:
+        """Return every commit that is or was an anchor."""
+        return sorted({commit for anchors in self._cells.values() for commit in anchors.trees})
+
     def bridged_scales(self) -> dict[AnchorKey, Mapping[str, Scale]]:
         """Return all that the file adds to the meaning of a logged ratio."""
         return {key: anchors.bridged_scales for key, anchors in self._cells.items() if anchors.bridged_scales}

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,13 @@ class Exchange:
             name = path.relative_to(self.path).as_posix()
             if is_shared(name) and path.is_file():
                 yield name
+
+    def merge_all(self, files: Mapping[str, bytes]) -> None:
+        """Take in those of their files that rigs share. Unlike the other methods, this takes the folder's lock."""
+        if shared := sorted(filter(is_shared, files), key=in_merging_order):
+            with locked_folder(self.path):
+                for name in shared:
+                    self.merge(name, files[name])
 
     def merge(self, name: str, theirs: bytes | None) -> bytes | None:
         """Take in their copy of a file, and return what both sides hold together: `theirs` if we add nothing."""

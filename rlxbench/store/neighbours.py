@@ -19,19 +19,25 @@ class Neighbour(NamedTuple):
     run: RatioRun
 
 
+def logged_around(folder: RigFolder, repository: Repository, commit: str) -> tuple[list[str], list[str]]:
+    """Return the earlier and the later commits whose logs count as the commit's neighbours, nearest first."""
+    logged = {files.logged_commit for files in folder.inventory().values()}
+    ancestors = repository.first_parents(commit)[-2::-1]
+    branch = repository.first_parents("HEAD")
+    descendants = branch[branch.index(commit) + 1 :] if commit in branch else []
+    earlier = [each for each in ancestors if each in logged]
+    later = [each for each in descendants if each in logged]
+    return earlier[:_MOST_COMMITS], later[:_MOST_COMMITS]
+
+
 class Neighbours:
     """Reads each log only when it is first needed."""
 
     def __init__(self, folder: RigFolder, anchors: Anchors, repository: Repository, commit: str) -> None:
-        logged = {files.logged_commit for files in folder.inventory().values()}
-        ancestors = repository.first_parents(commit)[-2::-1]
-        branch = repository.first_parents("HEAD")
-        descendants = branch[branch.index(commit) + 1 :] if commit in branch else []
         self._folder = folder
         self._anchors = anchors
         self._commit = commit
-        self._earlier = [each for each in ancestors if each in logged][:_MOST_COMMITS]
-        self._later = [each for each in descendants if each in logged][:_MOST_COMMITS]
+        self._earlier, self._later = logged_around(folder, repository, commit)
         self._attempts: dict[tuple[str, str], dict[Cell, list[Measurement]]] = {}  # by commit and asv's environment
 
     def comparable(

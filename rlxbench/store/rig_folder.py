@@ -54,11 +54,11 @@ class RigFolder:
 
     def paths_of(self, files: CommitFiles) -> list[Path]:
         """Return a commit's result files, and its log if it has one."""
-        return [*files.results, self._log_path(files.logged_commit)] if files.logged_commit else files.results
+        return [*files.results, self.log_path(files.logged_commit)] if files.logged_commit else files.results
 
     def measurements(self, commit: str) -> list[Measurement]:
         """Return the commit's log, oldest first."""
-        return log.read(self._log_path(commit))
+        return log.read(self.log_path(commit))
 
     def rescaled_measurements(self, commit: str) -> list[Measurement]:
         """Return the commit's log as reports see it, with the ratios to anchors that bridges join on one scale."""
@@ -132,7 +132,7 @@ class RigFolder:
             marker = self._marker_path(commit)
             marker.parent.mkdir(parents=True, exist_ok=True)
             marker.touch()
-            log.append(self._log_path(commit), *measurements)
+            log.append(self.log_path(commit), *measurements)
         except OSError as error:
             raise UsageError(f"Cannot write the log in {self.path}: {error.strerror}.") from error
 
@@ -183,7 +183,7 @@ class RigFolder:
         except OSError as error:
             raise UsageError(f"Cannot write {path}: {error.strerror}. What it held is unchanged.") from error
 
-    def _log_path(self, commit: str) -> Path:
+    def log_path(self, commit: str) -> Path:
         return self.path / "log" / f"{commit}.jsonl"
 
     def _marker_path(self, commit: str) -> Path:

@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from rlxbench.core.errors import UsageError
-from rlxbench.core.files import locked_folder
 from rlxbench.project.git_command import OPTIONS
-from rlxbench.store.exchange import Exchange, in_merging_order, is_shared
+from rlxbench.store.exchange import Exchange
 from rlxbench.workflows.remote.parcel import Parcel
 from rlxbench.workflows.sync import BRANCH
 
@@ -111,11 +110,8 @@ class Remote:
         """Merge the rig's files of results that differ from ours into our results folder."""
         exchange = Exchange(parcel.results)
         digests = {name: hashlib.sha256((exchange.path / name).read_bytes()).hexdigest() for name in exchange.names()}
-        files = [file for file in self._fetch_results(parcel, digests) if is_shared(file["name"])]
-        if files:
-            with locked_folder(exchange.path):
-                for file in sorted(files, key=lambda file: in_merging_order(file["name"])):
-                    exchange.merge(file["name"], base64.b64decode(file["data"]))
+        files = self._fetch_results(parcel, digests)
+        exchange.merge_all({file["name"]: base64.b64decode(file["data"]) for file in files})
         for problem in exchange.problems:
             self.show(problem, True)
         if exchange.changed:

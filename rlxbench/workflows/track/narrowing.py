@@ -1,6 +1,7 @@
 """Choosing the skipped commit whose measurement narrows an open finding most."""
 
 from collections.abc import Container, Sequence
+from itertools import groupby
 
 from rlxbench.analysis.findings import Finding, FindingState
 from rlxbench.analysis.review import review
@@ -12,7 +13,7 @@ from rlxbench.stats.change_point import ChangeKind
 def next_to_narrow(
     project: Project, rig: str, cells: Container[Cell | None], skipped: Container[str]
 ) -> tuple[str, Finding] | None:
-    """Return the middle one of the skipped commits in the range of the rig's first open finding in those cells.
+    """Return the middle of the widest gap of skipped commits in the rig's first open finding in those cells.
 
     The cell None stands for the plain asv benchmarks. Raises `UsageError`.
     """
@@ -22,9 +23,10 @@ def next_to_narrow(
         # A drift has no single cause, and so its range does not narrow.
         has_one_cause = finding.state is FindingState.OPEN and finding.lead.kind is not ChangeKind.DRIFT
         if has_one_cause and any(member.change.series_id.cell in cells for member in finding.members):
-            inside = [commit for commit in commits[finding.since + 1 : finding.until] if commit in skipped]
-            if inside:
-                return inside[len(inside) // 2], finding
+            inside = groupby(commits[finding.since + 1 : finding.until], skipped.__contains__)
+            # A pool's hosts may be measuring some commits of the range already.
+            if widest := max((list(gap) for is_skipped, gap in inside if is_skipped), key=len, default=None):
+                return widest[len(widest) // 2], finding
     return None
 
 

@@ -35,6 +35,9 @@ class Progress(Protocol):
 
     def notify(self, message: str) -> None: ...
 
+    def planned(self, unmeasured: Set[str]) -> None:
+        """Takes the commits that were asked for and have no results yet."""
+
     def explained(self, explanation: Explanation) -> None: ...
 
 
@@ -104,6 +107,7 @@ class Tracker:
         may_narrow = set(history if commit_range is None else asked)
         inventory = self._folder.inventory()
         measured = {commit for commit in lineage.commits if commit[:SHORT_HASH] in inventory}
+        self._progress.planned(set(asked) - measured)
         order = self._order(asked, history, measured, may_narrow, tracked, deadline)
         plan = self._plan(order, asked, inventory, is_backfill=commit_range == WHOLE_HISTORY)
         for result in self._hosts.measure(self._tasks(plan, tracked, deadline)):

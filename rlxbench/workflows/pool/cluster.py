@@ -1,0 +1,162 @@
+"""The connection to a Dask scheduler. No other module of the caller's imports Dask."""
+
+import contextlib
+import hashlib
+import logging
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask.config
+import distributed
+from distributed import Client, Future, KilledWorker
+
+from rlxbench.core.errors import UsageError
+from rlxbench.project.environment import OWN_PYTHON
+from rlxbench.workflows.pool.messages import Answer, Files, Request, files_in
+
+# A function that was pickled would need rlxbench, or the caller's own version of Python, on the scheduler too.
+_CALL_FROM_SOURCE = "exec(source, scope := {}) or scope[function](*arguments)"
+_LAUNCHER = Path(__file__).with_name("launcher.py")
+# These were chosen by hand.
+_CONNECTING_SECONDS = 10
+_POLL_SECONDS = 0.5  # between looks at who has joined or left. A finished task is noticed at once.
+_TIDYING_SECONDS = 10
+
+
+class Host(NamedTuple):
+    """One life of a Dask worker. One that is restarted may keep its address, but gets a new folder."""
+
+    address: str
+    folder: str
+
+
+class Reply(NamedTuple):
+    """A host's answer, with the host that Dask chose."""
+
+    host: Host
+    name: str
+    answer: Answer
+
+
+class Cluster:
+    """Runs requests as Dask tasks. Methods raise `UsageError` once the scheduler has gone."""
+
+    def __init__(self, address: str, rig_folder: Path) -> None:
+        self._address = address
+        self._call = uuid.uuid4().hex
+        # A later call finds a killed one's tasks by this, if it stores to the same folder.
+        owner = hashlib.sha256(socket.gethostname().encode() + os.fsencode(rig_folder.resolve())).hexdigest()[:16]
+        self._prefix = f"rlxbench-{owner}-"
+        self._parcel: Future | None = None
+        self._any_ended = threading.Event()
+        self._sent: set[Future] = set()
+        self._have_the_parcel: set[Host] = set()
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It would repeat our errors, with tracebacks.
+        dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})  # The parcel is meant to be large.
+        try:
+            self._client = Client(address, timeout=_CONNECTING_SECONDS, name="rlxbench")
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise UsageError(
+                f"Cannot reach a Dask scheduler at {address}: {error}. Its address is like tcp://head:8786."
+            ) from None
+
+    def close(self) -> None:
+        """End every task of this call, and remove its files from the hosts."""
+        with contextlib.suppress(UsageError, TimeoutError), self._connected():
+            for task in list(self._sent):
+                self.forget(task)
+            remaining = self._have_the_parcel.intersection(self.hosts())
+            distributed.wait([self._submit("remove", [host], self._call) for host in remaining], _TIDYING_SECONDS)
+        self._client.close()
+
+    def hosts(self) -> dict[Host, str]:
+        """Return the workers that are connected, with Dask's name for each."""
+        with self._connected():
+            workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        return {Host(address, info["local_directory"]): str(info["name"]) for address, info in workers.items()}
+
+    def upload(self, parcel: bytes) -> None:
+        """Give the parcel to the scheduler. As a task's result, it can be made again if its worker dies."""
+        with self._connected():
+            self._parcel = self._client.submit(bytes, parcel, key=f"rlxbench-parcel-{self._call}")
+
+    def send_with_parcel(self, request: Request, host: Host) -> Future:
+        self._have_the_parcel.add(host)
+        return self._send(request, [host], self._parcel)
+
+    def send(self, request: Request, hosts: Collection[Host], *, outlives_us: bool) -> Future:
+        """Have Dask run the request on any of those hosts, and on another of them if that one dies."""
+        task = self._send(request, hosts, None)
+        if outlives_us:
+            with self._connected():
+                self._client.publish_dataset(task, name=f"{self._prefix}{task.key}")
+        return task
+
+    def await_news(self) -> None:
+        """Return if any task has ended since the last call, or else when one does, or after a moment."""
+        self._any_ended.wait(_POLL_SECONDS)
+        self._any_ended.clear()
+
+    def reply_to(self, task: Future) -> Reply | None:
+        """Return the reply to a task that has ended, or None if too many workers died while they ran it."""
+        with self._connected():
+            try:
+                reply = task.result()
+            except KilledWorker:
+                return None
+        answer = Answer.decode(reply["answer"]) if "answer" in reply else Answer(trouble=reply["trouble"])
+        return Reply(Host(reply["address"], reply["folder"]), reply["name"], answer)
+
+    def forget(self, task: Future) -> None:
+        """Cancel the task if it has not ended, and have the scheduler drop it."""
+        self._sent.discard(task)
+        with self._connected():
+            with contextlib.suppress(KeyError):
+                self._client.unpublish_dataset(f"{self._prefix}{task.key}")
+            self._client.cancel(task, force=True)
+
+    def left_behind(self, notify: Callable[[str], None]) -> Iterator[Files]:
+        """Yield the files of each task that outlived an earlier call. Dask keeps them until the next are asked for."""
+        with self._connected():
+            names = [name for name in self._client.list_datasets() if str(name).startswith(self._prefix)]
+            if names:
+                notify("An earlier call was killed. Collecting the commits that it had begun, as they finish.")
+            for task in [self._client.get_dataset(name) for name in names]:
+                was_running = True
+                while was_running and not task.done():
+                    was_running = any(task.key in keys for keys in self._client.processing().values())
+                    self.await_news()
+                if task.status == "finished" and (answer := task.result().get("answer")):
+                    yield files_in(answer)
+                self.forget(task)
+
+    def _send(self, request: Request, hosts: Collection[Host], parcel: Future | None) -> Future:
+        task = self._submit("run", hosts, self._call, request.encode(), parcel, OWN_PYTHON, label=request.method)
+        self._sent.add(task)
+        return task
+
+    def _submit(self, function: str, hosts: Collection[Host], *arguments: Any, label: str = "") -> Future:
+        scope = {"source": _LAUNCHER.read_text(encoding="utf-8"), "function": function, "arguments": list(arguments)}
+        key = f"rlxbench_{label or function}-{uuid.uuid4().hex}"  # Dask's dashboard groups tasks by the first part.
+        with self._connected():
+            task = self._client.submit(
+                eval, _CALL_FROM_SOURCE, scope, key=key, workers=[each.address for each in hosts]
+            )
+        task.add_done_callback(lambda _: self._any_ended.set())
+        return task
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[None]:
+        """Turn the loss of the scheduler into a `UsageError`."""
+        lost = f"The Dask scheduler at {self._address} has gone. The finished commits are stored: run this again."
+        if self._client.status != "running":
+            raise UsageError(lost)
+        try:
+            yield
+        except (distributed.comm.CommClosedError, distributed.client.CancelledError, ConnectionError):
+            raise UsageError(lost) from None

@@ -1,0 +1,110 @@
+"""Who is in the pool now. Each host is surveyed as it joins, and is set aside for a while if it cannot measure."""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from rlxbench.workflows.pool.admission import Admission
+from rlxbench.workflows.pool.cluster import Cluster, Host, Reply
+from rlxbench.workflows.pool.messages import Request
+
+# Both were chosen by hand, and the manual states the first.
+_SECONDS_SET_ASIDE = 600.0
+_SECONDS_FOR_FIRST_SURVEYS = 60.0  # after the first has come. Together they decide what a new pool is like.
+
+
+@dataclass
+class _SetAside:
+    why: str
+    is_unfit: bool
+    until: float  # on the monotonic clock
+
+
+class Members:
+    """Each connected host is being surveyed, is admitted, or is set aside."""
+
+    def __init__(self, cluster: Cluster, admission: Admission, survey: Request, notify: Callable[[str], None]) -> None:
+        self.admitted: set[Host] = set()
+        self.connected: Collection[Host] = ()
+        self._surveys: dict[Host, Any] = {}  # the tasks that have not been judged yet
+        self._cluster = cluster
+        self._admission = admission
+        self._survey_request = survey
+        self._notify = notify
+        self._names: dict[Host, str] = {}
+        self._set_aside: dict[Host, _SetAside] = {}
+        self._first_survey_at: float | None = None
+
+    @property
+    def are_all_set_aside(self) -> bool:
+        return bool(self.connected) and not self.admitted and not self._surveys
+
+    @property
+    def is_any_unfit(self) -> bool:
+        return any(aside.is_unfit for aside in self._set_aside.values())
+
+    @property
+    def names_set_aside(self) -> list[str]:
+        return sorted(self._names[host] for host in self._set_aside)
+
+    def refresh(self) -> None:
+        """Catch up with the hosts that have left, joined or answered."""
+        connected = self._cluster.hosts()
+        for host in set(self.connected) - connected.keys():
+            self._drop(host)
+        self.connected = connected.keys()
+        for host, name in connected.items():
+            self._names.setdefault(host, name)
+            is_resting = host in self._set_aside and time.monotonic() < self._set_aside[host].until
+            if not (host in self.admitted or host in self._surveys or is_resting):
+                self._surveys[host] = self._cluster.send_with_parcel(self._survey_request, host)
+        if self._may_judge():
+            self._judge_surveys()
+
+    def hand_back(self, reply: Reply) -> None:
+        """Set aside the host that could not serve a request."""
+        self._names[reply.host] = reply.name
+        self._put_aside(reply.host, str(reply.answer.trouble), "hands its work back", is_unfit=reply.answer.is_unfit)
+
+    def _drop(self, host: Host) -> None:
+        if host in self.admitted:
+            self._notify(f"{self._names[host]} has left the pool. Another host takes over any commit that it had.")
+        self.admitted.discard(host)
+        self._set_aside.pop(host, None)
+        if host in self._surveys:
+            self._cluster.forget(self._surveys.pop(host))
+
+    def _may_judge(self) -> bool:
+        ended = [task.done() for task in self._surveys.values()]
+        if self._admission.survey is not None or not any(ended):
+            return any(ended)
+        self._first_survey_at = self._first_survey_at or time.monotonic()
+        return all(ended) or time.monotonic() > self._first_survey_at + _SECONDS_FOR_FIRST_SURVEYS
+
+    def _judge_surveys(self) -> None:
+        surveys = {}
+        for host in [host for host, task in self._surveys.items() if task.done()]:
+            reply = self._cluster.reply_to(self._surveys[host])
+            self._cluster.forget(self._surveys.pop(host))
+            if reply:
+                self._names[host] = reply.name
+            if reply and not reply.answer.trouble:
+                surveys[host] = reply.answer.value
+            else:
+                self._put_aside(host, str(reply.answer.trouble) if reply else "it keeps dying", "is refused")
+        refusals = self._admission.refusals({self._names[host]: survey for host, survey in surveys.items()})
+        joined = [host for host in surveys if self._names[host] not in refusals]
+        for host in joined:
+            self._set_aside.pop(host, None)
+            self.admitted.add(host)
+        if joined:
+            self._notify(f"Measuring on {', '.join(sorted(self._names[host] for host in joined))}.")
+        for host in surveys.keys() - joined:
+            self._put_aside(host, refusals[self._names[host]], "is refused")
+
+    def _put_aside(self, host: Host, why: str, verb: str, *, is_unfit: bool = False) -> None:
+        if host not in self._set_aside or self._set_aside[host].why != why:
+            self._notify(f"{self._names[host]} {verb}, as {why.rstrip('.')}.")
+        self.admitted.discard(host)
+        self._set_aside[host] = _SetAside(why, is_unfit, time.monotonic() + _SECONDS_SET_ASIDE)

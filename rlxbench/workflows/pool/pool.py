@@ -1,0 +1,187 @@
+"""A pool as the tracker sees it: hosts that do what this machine would, and whose results are stored here."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from rlxbench.core.errors import UsageError
+from rlxbench.core.explanation import Explanation
+from rlxbench.core.files import locked_folder, write_atomically
+from rlxbench.core.measurement import Measurement
+from rlxbench.measure.ceilings import Wanted, lacking
+from rlxbench.project.builds import Builds
+from rlxbench.project.profile import Profile
+from rlxbench.project.project import Project
+from rlxbench.project.rigs import Rig
+from rlxbench.store.anchors import ANCHORS_FILE
+from rlxbench.store.ceilings import read_ceilings
+from rlxbench.store.exchange import Exchange
+from rlxbench.store.index import INDEX_FILE
+from rlxbench.store.neighbours import logged_around
+from rlxbench.store.rig_folder import MACHINE_FILE, SHORT_HASH, CommitFiles, RigFolder
+from rlxbench.workflows.pool.admission import Admission
+from rlxbench.workflows.pool.cluster import Cluster, Reply
+from rlxbench.workflows.pool.feed import Feed, GivenUp, Job
+from rlxbench.workflows.pool.members import Members
+from rlxbench.workflows.pool.messages import Files, Request
+from rlxbench.workflows.pool.parcel import Parcel
+from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
+from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, Stop
+from rlxbench.workflows.track.plain import may_have_external_benchmarks
+
+_STAND_IN_DEVICE = "numpy-cpu"  # An external benchmark has no device. Every host has this one, which tells its CPU.
+
+
+class PoolProgress(Protocol):
+    """Told what the pool has done."""
+
+    def notify(self, message: str) -> None: ...
+
+    def stored_from_host(self, result: CommitResult, subject: str, host: str, seconds: float) -> None: ...
+
+
+class Pool:
+    """The workers of a Dask cluster, as one rig. `Hosts` says what each public method does."""
+
+    def __init__(
+        self, project: Project, rig: Rig, profile: Profile, address: str, deadline: float | None, progress: PoolProgress
+    ) -> None:
+        self._project = project
+        self._rig = rig.name
+        self._profile = profile
+        self._deadline = deadline
+        self._progress = progress
+        self._folder = RigFolder(project.results / rig.name)
+        self._cluster = Cluster(address, self._folder.path)
+        self._first_anchor: str | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cluster.close()
+
+    @property
+    def hosts_set_aside(self) -> list[str]:
+        return self._members.names_set_aside
+
+    def prepare(self, commits: Sequence[str]) -> None:
+        notify = self._progress.notify
+        for files in self._cluster.left_behind(notify):
+            self._store(files)
+        anchors = [commit.hash for commit in self._project.git.describe(self._folder.anchors().commits())]
+        parcel = Parcel.of(self._project, self._rig, self._profile, [*commits, *anchors])
+        self._layout = parcel.layout
+        self._cluster.upload(parcel.archive)
+        devices = self._devices()
+        self._admission = Admission(self._rig, self._profile.catalog, self._last_log(commits), devices)
+        self._members = Members(self._cluster, self._admission, self._request("survey", devices), notify)
+        self._feed = Feed(self._cluster, self._members, self._deadline, notify)
+        if why := self._feed.await_a_host():
+            raise self._without_hosts(why)
+        if may_have_external_benchmarks(self._project):
+            self._discover(commits)
+
+    def device_state(self, key: DeviceKey) -> DeviceState:
+        assert self._admission.survey is not None
+        return self._admission.survey[key]
+
+    def measure(self, tasks: Iterable[CommitTask]) -> Iterator[CommitResult]:
+        for job, reply in self._feed.run(Job(partial(self._request_to_measure, task), task.commit) for task in tasks):
+            assert job.commit
+            if isinstance(reply, GivenUp):
+                yield self._given_up(job.commit, reply)
+                continue
+            result = self._take(reply)
+            subject = self._project.git.subjects([job.commit]).get(job.commit, "")
+            self._progress.stored_from_host(result, subject, reply.name, reply.answer.seconds)
+            yield result
+
+    def store_ceilings(self, wanted: Wanted) -> None:
+        if lacking(wanted, read_ceilings(self._folder.path)):
+            self._on_any_host("store_ceilings", wanted, otherwise="The ceilings are not measured")
+
+    def explain(self, task: ExplanationTask) -> Explanation | None:
+        return self._on_any_host("explain", task, otherwise=f"{task.finding} is not explained")
+
+    def _devices(self) -> list[DeviceKey]:
+        catalog = self._profile.catalog
+        devices = dict.fromkeys(cell.device for cell in self._profile.cells() if cell.pattern in catalog.suites)
+        if may_have_external_benchmarks(self._project):
+            devices[_STAND_IN_DEVICE] = None
+        environments = Builds.for_each_environment(self._project)
+        return [DeviceKey(device, builds.asv_environment) for builds in environments for device in devices]
+
+    def _last_log(self, commits: Sequence[str]) -> list[Measurement]:
+        """Return the log of the newest commit with figures. `track` measures that one again after an upgrade."""
+        git = self._project.git
+        logs = map(self._folder.measurements, [*git.first_parents("HEAD")[::-1], *commits])
+        return next((log for log in logs if any(measurement.figures for measurement in log)), [])
+
+    def _discover(self, commits: Sequence[str]) -> None:
+        """Take a host's index whole. A merge would keep the benchmarks that have since been removed or edited."""
+        for _, reply in self._feed.run([Job(partial(self._request, "discover", commits))]):
+            if isinstance(reply, GivenUp):
+                raise self._without_hosts(reply)
+            if index := (reply.answer.files or {}).get(INDEX_FILE):
+                with locked_folder(self._project.results):
+                    write_atomically(self._project.results / INDEX_FILE, index)
+
+    def _request_to_measure(self, task: CommitTask) -> Request:
+        """Return a request with the commit's own results, and the logs by which its ratios are judged."""
+        self._first_anchor = self._first_anchor or task.commit
+        inventory = self._folder.inventory()
+        paths = list(self._folder.paths_of(inventory.get(task.commit[:SHORT_HASH], CommitFiles())))
+        if self._profile.anchor:
+            earlier, later = logged_around(self._folder, self._project.git, task.commit)
+            paths += [self._folder.log_path(commit) for commit in (*earlier, *later)]
+        return self._request("measure", task, self._first_anchor, self._admission.survey, paths=paths)
+
+    def _request(self, method: str, *arguments: Any, paths: Sequence[Path] = ()) -> Request:
+        results = self._project.results
+        always = (results / INDEX_FILE, self._folder.path / MACHINE_FILE, self._folder.path / ANCHORS_FILE)
+        files = {
+            path.relative_to(results).as_posix(): path.read_bytes() for path in (*always, *paths) if path.is_file()
+        }
+        return Request(self._layout, method, arguments, files)
+
+    def _on_any_host(self, method: str, argument: Any, *, otherwise: str) -> Any:
+        """Return what the agent's method does, or None if no host is left for it."""
+        value = None
+        for _, reply in self._feed.run([Job(partial(self._request, method, argument))], awaits_hosts=False):
+            if isinstance(reply, GivenUp):
+                self._progress.notify(f"{otherwise}, as no host is left for that.")
+            else:
+                value = self._take(reply)
+        return value
+
+    def _take(self, reply: Reply) -> Any:
+        """Store the files of a reply, pass on its messages, and return its value."""
+        self._store(reply.answer.files or {})
+        for notice in reply.answer.notices:
+            self._progress.notify(f"[{reply.name}] {notice}")
+        return reply.answer.value
+
+    def _store(self, files: Files) -> None:
+        exchange = Exchange(self._project.results)
+        exchange.merge_all(files)
+        for problem in exchange.problems:
+            self._progress.notify(problem)
+
+    def _given_up(self, commit: str, why: GivenUp) -> CommitResult:
+        if why is GivenUp.KILLS_HOSTS:
+            self._progress.notify(
+                f"{commit[:8]} is left out, as one Dask worker after another died while measuring it."
+            )
+            return CommitResult(commit, has_findings=True, is_stored=False)
+        if why is GivenUp.BUDGET:
+            return CommitResult(commit, stop=Stop.BUDGET, is_stored=False)
+        if self._members.is_any_unfit:
+            return CommitResult(commit, has_findings=True, stop=Stop.UNFIT, is_stored=False)
+        raise self._without_hosts(why)
+
+    def _without_hosts(self, why: GivenUp) -> UsageError:
+        if why is GivenUp.BUDGET:
+            return UsageError("No worker joined the Dask cluster within the budget.")
+        return UsageError(f"No host of {self._rig} can measure, for the reasons above. Finished commits are stored.")
