@@ -12,9 +12,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from rlxbench.analysis.levels import may_be_the_same, point_of, sides_of, with_recoveries
 from rlxbench.analysis.rig_shift import (
     RIG_MOVED,
-    Sides,
     anchor_explains,
     is_on_host_clock,
     restates_wall_time,
@@ -24,8 +24,7 @@ from rlxbench.analysis.rig_shift import (
 from rlxbench.analysis.survey import Change, FittedSeries, Survey
 from rlxbench.core.series import NoiseClass
 from rlxbench.core.verdict import LEAST_CHANGE, SAME_WITHIN, relative_change
-from rlxbench.stats.change_point import ChangeKind, ChangePoint
-from rlxbench.stats.detection import RECOVERED_BELOW
+from rlxbench.stats.change_point import ChangeKind
 from rlxbench.store.history import RigHistory, State
 
 _LEVEL_RUNS = 5  # Chosen by hand: the runs whose median is the time before a change in the ratio.
@@ -70,7 +69,7 @@ class _AnchoredCell:
 
         plain = list(self._plain_changes(self._time, by_commits)) if self._time else []
         by_commits = [self._narrowed(change) for change in by_commits]
-        of_wall_time = _with_recoveries([*plain, *by_commits])
+        of_wall_time = with_recoveries([*plain, *by_commits])
         changes = [change for change in of_wall_time if change.anchored]
         for row in self._rows_of_wall_time():
             changes += [self._restated(change, row) for change in of_wall_time]
@@ -91,7 +90,7 @@ class _AnchoredCell:
         """Return whether a change in the ratio may be a commit's, and is large enough."""
         if change.kind is ChangeKind.ENVIRONMENT:  # The plain time shows what that did.
             return False
-        size = _point_of(change).size
+        size = point_of(change).size
         runs = self._runs_around(change)
         if self._time and self._track.is_edited_between(*runs):
             old, new = self._time.series_id.costs(self._history.values[self._time.row, runs])
@@ -110,7 +109,7 @@ class _AnchoredCell:
 
     def _runs_around(self, change: Change) -> np.ndarray:
         """Return the last run before a change in the ratio, and the first after it."""
-        point = _point_of(change)
+        point = point_of(change)
         return self._ratio.points.runs[[point.last_before, point.first_after]]
 
     def _plain_changes(self, time: FittedSeries, of_ratio: Sequence[Change]) -> Iterator[Change]:
@@ -121,7 +120,7 @@ class _AnchoredCell:
             elif on_rig := self._blamed_on_rig(time, change):
                 if on_rig.is_confirmed:
                     yield self._read_from_anchor(time, on_rig)
-            elif any(_may_be_the_same(change, other) for other in of_ratio):
+            elif any(may_be_the_same(change, other) for other in of_ratio):
                 continue
             elif time.series_id.noise_class is NoiseClass.COUNT or not self._has_ratios_across(time, change):
                 yield change
@@ -135,13 +134,13 @@ class _AnchoredCell:
             return None
         points = fitted.points
         times = self._track.times_at(points.runs, points.environments)
-        if not anchor_explains(_point_of(change).size, fitted.series_id, times, _sides_of(change, fitted)):
+        if not anchor_explains(point_of(change).size, fitted.series_id, times, sides_of(change, fitted)):
             return None
         return replace(change, kind=ChangeKind.ENVIRONMENT, environment=RIG_MOVED)
 
     def _upgrade(self, time: FittedSeries, change: Change) -> Iterator[Change]:
         """Yield what a change of environment did to the wall time, unless it did nothing."""
-        point = _point_of(change)
+        point = point_of(change)
         if time.points.runs[point.last_before] == time.points.runs[point.first_after]:
             yield change  # One commit was measured in both environments, which shows it best.
         elif abs((read := self._read_from_anchor(time, change)).change) >= LEAST_CHANGE:
@@ -161,21 +160,21 @@ class _AnchoredCell:
     def _has_ratios_across(self, time: FittedSeries, change: Change) -> bool:
         """Return whether the levels on both sides of the change hold runs whose ratios and anchors can be compared."""
         ratios = self._ratio.points
-        sides = _sides_of(change, time)
+        sides = sides_of(change, time)
         old, new = (ratios.environments[np.isin(ratios.runs, time.points.runs[side])] for side in sides)
         return bool(np.intersect1d(old, new).size) and self._anchors_shift(time, change) is not None
 
     def _anchors_shift(self, time: FittedSeries, change: Change) -> float | None:
         """Return how far the anchor's own time moved across a change in the wall time, if that can be told."""
         times = self._track.times_at(time.points.runs, time.points.environments)
-        return shift_in_wall_time(times, _sides_of(change, time))
+        return shift_in_wall_time(times, sides_of(change, time))
 
     def _narrowed(self, change: Change) -> Change:
         """Return a change of the ratio with the plain time's range, if runs without a ratio have made that narrower."""
         for plain in self._changes_of(self._time) if self._time else ():
             is_within = change.since <= plain.since and plain.until <= change.until
             is_step = change.kind is plain.kind is ChangeKind.STEP
-            if is_step and is_within and plain.is_confirmed and _may_be_the_same(plain, change):
+            if is_step and is_within and plain.is_confirmed and may_be_the_same(plain, change):
                 narrowed = replace(change, commit=plain.commit, since=plain.since, until=plain.until, gaps=plain.gaps)
                 return replace(narrowed, work_changed=plain.work_changed)
         return change
@@ -195,31 +194,11 @@ class _AnchoredCell:
             return change
         fitted = self._ratio if change.anchored else self._time
         assert fitted
-        before = _level_up_to(self._history, row, int(fitted.points.runs[_point_of(change).last_before]))
+        before = _level_up_to(self._history, row, int(fitted.points.runs[point_of(change).last_before]))
         factor = 1 + change.change
         return replace(
             change, series_id=series_id, before=before, after=before / factor if series_id.is_rate else before * factor
         )
-
-
-def _point_of(change: Change) -> ChangePoint:
-    assert change.point
-    return change.point
-
-
-def _sides_of(change: Change, fitted: FittedSeries) -> Sides:
-    """Return the positions of the level before the change, and of the level after it."""
-    point = _point_of(change)
-    points = fitted.points
-    others = [other for other in fitted.fit.change_points if other is not point]
-    bounds = [0, *points.breaks, *(bound for other in others for bound in (other.at, other.end)), len(points.runs)]
-
-    def level_around(position: int) -> tuple[int, int]:
-        return max(bound for bound in bounds if bound <= position), min(bound for bound in bounds if bound > position)
-
-    start, _ = level_around(point.last_before)
-    _, end = level_around(point.first_after)
-    return slice(start, point.last_before + 1), slice(point.first_after, end)
 
 
 def _level_up_to(history: RigHistory, row: int, run: int) -> float:
@@ -227,25 +206,3 @@ def _level_up_to(history: RigHistory, row: int, run: int) -> float:
     measured = np.flatnonzero(history.states[row] == State.MEASURED)
     runs = measured[measured <= run][-_LEVEL_RUNS:]
     return float(np.median(history.values[row, runs if len(runs) else measured[:_LEVEL_RUNS]]))
-
-
-def _may_be_the_same(one: Change, other: Change) -> bool:
-    """Return whether two changes go the same way, and may lie at the same commit."""
-    return one.change * other.change > 0 and max(one.since, other.since) < min(one.until, other.until)
-
-
-def _with_recoveries(changes: Sequence[Change]) -> list[Change]:
-    """Return the changes, each with the commit by which later ones had undone it, whichever series showed those."""
-    ordered = sorted(changes, key=lambda change: change.until)
-    recovered = []
-    for index, change in enumerate(ordered):
-        remaining = 1.0
-        undone_by = None
-        for later in ordered[index + 1 :]:
-            if later.is_confirmed and later.kind is not ChangeKind.ENVIRONMENT and not _may_be_the_same(change, later):
-                remaining += _point_of(later).size / _point_of(change).size
-            if remaining < RECOVERED_BELOW:
-                undone_by = later.commit
-                break
-        recovered.append(replace(change, undone_by=undone_by))
-    return recovered

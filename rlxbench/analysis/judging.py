@@ -13,6 +13,7 @@ import numpy as np
 
 from rlxbench.analysis.anchored_judging import AnchorEvidence
 from rlxbench.analysis.comparison import Judged, Judgement, describe_common_shifts, name_series, some_of
+from rlxbench.analysis.host_changes import doubt_between_hosts
 from rlxbench.core.cell import Cause
 from rlxbench.core.series import RESTATED_TOLERANCE, THROUGHPUT, NoiseClass
 from rlxbench.core.verdict import SAME_WITHIN, SUSPECT_FROM, Estimate, Verdict, with_mutual_support
@@ -97,6 +98,9 @@ class _RigComparison:
             )
             if confounder and verdict in (Verdict.WORSE, Verdict.BETTER):
                 verdict = Verdict.UNSURE
+            elif not is_anchored and verdict in (Verdict.WORSE, Verdict.BETTER):
+                confounder = doubt_between_hosts(self._history, row, series.points)
+                verdict = Verdict.UNSURE if confounder else verdict
             reason = (confounder or self._anchors.doubts.get(tested_row)) if verdict is Verdict.UNSURE else None
             judgement = self._judgement(row, verdict, series.base, series.head, reason, estimate)
             yield replace(judgement, anchored=is_anchored)

@@ -9,6 +9,7 @@ from rlxbench.analysis import absences
 from rlxbench.analysis.acknowledgements import Acknowledgements
 from rlxbench.analysis.anchored_changes import judged_by_anchors
 from rlxbench.analysis.findings import Finding, FindingState, find_findings
+from rlxbench.analysis.host_changes import judged_by_hosts
 from rlxbench.analysis.survey import Survey, survey
 from rlxbench.project.git import Repository
 from rlxbench.store.explanations import StoredExplanation, read_explanations
@@ -46,7 +47,8 @@ def review(
     acknowledgements = Acknowledgements(project, found.timeline)
     vanished = list(absences.find_vanished_series(found))
     failures = [each.failure for each in vanished if each.failure]
-    findings = find_findings([*judged_by_anchors(found), *failures], found.timeline, acknowledgements.reason_for)
+    changes = judged_by_hosts(found, judged_by_anchors(found))
+    findings = find_findings([*changes, *failures], found.timeline, acknowledgements.reason_for)
     ends = {found.timeline.commits[finding.until] for finding in findings}
     return Review(
         found,

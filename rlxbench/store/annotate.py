@@ -1,4 +1,4 @@
-"""Adding to a rig's history what only the log knows: skips, reasons, environments, anchors, and changes of work.
+"""Adding to a rig's history what only the log knows: skips, reasons, environments, anchors, hosts, and changes of work.
 
 A history has millions of measurements and few distinct records. So a table holds the number of each cell's record in
 each run, and whatever is worked out for a record is spread over the history through that table.
@@ -35,6 +35,7 @@ def annotate(history: RigHistory, logs: Sequence[LoggedRun | None], records: Seq
     """Complete the history in place. `logs` has an item for each of its runs, which is None if that has no log."""
     if not any(logs):
         return
+    history.hosts.update({run: log.summary.host for run, log in enumerate(logs) if log and log.summary.host})
     annotator = _Annotator(history, {run: log for run, log in enumerate(logs) if log}, records)
     annotator.mark_states()
     annotator.add_external_reasons()

@@ -93,6 +93,7 @@ class RigHistory:
     series_versions: dict[str | None, SeriesVersion] = field(default_factory=dict)
     replaced: dict[int, list[ReplacedFigure]] = field(default_factory=dict)  # by row
     anchor_tracks: dict[int, AnchorTrack] = field(default_factory=dict)  # by the row of each cell's ratio
+    hosts: dict[int, str] = field(default_factory=dict)  # by run, for those that a pool measured
 
     def time_rows_of_rates(self, rows: Iterable[int]) -> dict[int, int]:
         """Map each of those rows that may only restate one of its cell's times to the row of that time."""

@@ -4,7 +4,7 @@ Apart from its figures, a cell's record is nearly always the same as in the run 
 which a reader decodes only the first time that it meets them.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -66,6 +66,7 @@ class LogSummary:
     ratio_runs: Mapping[Cell, RatioRun]  # Most runs have one pair, and are left out.
     replaced: Sequence[ReplacedAttempt]
     environments: Mapping[str, Mapping[str, str]]  # by fingerprint
+    host: str | None  # the one that measured most of the cells, if a pool did
 
 
 decode_record = msgspec.json.Decoder(CellRecord).decode
@@ -95,7 +96,9 @@ def summarize(log: Sequence[Measurement], anchors: Anchors) -> LogSummary:
             ratio_runs[cell] = ratio_run
         if record.is_measured and len(attempts[cell]) > 1:
             replaced += _replaced_attempts(measurement, attempts[cell], anchors)
+    hosts = Counter(measurement.host for measurement in counting.values() if measurement.figures)
     return LogSummary(
+        host=max(hosts, key=hosts.__getitem__, default=None),
         records=records,
         errors=np.array([measurement.error for measurement in counting.values()], float),
         anchor_costs=costs,
