@@ -1,6 +1,6 @@
 """What `rlxbench track` prints as it goes: each commit's figures from this machine, or a line for each from a pool."""
 
-import time
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from datetime import timedelta
@@ -29,7 +29,7 @@ class Printer:
         self._catalog = catalog
         self._named_devices = named_devices
         self._unmeasured: set[str] = set()
-        self._began_at = time.monotonic()
+        self._hosts_seconds = 0.0
         self._commits_by_host: Counter[str] = Counter()
         self._commits_on_shared_cores = 0
 
@@ -38,7 +38,6 @@ class Printer:
 
     def planned(self, unmeasured: Set[str]) -> None:
         self._unmeasured = set(unmeasured)
-        self._began_at = time.monotonic()
 
     def begin_commit(self, commit: str, subject: str, asv_environment: str | None) -> None:
         title = f"{commit[:8]} {subject}"
@@ -52,7 +51,8 @@ class Printer:
         show(out, sheets(self._catalog, outcomes), notes(outcomes))
         out.print(f"Cells: {tally(outcomes)}\n")
 
-    def stored_from_host(self, result: CommitResult, subject: str, host: str, seconds: float) -> None:
+    def stored_from_host(self, result: CommitResult, subject: str, host: str, seconds: float, hosts: int) -> None:
+        self._hosts_seconds += seconds
         self._unmeasured.discard(result.commit)
         self._commits_by_host[host] += 1
         self._commits_on_shared_cores += any(each.shared_its_cores for each in result.measurements)
@@ -61,7 +61,8 @@ class Printer:
         outcomes = self._shown(result.measurements)
         title = Text(f"{result.commit[:8]} {shorten(subject, _LONGEST_SUBJECT)}", "bold")
         facts = f": {tally(outcomes) or 'done'}, on {host} in {_as_clock(seconds)}"
-        out.print(Text.assemble(f"{done:>{len(str(total))}}/{total} ", title, facts, self._time_left()), soft_wrap=True)
+        count = f"{done:>{len(str(total))}}/{total} "
+        out.print(Text.assemble(count, title, facts, self._time_left(hosts)), soft_wrap=True)
         show(out, (), notes(each for each in outcomes if each.status.is_finding or each.disturbed))
 
     def explained(self, explanation: Explanation) -> None:
@@ -82,12 +83,12 @@ class Printer:
     def _shown(self, measurements: Sequence[Measurement]) -> list[Outcome]:
         return worth_showing([measurement.outcome for measurement in measurements], self._named_devices)
 
-    def _time_left(self) -> Text:
-        """Return an estimate from the pace so far, once a host has finished twice. Until then, many are under way."""
-        if not self._unmeasured or max(self._commits_by_host.values()) < 2:
+    def _time_left(self, hosts: int) -> Text:
+        if not (self._unmeasured and hosts):
             return Text()
-        seconds_per_commit = (time.monotonic() - self._began_at) / self._commits_by_host.total()
-        return Text(f" (about {_as_clock(seconds_per_commit * len(self._unmeasured))} left)", "dim")
+        seconds_per_commit = self._hosts_seconds / self._commits_by_host.total()
+        rounds = math.ceil(len(self._unmeasured) / hosts)
+        return Text(f" (about {_as_clock(seconds_per_commit * rounds)} left)", "dim")
 
 
 def _as_clock(seconds: float) -> str:

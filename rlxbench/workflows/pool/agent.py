@@ -7,7 +7,6 @@ import os
 import shutil
 import sys
 import threading
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -106,7 +105,6 @@ def main() -> None:
     os.environ.update({pool_variables.HOST: sys.argv[2], pool_variables.MACHINE_FILE: str(machine_file)})
     use_pools_machine_file()
     notices = _Notices()
-    began_at = time.monotonic()
     try:
         answer = _serve(request, folder / "parcel", notices)
     except _Unfit as unfit:
@@ -115,9 +113,7 @@ def main() -> None:
         answer = Answer(trouble=str(error))
     except OSError as error:
         answer = Answer(trouble=describe_os_error(error))
-    (folder / "answer").write_bytes(
-        replace(answer, notices=list(notices), seconds=time.monotonic() - began_at).encode()
-    )
+    (folder / "answer").write_bytes(replace(answer, notices=list(notices)).encode())
 
 
 def _end_with_the_launcher() -> None:

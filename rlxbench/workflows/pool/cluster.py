@@ -41,6 +41,7 @@ class Reply(NamedTuple):
     host: Host
     name: str
     answer: Answer
+    seconds: float  # that the host took
 
 
 class Cluster:
@@ -110,7 +111,7 @@ class Cluster:
             except KilledWorker:
                 return None
         answer = Answer.decode(reply["answer"]) if "answer" in reply else Answer(trouble=reply["trouble"])
-        return Reply(Host(reply["address"], reply["folder"]), reply["name"], answer)
+        return Reply(Host(reply["address"], reply["folder"]), reply["name"], answer, reply.get("seconds", 0.0))
 
     def forget(self, task: Future) -> None:
         """Cancel the task if it has not ended, and have the scheduler drop it."""

@@ -4,6 +4,7 @@ It is sent as text, so neither the scheduler nor a host needs rlxbench installed
 library. A fresh process keeps the measuring away from Dask's threads, and lets Ctrl-C end it.
 """
 
+import compileall
 import contextlib
 import fcntl
 import io
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +71,8 @@ def _unpack(parcel: bytes, target: Path) -> None:
         archive.extraction_filter = lambda member, _: member
         archive.extractall(draft, numeric_owner=True)
     draft.rename(target)
+    if sys.dont_write_bytecode:  # as in many containers. Every process of every commit would compile rlxbench again.
+        compileall.compile_dir(target / "harness", quiet=2)
 
 
 def _run_agent(folder: Path, request: bytes, name: str, worker: Any) -> dict[str, Any]:
@@ -78,6 +82,7 @@ def _run_agent(folder: Path, request: bytes, name: str, worker: Any) -> dict[str
     variables = _variables_without_dasks(worker)
     paths = (str(folder / "parcel" / "harness"), variables.get("PYTHONPATH"))
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    began_at = time.monotonic()
     with tempfile.TemporaryFile() as output:
         # The agent ends itself and its children when its standard input closes, as it does however this worker dies.
         with subprocess.Popen(
@@ -94,7 +99,7 @@ def _run_agent(folder: Path, request: bytes, name: str, worker: Any) -> dict[str
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     agent.wait(_POLL_SECONDS)
         if agent.returncode == 0:
-            return {"answer": answer.read_bytes()}
+            return {"answer": answer.read_bytes(), "seconds": time.monotonic() - began_at}
         output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES))
         last_words = output.read().decode(errors="replace").strip().splitlines()[-1:]
     return {"trouble": ": ".join([f"rlxbench ended there with status {agent.returncode}", *last_words])}

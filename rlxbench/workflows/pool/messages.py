@@ -49,7 +49,6 @@ class Answer:
     value: Any = None
     files: Files | None = None  # those that the method wrote
     notices: Sequence[str] = ()
-    seconds: float = 0.0
     trouble: str | None = None  # why the host hands the request back
     is_unfit: bool = False  # whether that is because it is busy or throttled
 

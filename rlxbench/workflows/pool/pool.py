@@ -38,7 +38,8 @@ class PoolProgress(Protocol):
 
     def notify(self, message: str) -> None: ...
 
-    def stored_from_host(self, result: CommitResult, subject: str, host: str, seconds: float) -> None: ...
+    def stored_from_host(self, result: CommitResult, subject: str, host: str, seconds: float, hosts: int) -> None:
+        """Takes the host's name, the time that it took, and the number of hosts that are now at work."""
 
 
 class Pool:
@@ -95,7 +96,7 @@ class Pool:
                 continue
             result = self._take(reply)
             subject = self._project.git.subjects([job.commit]).get(job.commit, "")
-            self._progress.stored_from_host(result, subject, reply.name, reply.answer.seconds)
+            self._progress.stored_from_host(result, subject, reply.name, reply.seconds, len(self._members.admitted))
             yield result
 
     def store_ceilings(self, wanted: Wanted) -> None:

@@ -1,0 +1,116 @@
+"""Measure how much faster a pool of four workers backfills a history than one worker does, or than plain `track`.
+
+    python scripts/pool_speed.py FOLDER
+
+The workload waits and uses no core, so that one small machine can play several hosts. A real Dask scheduler and its
+workers run on loopback, and each worker has its own folder and locks. Anchors are on. Each time is that of the whole
+command, from connecting to the last stored commit. FOLDER is replaced.
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from distributed import Client, LocalCluster
+
+MODEL = """\
+import rlxbench
+
+
+class Waiting(rlxbench.Model):
+    backend = "numpy"
+    sizes = {"small": (16,)}
+    n: int
+
+    def inputs(self, draw):
+        return {"x": draw.activation(self.n, self.n)}
+
+    def build(self):
+        import waiting
+
+        return waiting.call
+
+
+class WaitingSuite(rlxbench.PatternSuite, pattern=Waiting): ...
+"""
+PACKAGE = "# Commit {number}\nimport time\n\n\ndef call(x):\n    time.sleep(0.02)\n    return x @ x\n"
+PROFILE = """\
+devices = ["numpy-cpu"]
+policies = ["f32"]
+when_unfit = "ignore"  # The hosts are one machine, so each would wait for the others.
+
+[budget]
+min_seconds = {seconds}
+max_seconds = {seconds}
+"""
+
+
+def create_project(folder: Path, commits: int, seconds: float) -> None:
+    def run(*command: str) -> None:
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+    folder.mkdir(parents=True)
+    run("git", "init")
+    run(sys.executable, "-m", "rlxbench", "init")
+    (folder / "benchmarks/models.py").write_text(MODEL)
+    (folder / "rlxbench.toml").write_text(PROFILE.format(seconds=seconds))
+    for number in range(commits):
+        (folder / "waiting.py").write_text(PACKAGE.format(number=number))
+        run("git", "add", "--all")
+        run("git", "-c", "user.name=study", "-c", "user.email=study@localhost", "commit", f"--message={number}")
+
+
+def take_own_locks(dask_worker: object) -> None:
+    """Give a Dask worker the locks of a machine of its own."""
+    os.environ["RLXBENCH_LOCK_DIR"] = vars(dask_worker)["local_directory"]
+
+
+@contextlib.contextmanager
+def pool_of(workers: int, folder: Path) -> Iterator[str]:
+    """Yield the address of a new cluster."""
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(folder)}
+    with LocalCluster(n_workers=workers, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        client.run(take_own_locks)
+        yield cluster.scheduler_address
+
+
+def seconds_to_track(project: Path, rig: str, commits: int, *options: str) -> float:
+    command = [sys.executable, "-m", "rlxbench", "track", "ALL", f"--machine={rig}", "--no-publish", *options]
+    began_at = time.monotonic()
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True)
+    seconds = time.monotonic() - began_at
+    if done.returncode or len(list(project.glob(f"results/{rig}/log/*.jsonl"))) != commits:
+        sys.exit(done.stdout + done.stderr)
+    shutil.rmtree(project / "results" / rig)
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--commits", type=int, default=32)
+    parser.add_argument("--workers", type=int, default=4)
+    parser.add_argument("--seconds", type=float, default=3, help="for which each commit is sampled")
+    arguments = parser.parse_args()
+    folder = arguments.folder.absolute()
+    shutil.rmtree(folder, ignore_errors=True)
+    project = folder / "project"
+    create_project(project, arguments.commits, arguments.seconds)
+    os.environ["HOME"] = str(folder)  # Plain `track` tells asv of its rig there.
+
+    print(f"Plain track: {seconds_to_track(project, 'alone', arguments.commits):.1f} s", flush=True)
+    seconds = {}
+    for workers in (1, arguments.workers):
+        with pool_of(workers, folder / "dask") as address:
+            seconds[workers] = seconds_to_track(project, "pool", arguments.commits, f"--scheduler={address}")
+        print(f"A pool of {workers}: {seconds[workers]:.1f} s, {seconds[1] / seconds[workers]:.2f}× one", flush=True)
+
+
+if __name__ == "__main__":
+    main()
