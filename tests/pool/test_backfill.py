@@ -2,10 +2,13 @@
 
 import json
 import re
+import socket
 
 import pytest
 from sleeping import roughly, sleeping
 from support import CPU_COUNTERS, press_ctrl_c, stored_cells, wait_for
+
+from rlxbench.core.errors import UsageError
 
 pytestmark = pytest.mark.slow
 
@@ -215,3 +218,10 @@ def test_plain_benchmarks_run_on_the_hosts_too(users_project, cluster):
 def test_bad_options_are_named_and_store_nothing(users_project, options, message):
     assert message in users_project.rlxbench("track", *options, status=2)
     assert not (users_project.results / "rig").exists()
+
+
+def test_a_port_that_stays_silent_is_no_scheduler(tmp_path, monkeypatch):
+    connection = pytest.importorskip("rlxbench.workflows.pool.cluster")
+    monkeypatch.setattr(connection, "_CONNECTING_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(UsageError, match="another kind of server"):
+        connection.Cluster(f"127.0.0.1:{server.getsockname()[1]}", tmp_path)

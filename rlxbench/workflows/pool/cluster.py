@@ -1,5 +1,6 @@
 """The connection to a Dask scheduler. No other module of the caller's imports Dask."""
 
+import asyncio
 import contextlib
 import hashlib
 import logging
@@ -57,14 +58,7 @@ class Cluster:
         self._any_ended = threading.Event()
         self._sent: set[Future] = set()
         self._have_the_parcel: set[Host] = set()
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It would repeat our errors, with tracebacks.
-        dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})  # The parcel is meant to be large.
-        try:
-            self._client = Client(address, timeout=_CONNECTING_SECONDS, name="rlxbench")
-        except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise UsageError(
-                f"Cannot reach a Dask scheduler at {address}: {error}. Its address is like tcp://head:8786."
-            ) from None
+        self._client = _connect(address)
 
     def close(self) -> None:
         """End every task of this call, and remove its files from the hosts."""
@@ -161,3 +155,25 @@ class Cluster:
             yield
         except (distributed.comm.CommClosedError, distributed.client.CancelledError, ConnectionError):
             raise UsageError(lost) from None
+
+
+def _connect(address: str) -> Client:
+    """Return a client of the scheduler, or raise `UsageError`."""
+    for name in ("distributed", "distributed.client"):  # They would repeat our errors, with tracebacks.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})  # The parcel is meant to be large.
+
+    async def greet() -> None:
+        """A client would wait for ever at a port that stays silent, as that of Dask's own dashboard does."""
+        options = distributed.Security().get_connection_args("client")
+        async with asyncio.timeout(_CONNECTING_SECONDS + 1):
+            (await distributed.comm.connect(address, _CONNECTING_SECONDS, **options)).abort()
+
+    try:
+        asyncio.run(greet())
+        return Client(address, timeout=_CONNECTING_SECONDS, name="rlxbench")
+    except (TimeoutError, MemoryError):  # Dask takes another server's greeting for the length of a message.
+        why = "another kind of server listens there"
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        why = str(error)
+    raise UsageError(f"Cannot reach a Dask scheduler at {address}: {why}. Its address is like tcp://head:8786.")
