@@ -38,7 +38,9 @@ class _Notices(list[str]):
     """Keeps the messages for the caller, who shows the rest of the progress itself."""
 
     def notify(self, message: str) -> None:
-        self.append(message)
+        """Keep the first on each topic. A wait for a lock is announced again and again, and is over when it is read."""
+        if not any(kept.partition(":")[0] == message.partition(":")[0] for kept in self):
+            self.append(message)
 
     def begin_commit(self, commit: str, subject: str, asv_environment: str | None) -> None:
         """The caller knows which commit it sent."""
