@@ -11,6 +11,7 @@ from rlxbench.analysis.review import review
 from rlxbench.core.errors import UsageError
 from rlxbench.project.git import Repository
 from rlxbench.report.regressions import as_json
+from rlxbench.workflows.track.narrowing import middle_of_widest_gap
 from rlxbench.workflows.track.order import coarse_to_fine
 
 
@@ -292,3 +293,9 @@ def test_the_level_before_a_jump_in_a_short_history_leaves_out_the_runs_after_it
     found = review(results, NoRepository(tmp_path), tmp_path).survey
     ((change,), (series,)) = found.changes, found.fitted_series
     assert series.values_at(series.fit.fitted) == pytest.approx([change.before] * 4 + [change.after] * 3)
+
+
+def test_narrowing_keeps_away_from_a_commit_that_another_host_has_begun():
+    assert middle_of_widest_gap("abcdefgh", set("abcdefgh")) == "e"
+    assert middle_of_widest_gap("abcdefgh", set("abcdfgh")) == "c"
+    assert middle_of_widest_gap("abcdefgh", set()) is None

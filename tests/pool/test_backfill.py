@@ -64,7 +64,7 @@ def test_a_slow_host_and_one_that_dies_leave_the_planted_step_as_the_only_findin
     project = users_project
     cluster.add_worker("fast")
     cluster.add_worker("slow", SLOWDOWN=1.3)
-    project.profile(anchor=True)
+    project.profile(anchor=True, explain=20)
     commits = commits_taking(project, [1] * 7 + [1.6] * 3)
     cluster.await_workers()
 
@@ -80,7 +80,9 @@ def test_a_slow_host_and_one_that_dies_leave_the_planted_step_as_the_only_findin
     assert {record["host"].rpartition("/")[2] for record in records} == {"fast", "slow"}
     assert len({(record["fingerprint"], record["anchor"]["commit"]) for record in records}) == 1
     assert all(project.stored(commit) > 0 for commit in commits)
-    rows = [row for row in project.json("regressions", status=1)["regressions"] if row["state"] == "open"]
+    found = project.json("regressions", status=1)
+    assert [each["group"] for each in found["explanations"]] == [commits[7][:8]]
+    rows = [row for row in found["regressions"] if row["state"] == "open"]
     assert {(row["group"], *row["range"]) for row in rows} == {(commits[7][:8], commits[6], commits[7])}
     assert [row["change"] for row in rows if row["benchmark"] == project.benchmark] == [roughly(0.6)]
     wait_for(lambda: not cluster.leftovers() and not cluster.processes_of("fast") and not project.processes(), 10)
@@ -146,6 +148,28 @@ def test_a_later_host_takes_over_once_all_have_died_and_dasks_limits_do_not_reac
     assert track.returncode == 0, output
     assert hosts_of(project, held) == {"second"}
     assert not cluster.processes_of("first")
+
+
+def test_a_commit_that_dask_gives_up_on_is_named_and_fails_the_call(users_project, monkeypatch, request):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    cluster = request.getfixturevalue("cluster")
+    cluster.add_worker("only")
+    held, _, is_waiting = hold(users_project, cluster, "only")
+    track = users_project.start("rlxbench", *on_pool(cluster, "HEAD"))
+    wait_for(is_waiting.exists)
+    cluster.started["only"].kill()
+    assert f"{held[:8]} is left out" in track.communicate(timeout=60)[0]
+    assert track.returncode == 1
+
+
+def test_the_callers_working_tree_supplies_no_module_on_a_shared_disk(users_project, cluster):
+    project = users_project
+    cluster.add_worker("only", PYTHONPATH=project.path)  # as an editable install does
+    project.git("rm", "--quiet", "mypkg.py")
+    without = project.commit()
+    project.undo()
+    project.rlxbench(*on_pool(cluster, "HEAD"), status=1)
+    assert [record["status"] for record in project.log(without)] == ["skipped"]
 
 
 def with_site(cluster, name, files):

@@ -23,11 +23,17 @@ def next_to_narrow(
         # A drift has no single cause, and so its range does not narrow.
         has_one_cause = finding.state is FindingState.OPEN and finding.lead.kind is not ChangeKind.DRIFT
         if has_one_cause and any(member.change.series_id.cell in cells for member in finding.members):
-            inside = groupby(commits[finding.since + 1 : finding.until], skipped.__contains__)
-            # A pool's hosts may be measuring some commits of the range already.
-            if widest := max((list(gap) for is_skipped, gap in inside if is_skipped), key=len, default=None):
-                return widest[len(widest) // 2], finding
+            commit = middle_of_widest_gap(commits[finding.since + 1 : finding.until], skipped)
+            if commit:
+                return commit, finding
     return None
+
+
+def middle_of_widest_gap(commits: Sequence[str], skipped: Container[str]) -> str | None:
+    """Return the middle of the longest stretch of skipped commits. A pool may be measuring the very middle already."""
+    gaps = [list(gap) for is_skipped, gap in groupby(commits, skipped.__contains__) if is_skipped]
+    widest = max(gaps, key=len, default=None)
+    return widest[len(widest) // 2] if widest else None
 
 
 def skipped_between(history: Sequence[str], measured: Container[str]) -> set[str]:
