@@ -82,12 +82,13 @@ def _check_pool_options(scheduler: str, machine: str | None) -> None:
 
 def _summary(tracked: Tracked, rig: str, profile: str) -> str:
     where = f"on {rig}, with the {profile} profile"
-    if not tracked.has_figures and not tracked.stop:
+    left_out = tracked.begun - len(tracked.measured)
+    if not tracked.has_figures and not tracked.stop and not left_out:
         commits = counted(len(tracked.measured) or tracked.asked, "commit")
         return f"There is no figure for {commits} {where}. Everything failed or was skipped."
     if not tracked.begun:
         return f"Nothing is missing from {counted(tracked.asked, 'commit')} {where}."
     measured = f"Measured {counted(len(tracked.measured), 'commit')} {where}."
-    if left_out := tracked.begun - len(tracked.measured):
+    if left_out:
         measured += f" Gave up on {left_out}."
     return f"{measured} {_STOPS[tracked.stop]}" if tracked.stop else measured

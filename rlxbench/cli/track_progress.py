@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from dataclasses import replace
 from datetime import timedelta
 
 from rich.text import Text
@@ -63,7 +64,8 @@ class Printer:
         facts = f": {tally(outcomes) or 'done'}, on {host} in {_as_clock(seconds)}"
         count = f"{done:>{len(str(total))}}/{total} "
         out.print(Text.assemble(count, title, facts, self._time_left(hosts)), soft_wrap=True)
-        show(out, (), notes(each for each in outcomes if each.status.is_finding or each.disturbed))
+        notable = notes(each for each in outcomes if each.status.is_finding or each.disturbed)
+        show(out, (), (replace(note, reason=shorten(note.reason)) for note in notable))
 
     def explained(self, explanation: Explanation) -> None:
         show_explanation(out, explanation, TOP_ROWS)
@@ -78,7 +80,7 @@ class Printer:
             yield f"Set aside, for the reasons above: {', '.join(set_aside)}."
         if self._commits_on_shared_cores:
             commits = counted(self._commits_on_shared_cores, "commit")
-            yield f"{commits} shared their host's cores with another run. `taskset` gives each worker its own."
+            yield f"Another run shared the host's cores during {commits}. `taskset` gives each worker its own."
 
     def _shown(self, measurements: Sequence[Measurement]) -> list[Outcome]:
         return worth_showing([measurement.outcome for measurement in measurements], self._named_devices)

@@ -65,6 +65,10 @@ def resume_group(group: int) -> None:
     _signal_group(group, signal.SIGCONT)
 
 
+def interrupt_group(group: int) -> None:
+    _signal_group(group, signal.SIGINT)
+
+
 def kill_group(group: int) -> None:
     _signal_group(group, signal.SIGKILL)
 

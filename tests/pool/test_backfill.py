@@ -1,63 +1,21 @@
 """`track --scheduler` on a real cluster."""
 
 import json
-import re
 import socket
 
 import pytest
-from sleeping import roughly, sleeping
-from support import CPU_COUNTERS, press_ctrl_c, stored_cells, wait_for
+from pool_projects import commits_taking, hold, hosts_of, logged, on_pool
+from sleeping import roughly
+from support import press_ctrl_c, stored_cells, wait_for
 
 from rlxbench.core.errors import UsageError
 
 pytestmark = pytest.mark.slow
 
-ON_THIS_HOST = "{} * float(os.environ.get('SLOWDOWN', 1))"
-# A commit waits, as it is imported, for as long as a file named barrier is in its host's home.
-HELD = """
-import pathlib, time
-while (pathlib.Path.home() / "barrier").exists():
-    (pathlib.Path.home() / "is waiting").touch()
-    time.sleep(0.02)
-"""
 WITHOUT_DASKS_LIMITS = """
 import os
 assert "OMP_NUM_THREADS" not in os.environ and os.environ["MALLOC_TRIM_THRESHOLD_"] != "65536"
 """
-# It starts once, for the survey.
-DYING_DEVICE = """
-import pathlib
-from rlxbench.backends.base import Unusable
-
-def start_once(self, *arguments, real=Backend.__init__):
-    if (pathlib.Path.home() / "started").exists():
-        raise Unusable("it has fallen off the bus")
-    (pathlib.Path.home() / "started").touch()
-    real(self, *arguments)
-
-Backend.__init__ = start_once
-"""
-
-
-def on_pool(cluster, *arguments):
-    return ("track", *arguments, "--scheduler", cluster.address, "--machine", "rig", "--no-publish")
-
-
-def commits_taking(project, units):
-    """Return new commits whose calls take those units of time, times their host's SLOWDOWN."""
-    commits = []
-    for each in units:
-        project.write("mypkg.py", sleeping(ON_THIS_HOST.format(each)))
-        commits.append(project.commit())
-    return commits
-
-
-def logged(project):
-    return {path.stem for path in project.results.glob("rig/log/*.jsonl")}
-
-
-def hosts_of(project, commit):
-    return {record["host"].rpartition("/")[2] for record in project.log(commit)}
 
 
 def test_a_slow_host_and_one_that_dies_leave_the_planted_step_as_the_only_finding(users_project, cluster):
@@ -69,7 +27,12 @@ def test_a_slow_host_and_one_that_dies_leave_the_planted_step_as_the_only_findin
     cluster.await_workers()
 
     track = project.start("rlxbench", *on_pool(cluster, f"{project.first}..HEAD"))
-    wait_for(lambda: track.poll() is not None or (len(logged(project)) >= 4 and cluster.is_measuring("fast")), 120)
+
+    def is_midway():
+        logs = [path.read_text() for path in project.results.glob("rig/log/*")]
+        return len(logs) >= 4 and "/fast" in "".join(logs) and cluster.is_measuring("fast")
+
+    wait_for(lambda: track.poll() is not None or is_midway(), 120)
     cluster.started["fast"].kill()
     output = track.communicate(timeout=200)[0]
 
@@ -88,14 +51,6 @@ def test_a_slow_host_and_one_that_dies_leave_the_planted_step_as_the_only_findin
     wait_for(lambda: not cluster.leftovers() and not cluster.processes_of("fast") and not project.processes(), 10)
 
 
-def hold(project, cluster, host, code=""):
-    """Return a commit that waits on that host, the file that holds it, and one that appears once it is waiting."""
-    project.write("mypkg.py", HELD + code + sleeping(1))
-    home = cluster.folder / host
-    (home / "barrier").touch()
-    return project.commit(), home / "barrier", home / "is waiting"
-
-
 def test_killing_the_client_loses_neither_the_stored_commits_nor_the_one_under_way(users_project, cluster):
     project = users_project
     cluster.add_worker("only")
@@ -104,6 +59,7 @@ def test_killing_the_client_loses_neither_the_stored_commits_nor_the_one_under_w
 
     track = project.start("rlxbench", *on_pool(cluster, "ALL"))
     wait_for(is_waiting.exists)
+    assert "Another `track --scheduler` is storing to" in project.rlxbench(*on_pool(cluster, "ALL"), status=2)
     track.kill()
     track.communicate()
     assert logged(project) == {newest, project.first}
@@ -114,24 +70,29 @@ def test_killing_the_client_loses_neither_the_stored_commits_nor_the_one_under_w
     assert "Nothing is missing from 3 commits" in output
     assert [len(project.log(commit)) for commit in (project.first, held, newest)] == [1, 1, 1]
     assert project.stored(held) > 0
+    assert not list(cluster.folder.glob("only/**/parcel"))
 
 
 def test_ctrl_c_ends_the_work_on_the_hosts_and_a_budget_stops_it(users_project, cluster):
     project = users_project
     cluster.add_worker("only")
-    held, barrier, is_waiting = hold(project, cluster, "only")
+    conf = (project.path / "asv.conf.json").read_text()
+    # This build ignores Ctrl-C, and asv gives it a process group of its own.
+    project.write("build.sh", "trap '' INT; touch \"$HOME/is waiting\"; sleep 100")
+    project.replace("asv.conf.json", '"build_command": []', '"build_command": ["/bin/sh {build_dir}/build.sh"]')
+    newest = project.commit()
 
     track = project.start("rlxbench", *on_pool(cluster, "ALL"))
-    wait_for(is_waiting.exists)
+    wait_for((cluster.folder / "only/is waiting").exists)
     assert press_ctrl_c(track).endswith("rlxbench: Interrupted.\n")
-    wait_for(lambda: not cluster.leftovers(), 5)
+    wait_for(lambda: not cluster.processes_of("only"), 5)
     assert not list(cluster.folder.glob("only/**/parcel"))
 
-    barrier.unlink()
+    project.write("asv.conf.json", conf)
     output = project.rlxbench(*on_pool(cluster, "ALL", "--budget=0"))
     assert "The budget is spent" in output
     assert "earlier call" not in output
-    assert logged(project) == {held}
+    assert logged(project) == {newest}
 
 
 def test_a_later_host_takes_over_once_all_have_died_and_dasks_limits_do_not_reach_the_cells(users_project, cluster):
@@ -150,18 +111,6 @@ def test_a_later_host_takes_over_once_all_have_died_and_dasks_limits_do_not_reac
     assert not cluster.processes_of("first")
 
 
-def test_a_commit_that_dask_gives_up_on_is_named_and_fails_the_call(users_project, monkeypatch, request):
-    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
-    cluster = request.getfixturevalue("cluster")
-    cluster.add_worker("only")
-    held, _, is_waiting = hold(users_project, cluster, "only")
-    track = users_project.start("rlxbench", *on_pool(cluster, "HEAD"))
-    wait_for(is_waiting.exists)
-    cluster.started["only"].kill()
-    assert f"{held[:8]} is left out" in track.communicate(timeout=60)[0]
-    assert track.returncode == 1
-
-
 def test_the_callers_working_tree_supplies_no_module_on_a_shared_disk(users_project, cluster):
     project = users_project
     cluster.add_worker("only", PYTHONPATH=project.path)  # as an editable install does
@@ -170,51 +119,6 @@ def test_the_callers_working_tree_supplies_no_module_on_a_shared_disk(users_proj
     project.undo()
     project.rlxbench(*on_pool(cluster, "HEAD"), status=1)
     assert [record["status"] for record in project.log(without)] == ["skipped"]
-
-
-def with_site(cluster, name, files):
-    """Return variables under which every Python on that host imports from a folder with those files."""
-    for file, text in files.items():
-        (path := cluster.folder / f"{name}-site" / file).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    return {"PYTHONPATH": cluster.folder / f"{name}-site"}
-
-
-def test_an_unlike_host_is_refused_by_name_and_an_unfit_one_hands_its_commit_back(users_project, cluster):
-    project = users_project
-    other_scipy = {"scipy-0.1.dist-info/METADATA": "Name: scipy\nVersion: 0.1\n"}
-    for name, files in {
-        "good": {"sitecustomize.py": CPU_COUNTERS.format(when="False")},
-        "busy": {"sitecustomize.py": CPU_COUNTERS.format(when="True")},
-        "aged": other_scipy,
-    }.items():
-        cluster.add_worker(name, **with_site(cluster, name, files))
-    project.profile(when_unfit="wait", budget="rig_wait = 0")
-    commits = [project.first, *commits_taking(project, [1])]
-    cluster.await_workers()
-
-    output = project.rlxbench(*on_pool(cluster, "ALL"))
-    assert re.search(r"/aged is refused, as it differs from \S+: on numpy-cpu, scipy \S+ → 0.1\.", output)
-    assert "/busy hands its work back, as the rig is unfit: other programs use" in output
-    assert re.search(r"Set aside, for the reasons above: \S+/aged, \S+/busy\.", output)
-    assert [hosts_of(project, commit) for commit in commits] == [{"good"}, {"good"}]
-
-    cluster.started["good"].kill()
-    (newest,) = commits_taking(project, [1])
-    output = project.rlxbench(*on_pool(cluster, "ALL"), status=1)
-    assert "/aged is refused, as it differs from the stored results: on numpy-cpu, scipy" in output
-    assert "Gave up on 1. Stopping, as the rig is unfit." in output
-    assert newest not in logged(project)
-
-
-def test_a_host_whose_device_dies_stores_no_failure(project, cluster):
-    cluster.add_worker("only", PYTHONPATH=project.env["PYTHONPATH"])
-    project.extend(DYING_DEVICE)
-    project.commit()
-    output = project.rlxbench(*on_pool(cluster, "HEAD"), status=2)
-    assert "hands its work back, as it has changed since it joined: toy-cpu does not start" in output
-    assert "No host of rig can measure" in output
-    assert not logged(project)
 
 
 def test_plain_benchmarks_run_on_the_hosts_too(users_project, cluster):

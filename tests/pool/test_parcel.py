@@ -47,11 +47,16 @@ def test_it_has_the_working_tree_and_every_commit_with_its_submodules_and_large_
     project.write(".gitignore", "*.ignored")
     for name in ("new.py", "secret.ignored", "benchmarks/data.ignored", "results/rig/log/old.jsonl"):
         project.write(name, "")
-    shutil.rmtree(library.path)
+    (project.path / "rigs.toml").symlink_to("../library/a project/rlxbench.toml")
+    (project.path / "data").symlink_to("../library")
+    shutil.rmtree(library.path / ".git")
 
     copy, _ = sent_to(tmp_path / "host", project, [aside])
     files = {path.name for path in copy.folder.rglob("*")}
     assert {"new.py", "data.ignored"} <= files
+    assert (copy.folder / "data").resolve() == tmp_path / "library"
+    shutil.rmtree(library.path)
+    assert (copy.folder / "rigs.toml").is_file()
     assert not {"secret.ignored", "old.jsonl"} & files
     assert (copy.git.resolve("HEAD"), copy.git.resolve("v1")) == (project.first, old)
     code = Builds(copy).code_of(old, "old")

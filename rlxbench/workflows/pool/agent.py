@@ -3,13 +3,17 @@
 It keeps no results. Each request brings those that it needs, and its answer takes back what was added.
 """
 
+import contextlib
 import os
 import shutil
+import signal
 import sys
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import psutil
 
 from rlxbench.core import pool_variables
 from rlxbench.core.cell import Cause, Cell, Status
@@ -17,21 +21,25 @@ from rlxbench.core.errors import UsageError, describe_os_error
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.measurement import Measurement
 from rlxbench.measure.ceilings import Wanted
-from rlxbench.measure.system import kill_group
+from rlxbench.measure.conditions.monitor import Unfit
+from rlxbench.measure.runner import Runner
+from rlxbench.measure.system import interrupt_group, kill_group
 from rlxbench.project.machine import use_pools_machine_file
 from rlxbench.project.project import Project
 from rlxbench.project.settings import settings_for
 from rlxbench.store.exchange import Exchange
 from rlxbench.store.rig_folder import RigFolder
 from rlxbench.workflows.pool.admission import how_surveys_differ
-from rlxbench.workflows.pool.messages import Answer, Request, Survey
+from rlxbench.workflows.pool.messages import Answer, Blame, Request, Survey
 from rlxbench.workflows.track.device_states import DeviceKey
 from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask
 from rlxbench.workflows.track.this_machine import ThisMachine
 
+_UNWINDING_SECONDS = 3  # Chosen by hand: how long an interrupted agent may tidy up before all that it began is killed.
 
-class _Unfit(Exception):
-    """The host stayed busy or throttled. The message says how."""
+
+class _HostsFault(Exception):
+    """The host cannot measure, whatever the commit. The message says why."""
 
 
 class _Notices(list[str]):
@@ -53,7 +61,7 @@ class _Notices(list[str]):
 
 
 class _Agent:
-    """Each public method serves the request of the same name. One that raises `UsageError` hands its request back."""
+    """Each public method serves the request of the same name. One that raises hands its request back."""
 
     def __init__(self, project: Project, rig: str, profile: Path, notices: _Notices) -> None:
         self._project = project
@@ -71,14 +79,18 @@ class _Agent:
         os.environ[pool_variables.FIRST_ANCHOR] = first_anchor
         folder = RigFolder(self._project.results / self._rig.name)
         earlier = folder.measurements(task.commit)
-        (result,) = self._machine.measure([task])
+        try:
+            (result,) = self._machine.measure([task])
+        except UsageError:
+            self._require_fit()  # asv stops at an external benchmark if the rig is unfit, and tells only its console.
+            raise
         for measurement in result.measurements:
             if measurement.cause is Cause.UNFIT:
-                raise _Unfit(measurement.reason)
+                raise Unfit(measurement.reason)
         # A host whose card has died would fail every commit at once, and so be given most of them.
         doubted = {DeviceKey.of(each) for each in result.measurements if self._may_be_the_hosts_fault(each, admitted)}
         if change := how_surveys_differ({key: admitted[key] for key in doubted}, self.survey(doubted)):
-            raise UsageError(f"it has changed since it joined: {change}")
+            raise _HostsFault(f"it has changed since it joined: {change}")
         # asv has logged the external benchmarks.
         external = [each for each in folder.measurements(task.commit) if each.cell.is_external and each not in earlier]
         return replace(result, measurements=[*result.measurements, *{each.cell: each for each in external}.values()])
@@ -88,6 +100,11 @@ class _Agent:
 
     def explain(self, task: ExplanationTask) -> Explanation | None:
         return self._machine.explain(task)
+
+    def _require_fit(self) -> None:
+        """Raise `Unfit` if the profile would wait for this host now."""
+        with Runner(self._rig, replace(self._profile.budget, rig_wait=0), notify=lambda _: None) as runner:
+            runner.monitor.wait_until_fit("cpu")
 
     def _may_be_the_hosts_fault(self, measurement: Measurement, admitted: Survey) -> bool:
         state = admitted[DeviceKey.of(measurement)]
@@ -99,27 +116,48 @@ class _Agent:
 def main() -> None:
     """Serve the request in the folder that the first argument names. The second is the host's name."""
     folder = Path(sys.argv[1])
-    threading.Thread(target=_end_with_the_launcher, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A worker that a shell began with `&` ignores it.
+    has_unwound = threading.Event()
+    watcher = threading.Thread(target=_end_with_the_launcher, args=[has_unwound], daemon=True)
+    watcher.start()
+    try:
+        (folder / "answer").write_bytes(_answer(folder, host=sys.argv[2]).encode())
+    except KeyboardInterrupt:
+        has_unwound.set()
+        watcher.join(_UNWINDING_SECONDS)
+        raise
+
+
+def _answer(folder: Path, host: str) -> Answer:
     request = Request.decode((folder / "request").read_bytes())
     machine_file = folder / "asv-machine.json"
     machine_file.unlink(missing_ok=True)
     os.environ.update(request.layout.variables)
-    os.environ.update({pool_variables.HOST: sys.argv[2], pool_variables.MACHINE_FILE: str(machine_file)})
+    os.environ.update({pool_variables.HOST: host, pool_variables.MACHINE_FILE: str(machine_file)})
     use_pools_machine_file()
     notices = _Notices()
     try:
         answer = _serve(request, folder / "parcel", notices)
-    except _Unfit as unfit:
-        answer = Answer(trouble=str(unfit), is_unfit=True)
-    except UsageError as error:
-        answer = Answer(trouble=str(error))
+    except Unfit as unfit:
+        answer = Answer(trouble=str(unfit), blame=Blame.UNFIT)
+    except _HostsFault as fault:
+        answer = Answer(trouble=str(fault), blame=Blame.HOST)
     except OSError as error:
-        answer = Answer(trouble=describe_os_error(error))
-    (folder / "answer").write_bytes(replace(answer, notices=list(notices)).encode())
+        answer = Answer(trouble=describe_os_error(error), blame=Blame.HOST)
+    except UsageError as error:
+        answer = Answer(trouble=str(error), blame=Blame.HOST_OR_JOB)
+    return replace(answer, notices=list(notices))
 
 
-def _end_with_the_launcher() -> None:
+def _end_with_the_launcher(has_unwound: threading.Event) -> None:
+    """Once the launcher has gone, do as Ctrl-C would. Then kill what is left, since a build has a group of its own."""
     os.read(0, 1)  # The launcher sends nothing, so this returns when it closes the pipe or dies.
+    descendants = psutil.Process().children(recursive=True)
+    interrupt_group(os.getpgrp())
+    has_unwound.wait(_UNWINDING_SECONDS)
+    for process in descendants:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
     kill_group(os.getpgrp())
 
 
@@ -127,7 +165,7 @@ def _serve(request: Request, parcel: Path, notices: _Notices) -> Answer:
     layout = request.layout
     for program in ("git", "git-lfs") if layout.uses_lfs else ("git",):
         if not shutil.which(program):
-            raise UsageError(f"{program} is not installed there")
+            raise _HostsFault(f"{program} is not installed there")
     os.chdir(parcel / layout.project)
     project = Project(Path.cwd())
     shutil.rmtree(project.results, ignore_errors=True)

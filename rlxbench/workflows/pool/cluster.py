@@ -8,9 +8,9 @@ import os
 import socket
 import threading
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import dask.config
 import distributed
@@ -18,7 +18,7 @@ from distributed import Client, Future, KilledWorker
 
 from rlxbench.core.errors import UsageError
 from rlxbench.project.environment import OWN_PYTHON
-from rlxbench.workflows.pool.messages import Answer, Files, Request, files_in
+from rlxbench.workflows.pool.messages import Answer, Blame, Files, Request, files_in
 
 # A function that was pickled would need rlxbench, or the caller's own version of Python, on the scheduler too.
 _CALL_FROM_SOURCE = "exec(source, scope := {}) or scope[function](*arguments)"
@@ -27,6 +27,9 @@ _LAUNCHER = Path(__file__).with_name("launcher.py")
 _CONNECTING_SECONDS = 10
 _POLL_SECONDS = 0.5  # between looks at who has joined or left. A finished task is noticed at once.
 _TIDYING_SECONDS = 10
+_OUTPUT_LINES = 5  # that are shown of a host that has failed
+
+Task: TypeAlias = Future
 
 
 class Host(NamedTuple):
@@ -34,6 +37,7 @@ class Host(NamedTuple):
 
     address: str
     folder: str
+    nanny: str | None  # the address of the process that restarts it
 
 
 class Reply(NamedTuple):
@@ -43,6 +47,7 @@ class Reply(NamedTuple):
     name: str
     answer: Answer
     seconds: float  # that the host took
+    last_output: Sequence[str]  # lines
 
 
 class Cluster:
@@ -50,13 +55,13 @@ class Cluster:
 
     def __init__(self, address: str, rig_folder: Path) -> None:
         self._address = address
-        self._call = uuid.uuid4().hex
+        self._call = uuid.uuid4().hex[:8]
         # A later call finds a killed one's tasks by this, if it stores to the same folder.
         owner = hashlib.sha256(socket.gethostname().encode() + os.fsencode(rig_folder.resolve())).hexdigest()[:16]
-        self._prefix = f"rlxbench-{owner}-"
-        self._parcel: Future | None = None
+        self._owner = f"rlxbench-{owner}"
+        self._parcel: Task | None = None
         self._any_ended = threading.Event()
-        self._sent: set[Future] = set()
+        self._sent: set[Task] = set()
         self._have_the_parcel: set[Host] = set()
         self._client = _connect(address)
 
@@ -66,30 +71,30 @@ class Cluster:
             for task in list(self._sent):
                 self.forget(task)
             remaining = self._have_the_parcel.intersection(self.hosts())
-            distributed.wait([self._submit("remove", [host], self._call) for host in remaining], _TIDYING_SECONDS)
+            distributed.wait([self._submit("remove", [host], self._owner) for host in remaining], _TIDYING_SECONDS)
         self._client.close()
 
     def hosts(self) -> dict[Host, str]:
         """Return the workers that are connected, with Dask's name for each."""
         with self._connected():
             workers = self._client.scheduler_info(n_workers=-1)["workers"]
-        return {Host(address, info["local_directory"]): str(info["name"]) for address, info in workers.items()}
+        return {Host(at, info["local_directory"], info["nanny"]): str(info["name"]) for at, info in workers.items()}
 
     def upload(self, parcel: bytes) -> None:
         """Give the parcel to the scheduler. As a task's result, it can be made again if its worker dies."""
         with self._connected():
             self._parcel = self._client.submit(bytes, parcel, key=f"rlxbench-parcel-{self._call}")
 
-    def send_with_parcel(self, request: Request, host: Host) -> Future:
+    def send_with_parcel(self, request: Request, host: Host) -> Task:
         self._have_the_parcel.add(host)
         return self._send(request, [host], self._parcel)
 
-    def send(self, request: Request, hosts: Collection[Host], *, outlives_us: bool) -> Future:
+    def send(self, request: Request, hosts: Collection[Host], *, outlives_us: bool) -> Task:
         """Have Dask run the request on any of those hosts, and on another of them if that one dies."""
         task = self._send(request, hosts, None)
         if outlives_us:
             with self._connected():
-                self._client.publish_dataset(task, name=f"{self._prefix}{task.key}")
+                self._client.publish_dataset(task, name=f"{self._owner}-{task.key}")
         return task
 
     def await_news(self) -> None:
@@ -97,31 +102,38 @@ class Cluster:
         self._any_ended.wait(_POLL_SECONDS)
         self._any_ended.clear()
 
-    def reply_to(self, task: Future) -> Reply | None:
+    def reply_to(self, task: Task) -> Reply | None:
         """Return the reply to a task that has ended, or None if too many workers died while they ran it."""
         with self._connected():
             try:
                 reply = task.result()
             except KilledWorker:
                 return None
-        answer = Answer.decode(reply["answer"]) if "answer" in reply else Answer(trouble=reply["trouble"])
-        return Reply(Host(reply["address"], reply["folder"]), reply["name"], answer, reply.get("seconds", 0.0))
+        if "answer" in reply:
+            answer = Answer.decode(reply["answer"])
+        else:
+            answer = Answer(trouble=reply["trouble"], blame=Blame[reply.get("blame", "HOST")])
+        host = Host(reply["address"], reply["folder"], reply["nanny"])
+        last_output = reply.get("output", "").strip().splitlines()[-_OUTPUT_LINES:]
+        return Reply(host, reply["name"], answer, reply.get("seconds", 0.0), last_output)
 
-    def forget(self, task: Future) -> None:
+    def forget(self, task: Task) -> None:
         """Cancel the task if it has not ended, and have the scheduler drop it."""
         self._sent.discard(task)
         with self._connected():
             with contextlib.suppress(KeyError):
-                self._client.unpublish_dataset(f"{self._prefix}{task.key}")
+                self._client.unpublish_dataset(f"{self._owner}-{task.key}")
             self._client.cancel(task, force=True)
 
     def left_behind(self, notify: Callable[[str], None]) -> Iterator[Files]:
         """Yield the files of each task that outlived an earlier call. Dask keeps them until the next are asked for."""
         with self._connected():
-            names = [name for name in self._client.list_datasets() if str(name).startswith(self._prefix)]
+            names = [name for name in self._client.list_datasets() if str(name).startswith(self._owner)]
             if names:
                 notify("An earlier call was killed. Collecting the commits that it had begun, as they finish.")
-            for task in [self._client.get_dataset(name) for name in names]:
+            tasks = [self._client.get_dataset(name) for name in names]
+            self._sent.update(tasks)  # so that Ctrl-C ends them
+            for task in tasks:
                 was_running = True
                 while was_running and not task.done():
                     was_running = any(task.key in keys for keys in self._client.processing().values())
@@ -130,12 +142,14 @@ class Cluster:
                     yield files_in(answer)
                 self.forget(task)
 
-    def _send(self, request: Request, hosts: Collection[Host], parcel: Future | None) -> Future:
-        task = self._submit("run", hosts, self._call, request.encode(), parcel, OWN_PYTHON, label=request.method)
+    def _send(self, request: Request, hosts: Collection[Host], parcel: Task | None) -> Task:
+        task = self._submit(
+            "run", hosts, self._owner, self._call, request.encode(), parcel, OWN_PYTHON, label=request.method
+        )
         self._sent.add(task)
         return task
 
-    def _submit(self, function: str, hosts: Collection[Host], *arguments: Any, label: str = "") -> Future:
+    def _submit(self, function: str, hosts: Collection[Host], *arguments: Any, label: str = "") -> Task:
         scope = {"source": _LAUNCHER.read_text(encoding="utf-8"), "function": function, "arguments": list(arguments)}
         key = f"rlxbench_{label or function}-{uuid.uuid4().hex}"  # Dask's dashboard groups tasks by the first part.
         with self._connected():
@@ -159,7 +173,7 @@ class Cluster:
 
 def _connect(address: str) -> Client:
     """Return a client of the scheduler, or raise `UsageError`."""
-    for name in ("distributed", "distributed.client"):  # They would repeat our errors, with tracebacks.
+    for name in ("distributed", "distributed.client", "tornado"):  # They would repeat our errors, with tracebacks.
         logging.getLogger(name).setLevel(logging.CRITICAL)
     dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})  # The parcel is meant to be large.
 

@@ -7,22 +7,29 @@ latest results with it, and because the budget and the findings so far decide wh
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import islice
-from typing import Any, NamedTuple
 
-from rlxbench.workflows.pool.cluster import Cluster, Host, Reply
+from rlxbench.workflows.pool.cluster import Cluster, Host, Reply, Task
 from rlxbench.workflows.pool.members import Members
-from rlxbench.workflows.pool.messages import Request
+from rlxbench.workflows.pool.messages import Blame, Request
+
+# Both were chosen by hand, and the manual states the second.
+_MOST_LOSSES = 3  # Dask counts a task's deaths only among the hosts that there were when it was sent.
+_HOSTS_TO_BLAME_A_JOB = 2
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     """Work for any one host."""
 
+    name: str  # for messages
     request: Callable[[], Request]  # It is made anew for each try, from the results that are stored by then.
     commit: str | None = None  # if it measures one
+    hosts: Set[Host] = frozenset()  # among which Dask may choose, in the latest try
+    losses: int = 0  # the tries in which all of those died
+    failed_on: list[Host] = field(default_factory=list)  # for a reason that may be the job's own
 
 
 class GivenUp(Enum):
@@ -31,11 +38,10 @@ class GivenUp(Enum):
     NO_HOST = auto()  # Every host is set aside, or there is none and the job may not wait.
     BUDGET = auto()
     KILLS_HOSTS = auto()
+    FAILS_EVERYWHERE = auto()
 
 
-class _Sent(NamedTuple):
-    job: Job
-    hosts: Set[Host]  # among which Dask may choose
+Conclusion = tuple[Job, Reply | GivenUp]
 
 
 class Feed:
@@ -50,26 +56,30 @@ class Feed:
         self._notify = notify
         self._has_announced_wait = False
 
-    def run(self, jobs: Iterable[Job], *, awaits_hosts: bool = True) -> Iterator[tuple[Job, Reply | GivenUp]]:
+    def run(self, jobs: Iterable[Job], *, awaits_hosts: bool = True) -> Iterator[Conclusion]:
         """Yield what comes of each job. Dask keeps a reply until the caller has stored it and asks for the next."""
         jobs = iter(jobs)
-        waiting: deque[Job] = deque()  # those that were handed back, or for which there is no host
-        running: dict[Any, _Sent] = {}
+        waiting: deque[Job] = deque()  # those that are to be tried again, or for which there is no host
+        running: dict[Task, Job] = {}
         while True:
             self._members.refresh()
-            for task, sent in list(running.items()):
-                if task.done():
-                    yield from self._conclude(task, running.pop(task).job, waiting)
-                elif sent.hosts.isdisjoint(self._members.connected):  # Dask would wait for ever for one of them.
+            for task, job in list(running.items()):
+                # Dask would wait for ever for one of the job's hosts to come back.
+                if task.done() or job.hosts.isdisjoint(self._members.connected):
+                    if conclusion := self._conclude(task, job):
+                        yield job, conclusion
+                    else:
+                        waiting.append(job)
                     self._cluster.forget(task)
-                    waiting.append(running.pop(task).job)
+                    del running[task]
 
             hosts = frozenset(self._members.admitted)
-            while len(running) < len(hosts) and (job := waiting.popleft() if waiting else next(jobs, None)):
-                task = self._cluster.send(job.request(), hosts, outlives_us=job.commit is not None)
-                running[task] = _Sent(job, hosts)
+            while len(running) < len(hosts) and (following := waiting.popleft() if waiting else next(jobs, None)):
+                following.hosts = hosts
+                running[self._cluster.send(following.request(), hosts, outlives_us=bool(following.commit))] = following
             if not running:
-                waiting.extend(islice(jobs, 0 if waiting else 1))
+                if not waiting:
+                    waiting.extend(islice(jobs, 1))
                 if not waiting:
                     return
                 if why := self._why_not_wait(awaits_hosts):
@@ -87,14 +97,22 @@ class Feed:
                 return why
             self._await_news()
 
-    def _conclude(self, task: Any, job: Job, waiting: deque[Job]) -> Iterator[tuple[Job, Reply | GivenUp]]:
-        reply = self._cluster.reply_to(task)
-        if reply and reply.answer.trouble:
-            self._members.hand_back(reply)
-            waiting.append(job)
-        else:
-            yield job, reply or GivenUp.KILLS_HOSTS
-        self._cluster.forget(task)
+    def _conclude(self, task: Task, job: Job) -> Reply | GivenUp | None:
+        """Return what has come of a task that has ended or lost its hosts, or None if the job is to be tried again."""
+        reply = self._cluster.reply_to(task) if task.done() else None
+        if reply is None or reply.answer.blame is Blame.RESTART:
+            job.losses += 1
+            has_dask_given_up = reply is None and task.done()
+            return GivenUp.KILLS_HOSTS if has_dask_given_up or job.losses == _MOST_LOSSES else None
+        if not reply.answer.trouble:
+            return reply
+        self._members.hand_back(reply, job.name)
+        if reply.answer.blame is Blame.HOST_OR_JOB:
+            job.failed_on.append(reply.host)
+        if len(job.failed_on) < _HOSTS_TO_BLAME_A_JOB:
+            return None
+        self._members.take_back(job.failed_on)
+        return GivenUp.FAILS_EVERYWHERE
 
     def _why_not_wait(self, awaits_hosts: bool) -> GivenUp | None:
         if self._members.are_all_set_aside or not (self._members.connected or awaits_hosts):

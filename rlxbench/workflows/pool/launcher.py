@@ -16,6 +16,7 @@ import sys
 import tarfile
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,43 +30,52 @@ _OUTPUT_TAIL_BYTES = 2000
 _AGENT = ("-P", "-c", "from rlxbench.workflows.pool.agent import main; main()")
 
 
-def run(call: str, request: bytes, parcel: bytes | None, python: str) -> dict[str, Any]:
+def run(owner: str, call: str, request: bytes, parcel: bytes | None, python: str) -> dict[str, Any]:
     """Have the agent serve a request. Return who this host is, and the `answer` or else the `trouble`."""
     worker = get_worker()
     # A worker that was given no name has its address for one, whose port is then all that sets it apart.
-    name = f"{socket.gethostname()}/{str(worker.name).rpartition(':')[2]}"
-    host = {"address": worker.address, "folder": worker.local_directory, "name": name}
+    own_name = worker.address.rpartition(":")[2] if worker.name == worker.address else worker.name
+    name = f"{socket.gethostname()}/{own_name}"
+    host = {"address": worker.address, "folder": worker.local_directory, "nanny": worker.nanny, "name": name}
     own_python = f"{sys.version_info.major}.{sys.version_info.minor}"
     if own_python != python:
         return host | {"trouble": f"it has Python {own_python}, and results are stored under the caller's, {python}"}
-    folder = _folder_of(call)
     try:
-        folder.mkdir(exist_ok=True)
-        with (folder / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # Dask may run two tasks at once on a worker that has several threads.
-            if parcel is not None and not (folder / "parcel").exists():
+        with _locked_folder_of(owner) as owners_folder:
+            folder = owners_folder / call
+            if not (folder / "parcel").exists():
+                if parcel is None:
+                    return host | {"trouble": "it has been restarted", "blame": "RESTART"}
+                _empty(owners_folder)  # An earlier call may have been killed.
                 _unpack(parcel, folder / "parcel")
             return host | _run_agent(folder, request, name, worker)
     except OSError as error:
         return host | {"trouble": str(error)}
 
 
-def remove(call: str) -> None:
-    """Remove the call's folder, once any agent in it has ended."""
-    folder = _folder_of(call)
-    with contextlib.suppress(OSError), (folder / "lock").open("w") as lock:
+def remove(owner: str) -> None:
+    """Remove all that the host keeps for that caller, once any agent has ended."""
+    with contextlib.suppress(OSError), _locked_folder_of(owner) as folder:
+        _empty(folder)
+
+
+@contextlib.contextmanager
+def _locked_folder_of(owner: str) -> Iterator[Path]:
+    """Yield where the host keeps a caller's files. Dask may run two tasks at once on a worker with several threads."""
+    folder = Path(get_worker().local_directory, owner).absolute()
+    folder.mkdir(exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        shutil.rmtree(folder)
+        yield folder
 
 
-def _folder_of(call: str) -> Path:
-    """Return where the host keeps all that belongs to one call of `track`. Dask removes it as the worker closes."""
-    return Path(get_worker().local_directory, f"rlxbench-{call}").absolute()
+def _empty(folder: Path) -> None:
+    for path in folder.iterdir():
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def _unpack(parcel: bytes, target: Path) -> None:
     draft = target.with_name("unpacking")
-    shutil.rmtree(draft, ignore_errors=True)
     with tarfile.open(fileobj=io.BytesIO(parcel)) as archive:
         # The caller's symbolic links stay as they are. It is trusted, as this very code has come from it.
         archive.extraction_filter = lambda member, _: member
@@ -98,11 +108,11 @@ def _run_agent(folder: Path, request: bytes, name: str, worker: Any) -> dict[str
                     raise Reschedule
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     agent.wait(_POLL_SECONDS)
-        if agent.returncode == 0:
-            return {"answer": answer.read_bytes(), "seconds": time.monotonic() - began_at}
         output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES))
-        last_words = output.read().decode(errors="replace").strip().splitlines()[-1:]
-    return {"trouble": ": ".join([f"rlxbench ended there with status {agent.returncode}", *last_words])}
+        ended = {"seconds": time.monotonic() - began_at, "output": output.read().decode(errors="replace")}
+    if agent.returncode:
+        return ended | {"trouble": f"rlxbench ended there with status {agent.returncode}", "blame": "HOST_OR_JOB"}
+    return ended | {"answer": answer.read_bytes()}
 
 
 def _is_still_wanted(worker: Any) -> bool:

@@ -1,17 +1,19 @@
 """Who is in the pool now. Each host is surveyed as it joins, and is set aside for a while if it cannot measure."""
 
 import time
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from rlxbench.workflows.pool.admission import Admission
-from rlxbench.workflows.pool.cluster import Cluster, Host, Reply
-from rlxbench.workflows.pool.messages import Request
+from rlxbench.workflows.pool.cluster import Cluster, Host, Reply, Task
+from rlxbench.workflows.pool.messages import Blame, Request, Survey
 
-# Both were chosen by hand, and the manual states the first.
+# These were chosen by hand, and the manual states the first.
 _SECONDS_SET_ASIDE = 600.0
 _SECONDS_FOR_FIRST_SURVEYS = 60.0  # after the first has come. Together they decide what a new pool is like.
+_MOST_DEATHS_IN_SURVEYS = 3
+_KEEPS_DYING = "it keeps dying while it takes the project and starts the devices"
 
 
 @dataclass
@@ -27,18 +29,19 @@ class Members:
     def __init__(self, cluster: Cluster, admission: Admission, survey: Request, notify: Callable[[str], None]) -> None:
         self.admitted: set[Host] = set()
         self.connected: Collection[Host] = ()
-        self._surveys: dict[Host, Any] = {}  # the tasks that have not been judged yet
         self._cluster = cluster
         self._admission = admission
         self._survey_request = survey
         self._notify = notify
+        self._surveys: dict[Host, Task] = {}  # those that have not been judged yet
         self._names: dict[Host, str] = {}
         self._set_aside: dict[Host, _SetAside] = {}
+        self._deaths_in_surveys: Counter[str | None] = Counter()  # by the nanny, which starts its worker again
         self._first_survey_at: float | None = None
 
     @property
     def are_all_set_aside(self) -> bool:
-        return bool(self.connected) and not self.admitted and not self._surveys
+        return bool(self.connected) and all(map(self._is_resting, self.connected))
 
     @property
     def is_any_unfit(self) -> bool:
@@ -56,23 +59,42 @@ class Members:
         self.connected = connected.keys()
         for host, name in connected.items():
             self._names.setdefault(host, name)
-            is_resting = host in self._set_aside and time.monotonic() < self._set_aside[host].until
-            if not (host in self.admitted or host in self._surveys or is_resting):
-                self._surveys[host] = self._cluster.send_with_parcel(self._survey_request, host)
+            if not (host in self.admitted or host in self._surveys or self._is_resting(host)):
+                self._survey(host)
         if self._may_judge():
             self._judge_surveys()
 
-    def hand_back(self, reply: Reply) -> None:
-        """Set aside the host that could not serve a request."""
-        self._names[reply.host] = reply.name
-        self._put_aside(reply.host, str(reply.answer.trouble), "hands its work back", is_unfit=reply.answer.is_unfit)
+    def hand_back(self, reply: Reply, job: str) -> None:
+        """Set aside the host that could not do the job of that name."""
+        self._names.setdefault(reply.host, reply.name)
+        answer = reply.answer
+        if answer.blame is Blame.HOST_OR_JOB:
+            for line in reply.last_output:
+                self._notify(f"[{reply.name}] {line}")
+        self._put_aside(reply.host, f"hands {job} back", str(answer.trouble), is_unfit=answer.blame is Blame.UNFIT)
+
+    def take_back(self, hosts: Iterable[Host]) -> None:
+        """Survey those hosts again at once, as the fault for which they were set aside was not theirs."""
+        for host in hosts:
+            self._set_aside.pop(host, None)
+
+    def _is_resting(self, host: Host) -> bool:
+        return host in self._set_aside and time.monotonic() < self._set_aside[host].until
+
+    def _survey(self, host: Host) -> None:
+        if host.nanny and self._deaths_in_surveys[host.nanny] >= _MOST_DEATHS_IN_SURVEYS:
+            del self._deaths_in_surveys[host.nanny]
+            self._put_aside(host, "is refused", _KEEPS_DYING)
+        else:
+            self._surveys[host] = self._cluster.send_with_parcel(self._survey_request, host)
 
     def _drop(self, host: Host) -> None:
         if host in self.admitted:
-            self._notify(f"{self._names[host]} has left the pool. Another host takes over any commit that it had.")
+            self._notify(f"{self._names[host]} has left the pool. Any commit that it had goes to the next free host.")
         self.admitted.discard(host)
         self._set_aside.pop(host, None)
         if host in self._surveys:
+            self._deaths_in_surveys[host.nanny] += 1
             self._cluster.forget(self._surveys.pop(host))
 
     def _may_judge(self) -> bool:
@@ -83,28 +105,30 @@ class Members:
         return all(ended) or time.monotonic() > self._first_survey_at + _SECONDS_FOR_FIRST_SURVEYS
 
     def _judge_surveys(self) -> None:
-        surveys = {}
+        surveys: dict[Host, Survey] = {}
         for host in [host for host, task in self._surveys.items() if task.done()]:
             reply = self._cluster.reply_to(self._surveys[host])
             self._cluster.forget(self._surveys.pop(host))
             if reply:
-                self._names[host] = reply.name
+                # Containers may have the same name and port.
+                is_taken = any(self._names[other] == reply.name for other in surveys)
+                self._names[host] = f"{reply.name} at {host.address}" if is_taken else reply.name
             if reply and not reply.answer.trouble:
                 surveys[host] = reply.answer.value
             else:
-                self._put_aside(host, str(reply.answer.trouble) if reply else "it keeps dying", "is refused")
+                self._put_aside(host, "is refused", str(reply.answer.trouble) if reply else _KEEPS_DYING)
         refusals = self._admission.refusals({self._names[host]: survey for host, survey in surveys.items()})
         joined = [host for host in surveys if self._names[host] not in refusals]
         for host in joined:
             self._set_aside.pop(host, None)
             self.admitted.add(host)
         if joined:
-            self._notify(f"Measuring on {', '.join(sorted(self._names[host] for host in joined))}.")
+            self._notify(f"Admitted to the pool: {', '.join(sorted(self._names[host] for host in joined))}.")
         for host in surveys.keys() - joined:
-            self._put_aside(host, refusals[self._names[host]], "is refused")
+            self._put_aside(host, "is refused", refusals[self._names[host]])
 
-    def _put_aside(self, host: Host, why: str, verb: str, *, is_unfit: bool = False) -> None:
+    def _put_aside(self, host: Host, what_happens: str, why: str, *, is_unfit: bool = False) -> None:
         if host not in self._set_aside or self._set_aside[host].why != why:
-            self._notify(f"{self._names[host]} {verb}, as {why.rstrip('.')}.")
+            self._notify(f"{self._names[host]} {what_happens}, as {why.rstrip('.')}.")
         self.admitted.discard(host)
         self._set_aside[host] = _SetAside(why, is_unfit, time.monotonic() + _SECONDS_SET_ASIDE)

@@ -4,6 +4,7 @@ import pickle
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, Self
 
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
@@ -42,6 +43,15 @@ class Request:
         return _unpack(data)
 
 
+class Blame(Enum):
+    """Whose fault it is that a host hands a request back."""
+
+    UNFIT = auto()  # The host is busy or throttled.
+    HOST = auto()
+    HOST_OR_JOB = auto()  # Only another host can tell.
+    RESTART = auto()  # Dask chose a new worker, which has a dead one's address but not its parcel.
+
+
 @dataclass(frozen=True)
 class Answer:
     """What came of a request."""
@@ -50,7 +60,7 @@ class Answer:
     files: Files | None = None  # those that the method wrote
     notices: Sequence[str] = ()
     trouble: str | None = None  # why the host hands the request back
-    is_unfit: bool = False  # whether that is because it is busy or throttled
+    blame: Blame | None = None
 
     def encode(self) -> bytes:
         # The files go apart, because another version of rlxbench may collect them if this caller is killed.

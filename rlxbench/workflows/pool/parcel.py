@@ -26,6 +26,7 @@ from rlxbench.project.snapshot import working_files
 from rlxbench.workflows.pool.messages import Layout
 
 _FLAG_PREFIX = "RLX_"
+_FOLLOWED_SUFFIXES = (".py", ".toml")
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Parcel:
             for path in _files_under(WORKING_TREE / "rlxbench"):
                 archive.add(path.resolve(), str("harness" / path.relative_to(WORKING_TREE)), filter=_without_owner)
             for path in _project_files(project, repository):
-                archive.add(path, name_of(path), recursive=False, filter=_without_owner)
+                _add_file(archive, name_of(path), path, root)
             _add_text(archive, name_of(folder / CONF), _conf_of_copy(folder, top, benchmarks))
             profile_name = f"profile/{profile.name}.toml"
             _add_text(archive, profile_name, _settings_of(profile))
@@ -111,6 +112,17 @@ def _settings_of(profile: Profile) -> str:
     budget["min_seconds"] = min(profile.budget.min_seconds, profile.budget.max_seconds)
     given = {key: value for key, value in settings.items() if value}
     return tomlkit.dumps({**given, "anchor": profile.anchor, "budget": budget})
+
+
+def _add_file(archive: tarfile.TarFile, name: str, path: Path, root: Path) -> None:
+    """Add a file of the project's. A link may lead out of the parcel, so one to code or settings is followed."""
+    if path.is_symlink() and not (path.suffix in _FOLLOWED_SUFFIXES and path.is_file()):
+        link = _without_owner(archive.gettarinfo(path, name))
+        if not path.resolve().is_relative_to(root):
+            link.linkname = str(path.resolve())  # Such a file, which may be large, must be on each host.
+        archive.addfile(link)
+    else:
+        archive.add(path.resolve(), name, filter=_without_owner)
 
 
 def _add_text(archive: tarfile.TarFile, name: str, text: str) -> None:

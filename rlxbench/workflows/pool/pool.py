@@ -1,5 +1,6 @@
 """A pool as the tracker sees it: hosts that do what this machine would, and whose results are stored here."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from rlxbench.core.explanation import Explanation
 from rlxbench.core.files import locked_folder, write_atomically
 from rlxbench.core.measurement import Measurement
 from rlxbench.measure.ceilings import Wanted, lacking
+from rlxbench.measure.system import try_lock
 from rlxbench.project.builds import Builds
 from rlxbench.project.profile import Profile
 from rlxbench.project.project import Project
@@ -24,13 +26,21 @@ from rlxbench.workflows.pool.admission import Admission
 from rlxbench.workflows.pool.cluster import Cluster, Reply
 from rlxbench.workflows.pool.feed import Feed, GivenUp, Job
 from rlxbench.workflows.pool.members import Members
-from rlxbench.workflows.pool.messages import Files, Request
+from rlxbench.workflows.pool.messages import Files, Layout, Request
 from rlxbench.workflows.pool.parcel import Parcel
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
 from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, Stop
 from rlxbench.workflows.track.plain import may_have_external_benchmarks
 
 _STAND_IN_DEVICE = "numpy-cpu"  # An external benchmark has no device. Every host has this one, which tells its CPU.
+_LOCK_FILE = ".pool.lock"
+_MOST_LEFT_OUT_IN_A_ROW = 3  # Chosen by hand. The fault then lies with the project or with the whole pool.
+_WHY_LEFT_OUT = {
+    GivenUp.KILLS_HOSTS: "one Dask worker after another died under it",
+    GivenUp.FAILS_EVERYWHERE: "it failed twice, for the reasons above",
+    GivenUp.NO_HOST: "no host is left",
+    GivenUp.BUDGET: "no host is left",
+}
 
 
 class PoolProgress(Protocol):
@@ -45,6 +55,12 @@ class PoolProgress(Protocol):
 class Pool:
     """The workers of a Dask cluster, as one rig. `Hosts` says what each public method does."""
 
+    # `prepare` sets these, and comes before every other method.
+    _layout: Layout
+    _admission: Admission
+    _members: Members
+    _feed: Feed
+
     def __init__(
         self, project: Project, rig: Rig, profile: Profile, address: str, deadline: float | None, progress: PoolProgress
     ) -> None:
@@ -55,13 +71,16 @@ class Pool:
         self._progress = progress
         self._folder = RigFolder(project.results / rig.name)
         self._cluster = Cluster(address, self._folder.path)
+        self._to_close = contextlib.ExitStack()
         self._first_anchor: str | None = None
+        self._left_out_in_a_row = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._cluster.close()
+        with self._to_close:
+            self._cluster.close()
 
     @property
     def hosts_set_aside(self) -> list[str]:
@@ -69,6 +88,7 @@ class Pool:
 
     def prepare(self, commits: Sequence[str]) -> None:
         notify = self._progress.notify
+        self._keep_other_calls_out()
         for files in self._cluster.left_behind(notify):
             self._store(files)
         anchors = [commit.hash for commit in self._project.git.describe(self._folder.anchors().commits())]
@@ -89,11 +109,13 @@ class Pool:
         return self._admission.survey[key]
 
     def measure(self, tasks: Iterable[CommitTask]) -> Iterator[CommitResult]:
-        for job, reply in self._feed.run(Job(partial(self._request_to_measure, task), task.commit) for task in tasks):
+        jobs = (Job(task.commit[:8], partial(self._request_to_measure, task), task.commit) for task in tasks)
+        for job, reply in self._feed.run(jobs):
             assert job.commit
             if isinstance(reply, GivenUp):
                 yield self._given_up(job.commit, reply)
                 continue
+            self._left_out_in_a_row = 0
             result = self._take(reply)
             subject = self._project.git.subjects([job.commit]).get(job.commit, "")
             self._progress.stored_from_host(result, subject, reply.name, reply.seconds, len(self._members.admitted))
@@ -101,10 +123,17 @@ class Pool:
 
     def store_ceilings(self, wanted: Wanted) -> None:
         if lacking(wanted, read_ceilings(self._folder.path)):
-            self._on_any_host("store_ceilings", wanted, otherwise="The ceilings are not measured")
+            self._on_any_host("store_ceilings", wanted, name="the measuring of the ceilings")
 
     def explain(self, task: ExplanationTask) -> Explanation | None:
-        return self._on_any_host("explain", task, otherwise=f"{task.finding} is not explained")
+        return self._on_any_host("explain", task, name=f"the explanation of {task.finding}")
+
+    def _keep_other_calls_out(self) -> None:
+        """A second call would measure the same commits, and would take this one's tasks for a killed call's."""
+        self._folder.path.mkdir(parents=True, exist_ok=True)
+        lock = self._to_close.enter_context((self._folder.path / _LOCK_FILE).open("a"))
+        if not try_lock(lock.fileno()):
+            raise UsageError(f"Another `track --scheduler` is storing to {self._folder.path}. Wait for it, or stop it.")
 
     def _devices(self) -> list[DeviceKey]:
         catalog = self._profile.catalog
@@ -122,7 +151,7 @@ class Pool:
 
     def _discover(self, commits: Sequence[str]) -> None:
         """Take a host's index whole. A merge would keep the benchmarks that have since been removed or edited."""
-        for _, reply in self._feed.run([Job(partial(self._request, "discover", commits))]):
+        for _, reply in self._feed.run([Job("the benchmarks' discovery", partial(self._request, "discover", commits))]):
             if isinstance(reply, GivenUp):
                 raise self._without_hosts(reply)
             if index := (reply.answer.files or {}).get(INDEX_FILE):
@@ -147,12 +176,12 @@ class Pool:
         }
         return Request(self._layout, method, arguments, files)
 
-    def _on_any_host(self, method: str, argument: Any, *, otherwise: str) -> Any:
-        """Return what the agent's method does, or None if no host is left for it."""
+    def _on_any_host(self, method: str, argument: Any, *, name: str) -> Any:
+        """Return what the agent's method does, or None if the job of that name is given up."""
         value = None
-        for _, reply in self._feed.run([Job(partial(self._request, method, argument))], awaits_hosts=False):
+        for _, reply in self._feed.run([Job(name, partial(self._request, method, argument))], awaits_hosts=False):
             if isinstance(reply, GivenUp):
-                self._progress.notify(f"{otherwise}, as no host is left for that.")
+                self._progress.notify(f"Leaving out {name}, as {_WHY_LEFT_OUT[reply]}.")
             else:
                 value = self._take(reply)
         return value
@@ -171,10 +200,11 @@ class Pool:
             self._progress.notify(problem)
 
     def _given_up(self, commit: str, why: GivenUp) -> CommitResult:
-        if why is GivenUp.KILLS_HOSTS:
-            self._progress.notify(
-                f"{commit[:8]} is left out, as one Dask worker after another died while measuring it."
-            )
+        if why in (GivenUp.KILLS_HOSTS, GivenUp.FAILS_EVERYWHERE):
+            self._progress.notify(f"Leaving out {commit[:8]}, as {_WHY_LEFT_OUT[why]}.")
+            self._left_out_in_a_row += 1
+            if self._left_out_in_a_row == _MOST_LEFT_OUT_IN_A_ROW:
+                raise UsageError(f"Stopping, as {_MOST_LEFT_OUT_IN_A_ROW} commits in a row were left out.")
             return CommitResult(commit, has_findings=True, is_stored=False)
         if why is GivenUp.BUDGET:
             return CommitResult(commit, stop=Stop.BUDGET, is_stored=False)
@@ -185,4 +215,4 @@ class Pool:
     def _without_hosts(self, why: GivenUp) -> UsageError:
         if why is GivenUp.BUDGET:
             return UsageError("No worker joined the Dask cluster within the budget.")
-        return UsageError(f"No host of {self._rig} can measure, for the reasons above. Finished commits are stored.")
+        return UsageError(f"No host of {self._rig} can go on, for the reasons above.")
