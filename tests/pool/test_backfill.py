@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 
 import pytest
 from pool_projects import commits_taking, hold, hosts_of, logged, on_pool
@@ -12,6 +13,13 @@ from rlxbench.core.errors import UsageError
 
 pytestmark = pytest.mark.slow
 
+# Part of a build, which leaves the build's process group
+DETACHING = """
+import os, pathlib, time
+os.setsid()
+(pathlib.Path.home() / "is waiting").touch()
+time.sleep(100)
+"""
 WITHOUT_DASKS_LIMITS = """
 import os
 assert "OMP_NUM_THREADS" not in os.environ and os.environ["MALLOC_TRIM_THRESHOLD_"] != "65536"
@@ -77,8 +85,7 @@ def test_ctrl_c_ends_the_work_on_the_hosts_and_a_budget_stops_it(users_project, 
     project = users_project
     cluster.add_worker("only")
     conf = (project.path / "asv.conf.json").read_text()
-    # This build ignores Ctrl-C, and asv gives it a process group of its own.
-    project.write("build.sh", "trap '' INT; touch \"$HOME/is waiting\"; sleep 100")
+    project.write("build.sh", f"{sys.executable} -c '{DETACHING}' & wait")
     project.replace("asv.conf.json", '"build_command": []', '"build_command": ["/bin/sh {build_dir}/build.sh"]')
     newest = project.commit()
 

@@ -71,6 +71,9 @@ def test_a_repository_that_is_named_by_its_url_is_sent_too(users_project, tmp_pa
     project.write("asv.conf.json", json.dumps(conf | {"repo": f"file://{tmp_path}/origin.git", "project": "mirror"}))
     copy, _ = sent_to(tmp_path / "host", project, [project.first])
     shutil.rmtree(tmp_path / "origin.git")
+    problems = []
+    copy.fetch_new_commits(problems.append)  # as asv does at each run
+    assert problems == []
     assert (Builds(copy).code_of(project.first, "first") / "mypkg.py").is_file()
 
 

@@ -150,7 +150,7 @@ def _answer(folder: Path, host: str) -> Answer:
 
 
 def _end_with_the_launcher(has_unwound: threading.Event) -> None:
-    """Once the launcher has gone, do as Ctrl-C would. Then kill what is left, since a build has a group of its own."""
+    """Once the launcher has gone, do as Ctrl-C would. Then kill whatever is left, in any process group."""
     os.read(0, 1)  # The launcher sends nothing, so this returns when it closes the pipe or dies.
     descendants = psutil.Process().children(recursive=True)
     interrupt_group(os.getpgrp())
