@@ -29,6 +29,8 @@ class Reaper:
     A worker cannot watch for its owner's death itself: it may be suspended, or hung inside a driver.
     """
 
+    NAME = "rlxbench-reaper"  # one of the words of its command
+
     def __init__(
         self,
         *,
@@ -40,7 +42,7 @@ class Reaper:
         """`under` is a command that runs the shell, and so lasts as long as it does."""
         target = -group if group else process
         self._shell = subprocess.Popen(
-            [*under, "/bin/sh", "-c", _REAPER_SCRIPT, "rlxbench-reaper", str(target or ""), str(folder or "")],
+            [*under, "/bin/sh", "-c", _REAPER_SCRIPT, self.NAME, str(target or ""), str(folder or "")],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -106,6 +106,10 @@ def test_a_later_host_takes_over_once_all_have_died_and_dasks_limits_do_not_reac
     project = users_project
     cluster.add_worker("first", OPENBLAS_NUM_THREADS=2)
     held, _, is_waiting = hold(project, cluster, "first", WITHOUT_DASKS_LIMITS)
+    # The agent imports this file, and so has to be killed without tidying up.
+    project.replace(
+        "benchmarks/models.py", "import rlxbench", "import rlxbench, signal\nsignal.signal(2, signal.SIG_IGN)"
+    )
 
     track = project.start("rlxbench", *on_pool(cluster, "HEAD"))
     wait_for(is_waiting.exists)
@@ -115,7 +119,7 @@ def test_a_later_host_takes_over_once_all_have_died_and_dasks_limits_do_not_reac
 
     assert track.returncode == 0, output
     assert hosts_of(project, held) == {"second"}
-    assert not cluster.processes_of("first")
+    wait_for(lambda: not cluster.processes_of("first") and not cluster.leftovers(), 10)
 
 
 def test_the_callers_working_tree_supplies_no_module_on_a_shared_disk(users_project, cluster):

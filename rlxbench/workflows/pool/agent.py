@@ -23,7 +23,7 @@ from rlxbench.core.measurement import Measurement
 from rlxbench.measure.ceilings import Wanted
 from rlxbench.measure.conditions.monitor import Unfit
 from rlxbench.measure.runner import Runner
-from rlxbench.measure.system import interrupt_group, kill_group
+from rlxbench.measure.system import Reaper, interrupt_group, kill_group
 from rlxbench.project.machine import use_pools_machine_file
 from rlxbench.project.project import Project
 from rlxbench.project.settings import settings_for
@@ -157,7 +157,8 @@ def _end_with_the_launcher(has_unwound: threading.Event) -> None:
     has_unwound.wait(_UNWINDING_SECONDS)
     for process in descendants:
         with contextlib.suppress(psutil.Error):
-            process.kill()
+            if Reaper.NAME not in process.cmdline():  # Those end by themselves, once they have removed their folders.
+                process.kill()
     kill_group(os.getpgrp())
 
 
