@@ -24,7 +24,7 @@ def check_out(source: Repository, commit: str, target: Path) -> None:
     source.using(places, {"core.sparseCheckout": "false"}).run("read-tree", "--reset", "-u", commit)
 
     names = _submodule_names(checkout)
-    for path, linked_commit in _submodules(checkout).items():
+    for path, linked_commit in submodule_commits(checkout).items():
         local_copy = _local_copy(source, path, names.get(path), linked_commit)
         if local_copy:
             check_out(local_copy, linked_commit, target / path)
@@ -40,12 +40,17 @@ def _borrowing_repository(source: Repository, commit: str, target: Path) -> Repo
     (target / ".git/objects/info/alternates").write_bytes(os.fsencode(source.git_path("objects")) + b"\n")
     if source.is_shallow:
         shutil.copyfile(source.git_path("shallow"), target / ".git/shallow")
-    tags = source.run("for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags")
-    checkout.run("update-ref", "--no-deref", "--stdin", stdin=tags + f"update HEAD {commit}\n".encode())
+    set_tags_and_head(checkout, source, commit)
     return checkout
 
 
-def _submodules(checkout: Repository) -> dict[str, str]:
+def set_tags_and_head(repository: Repository, source: Repository, commit: str) -> None:
+    """Give a new repository the tags of the source, and put its HEAD at the commit."""
+    tags = source.run("for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags")
+    repository.run("update-ref", "--no-deref", "--stdin", stdin=tags + f"update HEAD {commit}\n".encode())
+
+
+def submodule_commits(checkout: Repository) -> dict[str, str]:
     """Return the commit of each submodule, by its path."""
     commits = {}
     for entry in checkout.run("ls-files", "--stage", "-z").split(b"\0"):

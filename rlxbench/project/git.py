@@ -90,6 +90,11 @@ class Repository:
         """The .git folder that all of its working trees share."""
         return self._ask_for_path("--git-common-dir")
 
+    @property
+    def lfs_folder(self) -> Path:
+        """Where Git LFS keeps the repository's files, apart from git's own objects."""
+        return self.common_folder / (self.try_ask("config", "--type=path", "lfs.storage") or "lfs")
+
     def git_path(self, name: str) -> Path:
         """Return where git keeps one of its own files, such as `index`."""
         return self._ask_for_path("--git-path", name)

@@ -1,11 +1,11 @@
 """Copying as much of a repository as another machine needs to check its commits out."""
 
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rlxbench.project.git import SUBMODULE_MODE, Repository
+from rlxbench.project.checkout import set_tags_and_head, submodule_commits
+from rlxbench.project.git import Repository
 
 _LFS_FILTER = {"process": "git-lfs filter-process", "required": "true"}
 
@@ -16,11 +16,10 @@ def copy_repository(source: Repository, commits: Sequence[str], target: Path) ->
     It has HEAD, the tags and those commits with their histories. It also has the submodules and the files of Git LFS
     that the source has stored. It has no remote.
     """
-    tags = source.run("for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags")
     head = source.resolve("HEAD")
-    tagged = [line.split()[-1].decode() for line in tags.splitlines()]
+    tagged = source.ask("rev-parse", "--tags").split()
     uses_lfs = _copy_objects(source, [head, *tagged, *commits], target / ".git")
-    Repository(target).run("update-ref", "--no-deref", "--stdin", stdin=tags + f"update HEAD {head}\n".encode())
+    set_tags_and_head(Repository(target), source, head)
     for stored, place in _submodules(source):
         submodule = Repository(stored, {"GIT_DIR": ".", "GIT_WORK_TREE": "."})
         everything = submodule.ask("rev-list", "--all", "--reflog").split()
@@ -38,7 +37,7 @@ def _copy_objects(source: Repository, tips: Sequence[str], folder: Path) -> bool
     copy.run("index-pack", "--stdin", stdin=pack)
     if source.is_shallow:
         shutil.copyfile(source.git_path("shallow"), folder / "shallow")
-    lfs = source.common_folder / (source.try_ask("config", "--type=path", "lfs.storage") or "lfs") / "objects"
+    lfs = source.lfs_folder / "objects"
     uses_lfs = any(path.is_file() for path in lfs.rglob("*"))
     if uses_lfs:
         shutil.copytree(lfs, folder / "lfs" / "objects")
@@ -55,7 +54,7 @@ def _submodules(source: Repository) -> Iterator[tuple[Path, Path]]:
         if (head.parent / "objects").is_dir():
             yield head.parent, ".git" / head.parent.relative_to(common)
     # A repository that was in the working tree before it became a submodule keeps its own git folder.
-    for entry in () if source.is_bare else source.run("ls-files", "--stage", "-z").split(b"\0"):
-        place = Path(os.fsdecode(entry.partition(b"\t")[2]), ".git")
-        if entry.startswith(SUBMODULE_MODE) and (source.folder / place).is_dir():
+    for path in () if source.is_bare else submodule_commits(source):
+        place = Path(path, ".git")
+        if (source.folder / place).is_dir():
             yield source.folder / place, place

@@ -31,8 +31,7 @@ def _alternate_for_lfs(repository: Repository, folder: Path) -> Path:
     LFS keeps files apart from git's objects. It reads those in a folder `lfs` beside any alternate, and writes none.
     """
     (folder / "objects").mkdir(parents=True)
-    storage = repository.try_ask("config", "--type=path", "lfs.storage") or "lfs"
-    (folder / "lfs").symlink_to(repository.common_folder / storage)
+    (folder / "lfs").symlink_to(repository.lfs_folder)
     return folder / "objects"
 
 

@@ -3,7 +3,7 @@
 import pickle
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Self
 
@@ -57,14 +57,14 @@ class Answer:
     """What came of a request."""
 
     value: Any = None
-    files: Files | None = None  # those that the method wrote
+    files: Files = field(default_factory=dict)  # those that the method wrote
     notices: Sequence[str] = ()
     trouble: str | None = None  # why the host hands the request back
     blame: Blame | None = None
 
     def encode(self) -> bytes:
         # The files go apart, because another version of rlxbench may collect them if this caller is killed.
-        return _pack((dict(self.files or {}), pickle.dumps({**vars(self), "files": None})))
+        return _pack((dict(self.files), pickle.dumps({**vars(self), "files": None})))
 
     @classmethod
     def decode(cls, data: bytes) -> Self:

@@ -154,7 +154,7 @@ class Pool:
         for _, reply in self._feed.run([Job("the benchmarks' discovery", partial(self._request, "discover", commits))]):
             if isinstance(reply, GivenUp):
                 raise self._without_hosts(reply)
-            if index := (reply.answer.files or {}).get(INDEX_FILE):
+            if index := reply.answer.files.get(INDEX_FILE):
                 with locked_folder(self._project.results):
                     write_atomically(self._project.results / INDEX_FILE, index)
 
@@ -188,7 +188,7 @@ class Pool:
 
     def _take(self, reply: Reply) -> Any:
         """Store the files of a reply, pass on its messages, and return its value."""
-        self._store(reply.answer.files or {})
+        self._store(reply.answer.files)
         for notice in reply.answer.notices:
             self._progress.notify(f"[{reply.name}] {notice}")
         return reply.answer.value
