@@ -19,6 +19,12 @@ def python_calling(module: str) -> list[str]:
     return [sys.executable, "-P", "-c", boot, str(WORKING_TREE)]
 
 
+def harness_files() -> dict[str, Path]:
+    """Return the files that another machine needs to run this rlxbench, by their paths from `WORKING_TREE`."""
+    paths = [path for path in (WORKING_TREE / "rlxbench").rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    return {path.relative_to(WORKING_TREE).as_posix(): path for path in paths}
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rlxbench")
 

@@ -83,3 +83,12 @@ def test_its_profile_measures_as_the_callers_does(users_project, tmp_path):
     _, profile = sent_to(tmp_path / "host", users_project, [], lambda profile: replace(profile, **settings))
     assert {name: getattr(profile, name) for name in settings} == settings
     assert (profile.name, profile.required) == ("cuda", {"torch-cuda"})
+
+
+def test_it_has_an_rlxbench_that_lies_inside_a_git_folder_as_under_remote(users_project, tmp_path, monkeypatch):
+    harness = tmp_path / ".git/rlxbench/harness"
+    (harness / "rlxbench").mkdir(parents=True)
+    (harness / "rlxbench/__init__.py").write_text("# from remote")
+    monkeypatch.setattr("rlxbench.core.files.WORKING_TREE", harness)
+    sent_to(tmp_path / "host", users_project, [])
+    assert (tmp_path / "host/harness/rlxbench/__init__.py").read_text() == "# from remote"

@@ -16,7 +16,7 @@ from typing import Self
 import tomlkit
 
 from rlxbench.core import pool_variables
-from rlxbench.core.files import WORKING_TREE
+from rlxbench.core.files import harness_files
 from rlxbench.project.conf import CONF, conf_file, parse_conf
 from rlxbench.project.git import Repository
 from rlxbench.project.profile import Profile
@@ -54,8 +54,8 @@ class Parcel:
         ):
             uses_lfs = copy_repository(repository, commits, Path(copy))
             archive.add(copy, name_of(top), filter=_without_owner)
-            for path in _files_under(WORKING_TREE / "rlxbench"):
-                archive.add(path.resolve(), str("harness" / path.relative_to(WORKING_TREE)), filter=_without_owner)
+            for name, path in harness_files().items():
+                archive.add(path.resolve(), f"harness/{name}", filter=_without_owner)
             for path in _project_files(project, repository):
                 _add_file(archive, name_of(path), path, root)
             _add_text(archive, name_of(folder / CONF), _conf_of_copy(folder, top, benchmarks))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from rlxbench.core.errors import UsageError, choose
-from rlxbench.core.files import WORKING_TREE
+from rlxbench.core.files import harness_files
 from rlxbench.project.git import Repository
 from rlxbench.project.project import Project
 from rlxbench.project.snapshot import snapshot
@@ -62,9 +62,8 @@ class Parcel:
 def _zipped_harness() -> str:
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for path in (WORKING_TREE / "rlxbench").rglob("*"):
-            if path.is_file() and path.suffix != ".pyc":
-                archive.write(path, path.relative_to(WORKING_TREE))
+        for name, path in harness_files().items():
+            archive.write(path, name)
     return base64.b64encode(data.getvalue()).decode()
 
 
