@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rlxbench.core.training import Training
     from rlxbench.workflows.run import run
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "Cell", "Command", "Draw", "Model", "OnnxModel", "Ops", "Outcome", "Pattern", "PatternSuite", "Policy", "Status",
     "Tensor", "Training", "UsageError", "run",

@@ -1,19 +1,23 @@
-"""Make tests/data/release with the code of the first release, so that tests can hold later versions to it.
+"""Make tests/data/release with the code of a release, so that tests can hold later versions to it.
 
-    python scripts/release_fixture.py
+    python scripts/release_fixture.py 0.2.0
 
 It writes three files:
 
-    project.bundle   a user's repository: the branch `main`, and the results branch that `rlxbench sync` pushed
-    results.tar.gz   that user's results folder
-    surface.json     the release's public names, from public_surface.py
+    VERSION/project.bundle   a user's repository: `main`, and the results branch that `rlxbench sync` pushed
+    VERSION/results.tar.gz   that user's results folder
+    surface.json             the public names, from public_surface.py. Only the newest release's are kept.
 
 The history has nine commits, numbered from 0. `net` is wrong at 2, three times slower from 4, and fails at one size
 from 7. `swish` is twice as fast from 5. NumPy skips every bf16 cell. Commit 8 acknowledges the slowdown. A second rig
 measured only commits 0 and 1. Stock `asv run` measured one cell of commit 3 a second time. Calls wait for the clock,
 so a busy machine gives the same story.
+
+From release 0.2.0, the cells have anchors and the slowdown has an explanation. There is also a command, whose rate
+falls with the speed of `net`.
 """
 
+import argparse
 import gzip
 import io
 import json
@@ -26,9 +30,8 @@ import tempfile
 import venv
 from pathlib import Path
 
-RELEASE = "ebabdc3"
+RELEASES = {"0.1.0": "ebabdc3", "0.2.0": "2286cdd"}
 ROOT = Path(__file__).resolve().parents[1]
-TARGET = ROOT / "tests" / "data" / "release"
 
 MODELS = """\
 import numpy as np
@@ -96,6 +99,22 @@ class Waiting:
     def time_wait(self):
         self.wait(0.002)
 """
+COMMAND = """\
+import rlxbench
+
+
+class Program(rlxbench.Command):
+    run = "python program.py"
+    output = {"ms": r"^(?P<name>\\w+) (?P<value>\\S+) ms", "calls/s": r"^(?P<name>\\w+) .* (?P<value>\\S+) calls/s"}
+    anchor = True
+"""
+PROGRAM = """\
+import mypkg
+
+print("net", 1000 * mypkg.NET_SECONDS, "ms,", 1 / mypkg.NET_SECONDS, "calls/s")
+print("idle 1 ms")
+print("idle 2 ms")
+"""
 PACKAGE = """\
 import time
 
@@ -116,7 +135,9 @@ def wait(seconds):
 def net(x, w):
     if len(x) > LARGEST_BATCH:
         raise ValueError("the batch is too large")
-    wait(NET_SECONDS)
+    wait(0.002)
+    if NET_SECONDS > 0.002:
+        time.sleep(NET_SECONDS - 0.002)
     return GAIN * np.tanh(x @ w)
 """
 # With rlxbench.toml, which `init` writes, these two use every documented key but a rig's `python`.
@@ -162,10 +183,10 @@ wgpu_adapter = "intel"
 """
 
 
-def install_release(folder: Path) -> Path:
+def install_release(folder: Path, commit: str) -> Path:
     """Return an interpreter that has this one's packages, and the release as its only rlxbench."""
     source = folder / "release"
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(source, filter="data")
     venv.create(folder / "venv", symlinks=True)
@@ -223,12 +244,15 @@ class User:
         self.call(*command, rig="rig", status=0, GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
 
 
-def make_history(user: User) -> None:
+def make_history(user: User, version: str) -> None:
     user.call("git", "init", "--initial-branch=main")
     user.rlxbench("init")
     user.write(".gitignore", "__pycache__/\n")
     user.write("benchmarks/models.py", MODELS)
     user.write("benchmarks/plain.py", PLAIN)
+    if version != "0.1.0":
+        user.write("benchmarks/programs.py", COMMAND)
+        user.write("program.py", PROGRAM)
     user.write("profiles/nightly.toml", PROFILE)
     user.write("rigs.toml", RIGS)
     for number in range(8):
@@ -260,25 +284,30 @@ def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def main() -> None:
-    TARGET.mkdir(exist_ok=True)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("version", choices=RELEASES)
+    version = parser.parse_args().version
+    target = ROOT / "tests" / "data" / "release" / version
+    target.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
-        user = User(folder, install_release(folder))
-        make_history(user)
+        user = User(folder, install_release(folder, RELEASES[version]))
+        make_history(user, version)
 
         origin = folder / "origin.git"
         user.call("git", "clone", "--bare", ".", origin)
         user.rlxbench("sync", f"--remote={origin}")
         require_anonymous(user)
-        user.call("git", "-C", origin, "bundle", "create", TARGET / "project.bundle", "HEAD", "--branches")
+        user.call("git", "-C", origin, "bundle", "create", target / "project.bundle", "HEAD", "--branches")
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w") as archive:
             archive.add(user.project / "results", "results", filter=without_owner)
-        (TARGET / "results.tar.gz").write_bytes(gzip.compress(packed.getvalue(), mtime=0))
+        (target / "results.tar.gz").write_bytes(gzip.compress(packed.getvalue(), mtime=0))
 
         script = Path(__file__).with_name("public_surface.py")
         surface = user.call(user.python, script, user.project, folder / "release" / "benchmarks")
-        (TARGET / "surface.json").write_text(surface)
+        if version == list(RELEASES)[-1]:
+            (target.parent / "surface.json").write_text(surface)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A user's repository and results as the first release left them. scripts/release_fixture.py made the files."""
+"""A user's repository and results as a release left them. scripts/release_fixture.py made the files."""
 
 import sys
 import tarfile
@@ -15,16 +15,17 @@ ENVIRONMENT = "rlxbench-py{}.{}".format(*sys.version_info)
 class ReleasedProject(Workspace):
     """A clone of the user's repository, whose origin has the results branch."""
 
-    def __init__(self, parent):
+    def __init__(self, parent, version):
         super().__init__(parent)
+        self.data = DATA / version
         del self.env["RLXBENCH_PROFILE"]  # The project's rigs.toml chooses the profile.
         self.origin = parent / "origin.git"
-        self.git("clone", "--quiet", "--bare", DATA / "project.bundle", self.origin)
+        self.git("clone", "--quiet", "--bare", self.data / "project.bundle", self.origin)
         self.git("clone", "--quiet", "--branch=main", self.origin, ".")
         self.commits = self.git("rev-list", "--reverse", "main").split()
 
     def unpack_results(self):
-        with tarfile.open(DATA / "results.tar.gz") as archive:
+        with tarfile.open(self.data / "results.tar.gz") as archive:
             archive.extractall(self.path, filter="data")
 
     def adopt_results(self):
@@ -36,9 +37,15 @@ class ReleasedProject(Workspace):
 
 
 @pytest.fixture
-def clone(tmp_path):
+def version():
+    """The release that made the files. A test or a module may choose another."""
+    return "0.1.0"
+
+
+@pytest.fixture
+def clone(tmp_path, version):
     """The repository with no results folder."""
-    return ReleasedProject(tmp_path)
+    return ReleasedProject(tmp_path, version)
 
 
 @pytest.fixture

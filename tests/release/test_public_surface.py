@@ -1,13 +1,15 @@
-"""The first release's names, signatures, flags, keys and page addresses all remain. More may be added."""
+"""The last release's names, signatures, flags, keys and page addresses all remain. More may be added."""
 
 import json
 import subprocess
 import sys
 
+import pytest
 from playwright.sync_api import expect
 from support import ROOT
 
 
+@pytest.mark.parametrize("version", ["0.2.0"])
 def test_nothing_public_is_gone(released):
     command = [sys.executable, ROOT / "scripts" / "public_surface.py", released.path, ROOT / "benchmarks"]
     done = subprocess.run(command, env=released.environment(), capture_output=True, text=True)

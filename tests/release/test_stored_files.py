@@ -1,4 +1,4 @@
-"""Everything that the first release wrote or accepted still opens, whole.
+"""Everything that a release wrote or accepted still opens, whole.
 
 scripts/release_fixture.py tells the story of the nine commits. Verdicts may improve on the release's, so these tests
 hold only values, statuses, and changes of twofold or more.
@@ -27,6 +27,10 @@ LATER_BENCHMARKS = {
 LATER_BENCHMARKS_WITHOUT_FIGURES = {"models.NetSuite.track_compile_time_net", "models.NetSuite.track_kernel_cold_net"}
 SMALL = ("numpy-cpu", "f32", "small", "default")
 MEDIUM = ("numpy-cpu", "f32", "medium", "default")
+RATE = "programs.Program.track_calls_per_s"
+
+of_each_release = pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
+with_anchors_and_commands = pytest.mark.parametrize("version", ["0.2.0"])
 
 
 def log_lines(project):
@@ -43,12 +47,14 @@ def series_of(row):
     return row["benchmark"], tuple(row["params"].values())
 
 
+@of_each_release
 def test_the_files_hold_every_status_and_a_rerun(released):
     records = [record for commit in released.commits for record in released.log(commit)]
     assert {record["status"] for record in records} == {"ok", "skipped", "failed", "wrong"}
-    assert len({record["run"] for record in released.log(released.commits[3])}) == 2
+    assert len({record["run"] for record in released.log(released.commits[3]) if record["pattern"] == "net"}) == 2
 
 
+@of_each_release
 @pytest.mark.parametrize(("base", "head"), [(0, 1), (3, 4), (5, 6)])
 def test_compare_shows_every_stored_figure(released, base, head):
     values = stored_values(released.results)
@@ -70,6 +76,7 @@ def test_compare_tells_a_wrong_cell_from_one_that_raised(released):
         assert words in row["reason"]
 
 
+@of_each_release
 def test_regressions_finds_both_changes_and_honours_the_acknowledgement(released):
     def changes(kind, *series):
         report = released.json("regressions", "--all", status={0, 1})
@@ -101,6 +108,7 @@ def test_stock_asv_compares_them(released):
     assert {SWISH, PLAIN} <= marks.keys()
 
 
+@of_each_release
 @pytest.mark.parametrize("module", ["rlxbench", "asv"])
 def test_publishing_draws_every_stored_figure_and_changes_none(released, module):
     values = stored_values(released.results)
@@ -118,6 +126,7 @@ def test_publishing_draws_every_stored_figure_and_changes_none(released, module)
         assert sorted(filter(None, drawn)) == pytest.approx(sorted(filter(None, expected)))
 
 
+@of_each_release
 def test_sync_takes_the_whole_results_branch(clone):
     clone.rlxbench("sync", "--no-push")
     received = stored_values(clone.results), log_lines(clone)
@@ -208,3 +217,35 @@ def test_the_users_benchmark_file_runs_from_python(released, monkeypatch):
     outcomes = rlxbench.run("benchmarks/models.py", device="numpy", policy="f32", size="small", machine="rig")
     assert {outcome.cell.pattern: outcome.status for outcome in outcomes} == {"net": "ok", "swish": "ok"}
     assert {outcome.environment["threads"] for outcome in outcomes} == {"1"}
+
+
+@with_anchors_and_commands
+def test_ratios_commands_and_the_explanation_are_read(released):
+    report = released.json("regressions", "--all", status={0, 1})
+    slowed = {row["benchmark"]: row for row in report["regressions"] if row["commit"] == released.commits[4]}
+    assert (slowed[NET]["anchored"], slowed[RATE]["anchored"]) == (True, True)
+    assert slowed[RATE]["change"] == pytest.approx(2)
+    (explanation,) = report["explanations"]
+    assert explanation["group"] == slowed[NET]["group"]
+    assert "mypkg.py" in explanation["ops"][0]["where"]
+
+
+@with_anchors_and_commands
+def test_a_new_commit_continues_the_anchors_the_plain_benchmarks_and_the_commands(released):
+    released.adopt_results()
+    values = stored_values(released.results)
+    last = released.commits[-1]
+    new = released.commit()
+    released.rlxbench("track", "HEAD", "--no-publish", status=1)
+    after = stored_values(released.results)
+    assert after.keys() >= values.keys()
+    assert figures_of(after, new).keys() == figures_of(values, last).keys()
+
+    def anchors(commit):
+        anchored = [record for record in released.log(commit) if record["anchor"]]
+        return {(record["pattern"], record["size"]): record["anchor"]["commit"] for record in anchored}
+
+    assert anchors(new) == anchors(last)
+    assert {("net", "small"), (PLAIN, ""), (RATE, "")} <= anchors(new).keys()
+    rows = released.json("compare", last, new, status=1)["cells"]
+    assert [row["verdict"] for row in rows if row["benchmark"].startswith("programs.")] == ["same"] * 4
