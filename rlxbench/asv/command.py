@@ -54,7 +54,12 @@ class SkipExisting:
             cells = missing.among(cells, stored, Wanted())
         if self.failed:
             cells = [cell for cell in cells if not stored.status(cell).is_finding]
-        is_skipped = {Status.OK: self.successful, Status.FAILED: self.failed, None: False}
+        is_skipped = {
+            Status.OK: self.successful,
+            Status.SKIPPED: self.successful,
+            Status.FAILED: self.failed,
+            None: False,
+        }
         plain = {name: benchmark for name, benchmark in benchmarks.items() if not is_ours(benchmark)}
         done = {name for name, benchmark in plain.items() if is_skipped[stored.plain_status(benchmark)]}
         return narrowed(benchmarks.filter_out(done), set(cells).__contains__)

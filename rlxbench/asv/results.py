@@ -54,9 +54,8 @@ def save(stock: Stock, results: Any, result_dir: str) -> None:
             rows[name] = row
     folder = RigFolder(_path_of(results, result_dir).parent)
     index = Index.read_or_empty(Path(result_dir))
-    # As in stock asv, a plain benchmark's new row replaces its old one. It has no log that could record a failure.
     plain = [name for name, row in rows.items() if not name_if_ours(name, row)]
-    folder.write(replace(file, rows=rows, unreadable={}), index, log.warning, replacing=plain)
+    folder.write(replace(file, rows=rows, unreadable={}), index, log.warning, rerun=plain)
 
 
 def _path_of(results: Any, result_dir: str) -> Path:

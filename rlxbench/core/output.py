@@ -2,6 +2,8 @@
 
 import re
 
+from rlxbench.core.secrets import without_secrets
+
 # These were chosen by hand: enough for a compiler to quote the source, and little enough to read at a glance.
 _MOST_LINES = 12
 _LAST_LINES = 8
@@ -31,4 +33,4 @@ def last_words(output: str) -> str:
 
 
 def _lines(output: str) -> list[str]:
-    return [line.rstrip()[:_LONGEST_LINE] for line in output.splitlines() if line.strip()]
+    return [line.rstrip()[:_LONGEST_LINE] for line in without_secrets(output).splitlines() if line.strip()]

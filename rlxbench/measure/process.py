@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from rlxbench.core.secrets import without_secrets
 from rlxbench.measure import system
 from rlxbench.measure.channel import Channel
 from rlxbench.project.rigs import Rig
@@ -223,8 +224,8 @@ def end_together(workers: Iterable[WorkerProcess]) -> None:
 
 
 def _brief(text: str) -> str:
-    """Return the text as one line, cut short if it is long."""
-    text = " ".join(text.split())
+    """Return the text as one line with no secret, cut short if it is long."""
+    text = " ".join(without_secrets(text).split())
     return text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 1] + "…"
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+from rlxbench.core.secrets import without_secrets
 from rlxbench.report.sheets import Note, Sheet, SheetEntry
 
 # An underscore between two letters or digits is no markup, so snake_case needs no escape.
@@ -46,8 +47,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Collect
 
 
 def escape(text: str) -> str:
-    """Return Markdown that shows the text as it is, on one line, with no mention, link or control character."""
-    one_line = _replace_control_characters(" ".join(text.split()))
+    """Return Markdown that shows the text as it is, on one line, with no secret, mention, link or control character."""
+    one_line = _replace_control_characters(" ".join(without_secrets(text).split()))
     unlinked = _START_OF_LINK.sub("\\g<0>\N{WORD JOINER}", one_line)
     return _MARKUP.sub(r"\\\g<0>", unlinked)
 
@@ -59,7 +60,7 @@ def unescape(markdown: str) -> str:
 
 def code_block(command: str) -> str:
     """Return a block of code that shows the command on one line, whatever backticks or control characters it holds."""
-    one_line = _replace_control_characters(" ".join(command.splitlines()))
+    one_line = _replace_control_characters(" ".join(without_secrets(command).splitlines()))
     # Bots find their comments by searching the source for an HTML comment, which a command must not imitate.
     one_line = one_line.replace("<!--", "<!\N{WORD JOINER}--")
     longest_run = max(map(len, re.findall("`+", one_line)), default=0)

@@ -3,6 +3,7 @@
 import math
 import re
 
+from rlxbench.core.secrets import without_secrets
 from rlxbench.core.series import is_rate
 
 _TIME_UNITS = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
@@ -79,4 +80,5 @@ def _size(byte_count: float) -> str:
 
 def shorten(text: str, longest: int = _LONGEST_TEXT) -> str:
     """Return the text in at most `longest` characters, ending in an ellipsis if it was cut."""
+    text = without_secrets(text)
     return text if len(text) <= longest else text[: longest - 1] + "…"

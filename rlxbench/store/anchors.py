@@ -7,7 +7,6 @@ A *bridge* is the measured ratio between two anchors. Anchors that bridges join 
 are shown on the scale of the chain's first anchor. Ratios are comparable only within a chain.
 """
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -21,7 +20,7 @@ from rlxbench.core.cell import Cell
 from rlxbench.core.measurement import Measurement
 from rlxbench.core.series import RELATIVE
 from rlxbench.stats.ratios import RatioRun
-from rlxbench.store.journal import append_lines, parse_lines, timestamp
+from rlxbench.store.journal import append_lines, encode_line, parse_lines, timestamp
 
 ANCHORS_FILE = "anchors.jsonl"
 _VERSION = 1
@@ -163,7 +162,7 @@ class Anchors:
 
     def add(self, event: AnchorEvent) -> None:
         """Raises `OSError`."""
-        append_lines(self._path, [json.dumps({"version": _VERSION, **asdict(event)}).encode()])
+        append_lines(self._path, [encode_line({"version": _VERSION, **asdict(event)})])
         self._apply(event)
 
     def rescaled(self, measurements: Iterable[Measurement]) -> list[Measurement]:

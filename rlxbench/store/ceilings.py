@@ -1,6 +1,5 @@
 """A rig's ceilings as they are stored, and a cell's share of them."""
 
-import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -11,7 +10,7 @@ import msgspec
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import GBPS, GFLOPS
-from rlxbench.store.journal import append_lines, parse_lines
+from rlxbench.store.journal import append_lines, encode_line, parse_lines
 
 COPY = "copy"
 _FILE = "ceilings.jsonl"
@@ -52,7 +51,7 @@ def store_ceilings(folder: Path, ceilings: Iterable[Ceiling]) -> None:
     known = read_ceilings(folder)
     new = [ceiling for ceiling in ceilings if ceiling not in known]
     if new:
-        append_lines(folder / _FILE, [json.dumps({"version": _VERSION, **asdict(each)}).encode() for each in new])
+        append_lines(folder / _FILE, [encode_line({"version": _VERSION, **asdict(each)}) for each in new])
 
 
 def share_of_roofline(cell: Cell, figures: Mapping[str, float], ceilings: Iterable[Ceiling]) -> float | None:

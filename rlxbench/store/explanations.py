@@ -1,7 +1,6 @@
 """The explanations that `track` has stored for a rig's findings, in results/<rig>/explanations.jsonl."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,7 +8,8 @@ from pathlib import Path
 import msgspec
 
 from rlxbench.core.explanation import Explanation
-from rlxbench.store.journal import append_lines, parse_lines
+from rlxbench.core.secrets import record_without_secrets
+from rlxbench.store.journal import append_lines, encode_line, parse_lines
 
 _FILE = "explanations.jsonl"
 _VERSION = 1
@@ -30,10 +30,11 @@ def read_explanations(folder: Path) -> Iterator[StoredExplanation]:
     for line, record in parse_lines(path.read_bytes() if path.is_file() else b"").items():
         if record.get("version") == _VERSION:
             with contextlib.suppress(msgspec.DecodeError):  # Unlike Python's parser, this refuses NaN.
-                yield msgspec.json.decode(line, type=StoredExplanation)
+                stored = msgspec.json.decode(line, type=StoredExplanation)
+                # Release 0.2.0 stored secrets, which must not be published.
+                yield msgspec.convert(record_without_secrets(asdict(stored)), StoredExplanation)
 
 
 def store_explanation(folder: Path, stored: StoredExplanation) -> None:
     """Append the explanation to the rig's. Raises `OSError`."""
-    text = json.dumps({"version": _VERSION, **asdict(stored)}, ensure_ascii=False)
-    append_lines(folder / _FILE, [text.encode(errors="replace")])  # A path need not be valid Unicode.
+    append_lines(folder / _FILE, [encode_line({"version": _VERSION, **asdict(stored)})])

@@ -7,10 +7,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from rlxbench.core.secrets import record_without_secrets
+
 
 def timestamp() -> str:
     """Return the time now, in the form by which lines are sorted."""
     return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def encode_line(record: dict[str, Any]) -> bytes:
+    """Return a record as a line of JSON with no secret in it."""
+    text = json.dumps(record_without_secrets(record), allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    # A reason may quote a path that is not valid Unicode, and msgspec would refuse to read that line.
+    return text.encode(errors="replace")
 
 
 def append_lines(path: Path, lines: Iterable[bytes]) -> None:

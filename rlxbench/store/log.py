@@ -3,14 +3,13 @@
 A commit's log is results/<rig>/log/<commit>.jsonl, with one `Measurement` on each line.
 """
 
-import json
 from operator import attrgetter
 from pathlib import Path
 
 import msgspec
 
 from rlxbench.core.measurement import Measurement
-from rlxbench.store.journal import append_lines
+from rlxbench.store.journal import append_lines, encode_line
 
 _VERSION = 1
 
@@ -46,6 +45,4 @@ def read(path: Path) -> list[Measurement]:
 def _encode(measurement: Measurement) -> bytes:
     record = {"version": _VERSION, **vars(measurement)}
     del record["samples"]
-    # A reason may quote a path that is not valid Unicode, and msgspec would refuse to read that line.
-    text = json.dumps(record, allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=vars)
-    return text.encode(errors="replace")
+    return encode_line(record | {"anchor": measurement.anchor and vars(measurement.anchor)})

@@ -15,6 +15,7 @@ import numpy as np
 from rlxbench.core.anchor import ANCHOR_SERIES
 from rlxbench.core.cell import Cause, Cell, Precision, Status
 from rlxbench.core.measurement import Measurement
+from rlxbench.core.secrets import without_secrets
 from rlxbench.stats.ratios import RatioRun
 from rlxbench.store.anchor_track import AnchorUse, anchor_costs
 from rlxbench.store.anchors import AnchorKey, Anchors
@@ -120,6 +121,7 @@ def _split(measurement: Measurement, anchors: Anchors) -> tuple[CellRecord, Sequ
         costs = anchor_costs(measurement, of_cell)
         anchor = AnchorUse(commit, of_cell.scale(commit).origin, measurement.anchor.edition, ratio_run.is_vague)
     reason = measurement.reason or measurement.disturbed
+    reason = reason and without_secrets(reason)  # Release 0.2.0 stored secrets, which must not be published.
     record = CellRecord(
         cell=measurement.cell,
         status=LoggedStatus(

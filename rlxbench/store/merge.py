@@ -62,11 +62,13 @@ def _merge_rows(name: str, one: Row, other: Row) -> Row:
 
 def _row_of_version_that_counts(name: str, older: Row, newer: Row) -> Row:
     """Choose between the rows of two versions of a benchmark, since a row holds only one."""
-    if not name_if_ours(name, newer):
-        # A plain benchmark has no log, so only its row can record that the new version was tried.
-        return newer if newer.entries() else older
     in_order = [older, newer]
-    if all(str(row.version).isdecimal() for row in in_order):
+    if not name_if_ours(name, newer):
+        # The log may lack a plain benchmark's older figures, so not one of them gives way to a failure.
+        figures = {params for params, entry in older.entries().items() if entry.is_a_number}
+        if any(params in figures for params, entry in newer.entries().items() if not entry.is_a_number):
+            return older
+    elif all(str(row.version).isdecimal() for row in in_order):
         # A rig with an older checkout must not hide a pattern's later version.
         in_order.sort(key=lambda row: int(str(row.version)))
     return that_counts(in_order)

@@ -10,6 +10,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from rlxbench.core.cell import Status
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, set_aside, write_atomically
 from rlxbench.core.measurement import Measurement
@@ -140,12 +141,10 @@ class RigFolder:
         """Return whether a run added to the commit's log and then did not live to write the result file."""
         return self._marker_path(commit).exists()
 
-    def write(
-        self, new: ResultFile, index: Index, notify: Callable[[str], None], replacing: Collection[str] = ()
-    ) -> None:
+    def write(self, new: ResultFile, index: Index, notify: Callable[[str], None], rerun: Collection[str] = ()) -> None:
         """Write a commit's result file from its log, from what the file holds now, and from the rows of `new`.
 
-        The stored rows that are named in `replacing` are dropped, and not merged.
+        A stored row that is named in `rerun` is dropped if it has no figure, so that a skip can end a failure.
         """
         path = self.path / new.name
         # The file is read under the lock, as another run may have written it since this one began.
@@ -153,7 +152,7 @@ class RigFolder:
             stored = self.read_or_set_aside(path, notify)
             merged = new
             if stored:
-                kept = {name: row for name, row in stored.rows.items() if name not in replacing}
+                kept = {name: row for name, row in stored.rows.items() if name not in rerun or row.status is Status.OK}
                 merged = merge_files(replace(stored, rows=kept), new)
             content = encode(compacted(with_log(merged, self.rescaled_measurements(new.commit), index)))
             if stored is None or content != path.read_bytes():

@@ -24,11 +24,22 @@ def answer(project, commit):
     return stored_cells(project.result_file(commit), "result")["plain.track_answer", ()]
 
 
-def test_a_new_failure_replaces_the_stored_figure_as_in_stock_asv(project):
+def test_a_rerun_that_fails_leaves_the_stored_figure(project):
     project.asv("run", "--bench=track_answer")
-    assert answer(project, project.first) == 42
     project.asv("run", "--bench=track_answer", status=2, PLAIN_FAILS="1")
-    assert answer(project, project.first) is None
+    assert answer(project, project.first) == 42
+
+
+def test_an_edited_benchmark_that_fails_on_an_old_commit_leaves_its_figure_and_is_not_tried_for_ever(project):
+    (project.path / "benchmarks/models.py").unlink()
+    project.profile(patterns=None, sizes=None)
+    project.asv("run")
+    project.replace("benchmarks/plain.py", "return 42", "import mypkg; return mypkg.ANSWER")
+    project.write("mypkg.py", "ANSWER = 43")
+    head = project.commit()
+    project.rlxbench("track", "ALL", "--no-publish", status=1)
+    assert (answer(project, project.first), answer(project, head)) == (42, 43)
+    assert "Nothing is missing" in project.rlxbench("track", "ALL", "--no-publish")
 
 
 def test_a_newest_commit_that_does_not_build_stops_no_other(project):

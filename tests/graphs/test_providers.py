@@ -13,6 +13,7 @@ from support import ROOT, Workspace, cell, hasty_runner, require
 
 from rlxbench.backends.base import Unsupported
 from rlxbench.backends.ort.nodes import Node, Operand, require_policy, require_provider
+from rlxbench.backends.ort.providers import OpenVino
 from rlxbench.core.cell import Cause, Status
 from rlxbench.core.policy import Policy
 from rlxbench.measure import system
@@ -36,6 +37,11 @@ def openvino_runner(**options):
     require(OPENVINO.exists(), "an interpreter with OpenVINO")
     rig = Rig("test", python={"ort-openvino": str(OPENVINO)}, provider_options={"ort-openvino": options})
     return hasty_runner(rig=rig)
+
+
+@pytest.mark.parametrize(("kind", "precision"), [("CPU", "FP32"), ("GPU.1", "FP32"), ("NPU", "FP16")])
+def test_openvino_is_probed_in_a_precision_that_its_hardware_takes(kind, precision):
+    assert OpenVino({"device_type": kind}, None).options_for(Policy.F32)["precision"] == precision
 
 
 def test_a_provider_that_the_wheel_lacks_gives_no_figure():

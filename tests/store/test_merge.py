@@ -80,11 +80,15 @@ def test_a_figure_that_the_first_release_pooled_from_several_rounds_is_kept():
     assert by_size(with_log(pooled, [*rounds, record(4.0)], Index())) == {"a": 4.0}
 
 
-def test_an_edited_plain_benchmark_that_fails_replaces_the_figure_of_its_earlier_version():
+@pytest.mark.parametrize(
+    ("edited", "expected"),
+    [({"a": None}, {"a": 1.0}), ({"a": None, "b": 2.0}, {"a": 1.0}), ({"a": 2.0, "b": None}, {"a": 2.0, "b": None})],
+)
+def test_an_edited_plain_benchmark_replaces_a_figure_of_its_earlier_version_only_by_another(edited, expected):
     name = "plain.peakmem_it"
     before = result_file({"a": 1.0}, version="abc", name=name)
-    after = result_file({"a": None}, version="def", name=name, started=2)
-    assert by_size(merge_files(after, before), name) == {"a": None}
+    after = result_file(edited, version="def", name=name, started=2)
+    assert by_size(merge_files(after, before), name) == expected
 
 
 _RESULTS = st.sampled_from([1.0, 2.0, 3.0, Status.SKIPPED, Status.FAILED, Status.WRONG])

@@ -10,6 +10,7 @@ import onnxruntime
 from rlxbench.backends import cuda
 from rlxbench.backends.base import Absent, Unsupported, Unusable
 from rlxbench.core.policy import Policy
+from rlxbench.core.secrets import without_secrets
 
 CPU = "CPUExecutionProvider"
 _FIRST_TF32_CAPABILITY = 8.0
@@ -38,7 +39,7 @@ class Provider:
 
     def describe(self) -> dict[str, str]:
         """Return what `Backend.describe` does. A change of the options splits a history, as another device would."""
-        options = ", ".join(f"{key}={value}" for key, value in sorted(self.options.items()))
+        options = without_secrets(", ".join(f"{key}={value}" for key, value in sorted(self.options.items())))
         if self.name == CPU:
             return {"driver": options} if options else {}
         return {"device": f"{self.hardware_name()} ({options})" if options else self.hardware_name()}
@@ -121,7 +122,8 @@ class OpenVino(Provider):
         return self._POLICIES[self._kind]
 
     def options_for(self, policy: Policy) -> dict[str, str]:
-        is_float32 = policy is Policy.F32 or self._kind == "CPU"
+        # An NPU refuses FP32, even for the float32 graph that shows whether the device works.
+        is_float32 = self._kind == "CPU" or (self._kind == "GPU" and policy is Policy.F32)
         threads = {"num_of_threads": str(self.threads)} if self.threads else {}
         return threads | self.options | {"precision": "FP32" if is_float32 else "FP16"}
 

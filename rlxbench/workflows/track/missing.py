@@ -38,6 +38,7 @@ class StoredCommit:
         log = folder.measurements(files.logged_commit) if files.logged_commit else []
         log = [measurement for measurement in log if measurement.asv_environment == asv_environment]
         self._counting = counting_by_cell(log)
+        self._external = [measurement for measurement in log if measurement.cell.is_external]
         current = [measurement for measurement in log if self._is_of_todays_version(measurement)]
         self._last = {measurement.cell: measurement for measurement in current if measurement.cause is not Cause.UNFIT}
 
@@ -66,9 +67,12 @@ class StoredCommit:
             command or benchmark["name"]
         ]
         rows = [row for name in names if (row := self._row(name, benchmark.get("version")))]
-        if not rows:
-            return None
-        return Status.FAILED if any(None in row.values for row in rows) else Status.OK
+        if rows:
+            return Status.FAILED if any(None in row.values for row in rows) else Status.OK
+        # An attempt that failed or was skipped leaves the row of an earlier version in place.
+        attempts = [each for each in self._external if each.pattern in names]
+        statuses = {each.status for each in attempts if each.work.get("version") == str(benchmark.get("version"))}
+        return next((status for status in (Status.FAILED, Status.SKIPPED) if status in statuses), None)
 
     def _is_of_todays_version(self, measurement: Measurement) -> bool:
         kind = self._catalog.patterns.get(measurement.pattern)
