@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlxbench.backends.base import Absent, Backend, OtherVersion, Program, Refusal, Unsupported, Unusable
+from rlxbench.backends.base import Absent, Backend, NotInCommit, OtherVersion, Program, Refusal, Unsupported, Unusable
 from rlxbench.backends.devices import DEVICES
 from rlxbench.backends.models.program import ModelProgram
 from rlxbench.backends.unsupported import unsupported_reason
@@ -24,7 +24,7 @@ from rlxbench.core.onnx_model import SUFFIX, OnnxModel
 from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
 from rlxbench.patterns.built_in import BUILT_IN
-from rlxbench.patterns.importing import require_imports_from_commit, source_folders
+from rlxbench.patterns.importing import source_folders
 from rlxbench.patterns.loading import with_files
 
 if TYPE_CHECKING:
@@ -84,12 +84,10 @@ class Session:
             return
         try:
             yield self._find(with_files(BUILT_IN, [source], self._code), cell)
-            if self._code:
-                require_imports_from_commit(source, self._code)
         except ImportError as error:
             if self._code and _is_the_projects(error.name, self._code):
                 without_path = str(error).partition(" (")[0]
-                raise Unsupported(f"this commit lacks what {cell['pattern']} imports: {without_path}") from error
+                raise NotInCommit(f"this commit lacks what {cell['pattern']} imports: {without_path}") from error
             raise
 
     def _find(self, catalog: Catalog, cell: Mapping[str, Any]) -> Pattern:

@@ -157,7 +157,7 @@ class Workspace:
         }
         self.profile()
 
-    def profile(self, budget="", explain=0, **keys):
+    def profile(self, budget="", explain=0, settle=0, **keys):
         """Write the profile. `keys` replace the defaults, and `budget` is a line for the table of that name.
 
         `explain` is the time for explaining a slowdown, which would add seconds to every test that has one.
@@ -166,7 +166,14 @@ class Workspace:
         defaults["when_unfit"] = "ignore"  # Tests run side by side.
         defaults["anchor"] = False  # Anchors would double the time of every test that is not about them.
         lines = [f"{key} = {json.dumps(value)}" for key, value in (defaults | keys).items() if value is not None]
-        lines += ["[budget]", "min_seconds = 0.05", "max_seconds = 0.1", f"explain = {explain}", budget]
+        lines += [
+            "[budget]",
+            "min_seconds = 0.05",
+            "max_seconds = 0.1",
+            f"explain = {explain}",
+            f"settle = {settle}",
+            budget,
+        ]
         Path(self.env["RLXBENCH_PROFILE"]).write_text("\n".join(lines))
 
     def at_startup(self, code):

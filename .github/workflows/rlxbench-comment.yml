@@ -4,7 +4,7 @@ name: rlxbench comment
 
 on:
   workflow_run:
-    workflows: [rlxbench gate]
+    workflows: [rlxbench gate, rlxbench label]
     types: [requested, in_progress, completed] # A run that is run again sends no `requested`.
 
 permissions: {}

@@ -1,25 +1,19 @@
 # Measures a pull request against its merge base. rlxbench-comment.yml then posts the reports as one comment.
-#
-#   A pull request from                    is measured on
-#   a branch                               each rig in the variable RLXBENCH_RIGS, or a hosted runner if that is unset
-#   a fork                                 a hosted runner
-#   a fork, as it gets the label rlxbench  any one rig, since GitHub gives a fork's run no variables
+# A branch is measured on each rig in the variable RLXBENCH_RIGS, or on a hosted runner if that is unset.
+# A fork is measured on a hosted runner. rlxbench-label.yml measures it on a rig.
 #
 # A fork can edit this file. Only the repository's settings for Actions can keep its code off a self-hosted runner.
 name: rlxbench gate
 
 on:
   pull_request:
-    types: [opened, reopened, synchronize, labeled]
+    # With `labeled` here, any label would start a run that is skipped, and a required check would wait for ever.
+    types: [opened, reopened, synchronize]
 
 permissions: {}
 
-# A new run replaces the pull request's last one, unless another label started it and it will measure nothing.
 concurrency:
-  group: >-
-    rlxbench-gate-${{ github.event.pull_request.number }}-${{
-      github.event.action == 'labeled' && github.event.label.name != 'rlxbench' && github.run_id
-    }}
+  group: rlxbench-gate-${{ github.event.pull_request.number }}
   cancel-in-progress: true
 
 env:
@@ -30,16 +24,12 @@ env:
 jobs:
   gate:
     name: gate on ${{ matrix.rig }} # The comment finds the rigs by this name.
-    if: github.event.action != 'labeled' || github.event.label.name == 'rlxbench'
     strategy:
       fail-fast: false
       matrix:
-        # Every rig's runner has the label rlxbench, so that name stands for any one of them.
         rig: >-
           ${{ fromJSON(
-            (github.event.pull_request.head.repo.full_name == github.repository
-              && (vars.RLXBENCH_RIGS || '["github-hosted"]'))
-            || (github.event.action == 'labeled' && (vars.RLXBENCH_RIGS || '["rlxbench"]'))
+            (github.event.pull_request.head.repo.full_name == github.repository && vars.RLXBENCH_RIGS)
             || '["github-hosted"]'
           ) }}
     runs-on: >-
@@ -66,23 +56,7 @@ jobs:
       - name: Install the project's dependencies
         if: matrix.rig == 'github-hosted'
         working-directory: "pull-request"
-        run: |
-          if [ -f requirements.txt ]; then
-            python -m pip install --requirement requirements.txt
-          fi
-          if [ -f pyproject.toml ]; then
-            # rlxbench builds commits without isolation, so it needs the build tools too.
-            python -c '
-          import pathlib, tomllib
-          tables = tomllib.loads(pathlib.Path("pyproject.toml").read_text("utf-8"))
-          print(*tables.get("build-system", {}).get("requires", []), sep="\n")
-          print(*tables.get("project", {}).get("dependencies", []), sep="\n")
-          ' > "$RUNNER_TEMP/requirements.txt"
-            python -m pip install --requirement "$RUNNER_TEMP/requirements.txt"
-          fi
-          if [ -f setup.py ] || grep -qs '^\[build-system]' pyproject.toml; then
-            python -m pip install .
-          fi
+        run: python -m rlxbench install
       - name: Measure even if the shared machine is busy
         if: matrix.rig == 'github-hosted'
         run: echo "RLX_ALLOW_THROTTLE=1" >> "$GITHUB_ENV"
@@ -91,10 +65,11 @@ jobs:
         shell: bash # Naming it turns on pipefail, so that the gate's exit status is the step's.
         env:
           MACHINE: ${{ matrix.rig != 'rlxbench' && matrix.rig || '' }} # If it is empty, the rig gives its own name.
+          OPTIONS: ${{ matrix.rig == 'github-hosted' && '--own-dependencies' || '' }} # A changed pin is installed for each side.
           REPORT: ${{ runner.temp }}/${{ matrix.rig }}.md
         run: |
           base=$(git merge-base "refs/remotes/origin/$GITHUB_BASE_REF" HEAD)
-          python -m rlxbench gate "$base" HEAD ${MACHINE:+--machine "$MACHINE"} --markdown |
+          python -m rlxbench gate "$base" HEAD ${MACHINE:+--machine "$MACHINE"} $OPTIONS --markdown |
             tee "$REPORT" "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v7
         if: always()

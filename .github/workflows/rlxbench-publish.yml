@@ -46,23 +46,7 @@ jobs:
         run: python -m pip install "${RLXBENCH_SOURCE:?Fill it in at the top of this workflow.}"
       - name: Install the project's dependencies
         working-directory: "."
-        run: |
-          if [ -f requirements.txt ]; then
-            python -m pip install --requirement requirements.txt
-          fi
-          if [ -f pyproject.toml ]; then
-            # rlxbench builds commits without isolation, so it needs the build tools too.
-            python -c '
-          import pathlib, tomllib
-          tables = tomllib.loads(pathlib.Path("pyproject.toml").read_text("utf-8"))
-          print(*tables.get("build-system", {}).get("requires", []), sep="\n")
-          print(*tables.get("project", {}).get("dependencies", []), sep="\n")
-          ' > "$RUNNER_TEMP/requirements.txt"
-            python -m pip install --requirement "$RUNNER_TEMP/requirements.txt"
-          fi
-          if [ -f setup.py ] || grep -qs '^\[build-system]' pyproject.toml; then
-            python -m pip install .
-          fi
+        run: python -m rlxbench install
       - name: Write the dashboard
         working-directory: "."
         run: |

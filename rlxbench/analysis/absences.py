@@ -11,8 +11,9 @@ from itertools import compress
 
 import numpy as np
 
-from rlxbench.analysis.comparison import some_of
-from rlxbench.analysis.survey import Change, CommitGap, FittedSeries, Survey
+from rlxbench.analysis.comparison import FELL_TO_ZERO, some_of
+from rlxbench.analysis.survey import Change, CommitGap, Fault, FittedSeries, Survey
+from rlxbench.core.cell import Cause, Status
 from rlxbench.stats.change_point import ChangeKind
 from rlxbench.store.history import State
 from rlxbench.store.series_id import SeriesId
@@ -30,7 +31,7 @@ class VanishedSeries:
     rig: str
     commit: str  # The last commit that has a figure
     reason: str
-    failure: Change | None = None  # Set if the series still fails, which makes it a finding
+    failure: Change | None = None  # Set if its cell is still tried in vain, which makes it a finding
 
 
 @dataclass(frozen=True)
@@ -59,26 +60,40 @@ def find_vanished_series(survey: Survey) -> Iterator[VanishedSeries]:
     """Yield each series whose figures have stopped, unless its cell went on without it and so lost nothing."""
     for fitted in survey.reported_series:
         history = fitted.history
-        states = history.states[fitted.row]
+        states = history.states[fitted.row].copy()
+        is_zero = history.values[fitted.row] <= 0
+        if is_zero.any() and not history.may_be_zero(fitted.row):
+            states[is_zero] = State.FAILED
         last_measured = int(np.flatnonzero(states == State.MEASURED)[-1])
         if any(_is_harmlessly_absent(fitted, run) for run in range(last_measured + 1, len(states))):
             continue
-        last_tried = int(np.flatnonzero(states != State.UNTRIED)[-1])
-        is_still_run = len(states) - 1 - last_tried < _RUNS_UNTIL_DROPPED
-        failed_runs = (last_measured + np.flatnonzero(states[last_measured:] == State.FAILED)).tolist()
-        failure = None
-        if failed_runs:
-            # A skip that follows a failure is no fix.
-            reason = _logged_reason(fitted, failed_runs[-1]) or "it failed"
-            if is_still_run:
-                failure = _failure(survey, fitted, last_measured, failed_runs[0], reason)
-        elif last_tried > last_measured:
-            reason = _logged_reason(fitted, last_tried) or "it was skipped"
+        tried_runs = (last_measured + np.flatnonzero(states[last_measured:] != State.UNTRIED)).tolist()[1:]
+        is_still_run = len(states) - 1 - max(tried_runs, default=last_measured) < _RUNS_UNTIL_DROPPED
+        # A skip that follows a failure is no fix.
+        faulty_runs = [run for run in tried_runs if states[run] == State.FAILED]
+        faulty_runs = faulty_runs or [run for run in tried_runs if _has_lost_its_cell(fitted, run)]
+        if faulty_runs:
+            reason = (
+                FELL_TO_ZERO if is_zero[faulty_runs[-1]] else _logged_reason(fitted, faulty_runs[-1]) or "it failed"
+            )
+        elif tried_runs:
+            reason = _logged_reason(fitted, tried_runs[-1]) or "it was skipped"
         elif not is_still_run:
             reason = "it is no longer run"
         else:
             continue
+        failure = (
+            _failure(survey, fitted, last_measured, faulty_runs[0], reason) if faulty_runs and is_still_run else None
+        )
         yield VanishedSeries(fitted.series_id, history.rig, history.runs[last_measured].commit, reason, failure)
+
+
+def _has_lost_its_cell(fitted: FittedSeries, run: int) -> bool:
+    """Return whether the run tried the series' cell, and was given no figure for it."""
+    status = fitted.history.logged_status(fitted.row, run)
+    return (
+        status is not None and status.status is Status.SKIPPED and status.cause not in (Cause.VERSION, Cause.EXCLUDED)
+    )
 
 
 def _is_harmlessly_absent(fitted: FittedSeries, run: int) -> bool:
@@ -115,9 +130,17 @@ def _failure(survey: Survey, fitted: FittedSeries, last_measured: int, first_fai
         undone_by=None,
         environment=None,
         gaps=[gap],
+        fault=_fault_in(fitted, first_failed),
         reason=reason,
         checked=fitted.is_checked,
     )
+
+
+def _fault_in(fitted: FittedSeries, run: int) -> Fault:
+    state = fitted.history.states[fitted.row, run]
+    if state == State.MEASURED:
+        return Fault.ZERO_RATE if fitted.series_id.is_rate else Fault.ZERO_TIME
+    return Fault.FAILING if state == State.FAILED else Fault.VANISHED
 
 
 def describe_never_measured(survey: Survey) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The format of acknowledged.toml: reading its entries, and adding one without disturbing what people wrote."""
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from tomlkit.items import AoT, Array, InlineTable, Table
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, write_atomically
 from rlxbench.core.text import encode_like, read_text
+from rlxbench.project.git import Repository
 from rlxbench.project.toml import NEWEST_VERSION, Count, KeyPath, Names, NonNegative, Text, TomlTable, read_record
 
 FILE_NAME = "acknowledged.toml"
@@ -18,13 +20,17 @@ _NEW_FILE = f"version = {NEWEST_VERSION}\n"
 
 
 class AcceptedEntry(TomlTable, frozen=True):
-    """One `[[accepted]]`. It names each series by the `key` of a `Change`."""
+    """One `[[accepted]]`. It names each series by `SeriesId.key_on`.
+
+    A pull request cannot know the hash that it will be merged as, so its entry has no `commit`.
+    """
 
     after: Text = ""  # the last commit before the change; by default, the one before `commit`
     commit: Text = ""  # the last commit that may be its cause
     reason: Text = ""
     date: Any = None  # Only people read it.
     failures: Names = ()
+    gaps: Names = ()  # what a comparison could not judge
     changes: dict[str, NonNegative] = msgspec.field(default_factory=dict)  # the relative change, by series
 
 
@@ -41,9 +47,20 @@ def read_entries(path: Path) -> list[AcceptedEntry]:
         return []
     entries = read_record(path, _AcknowledgedFile).accepted
     for key, entry in (KeyPath(path) / "accepted").entries(entries):
-        if not (entry.commit and entry.reason and (entry.changes or entry.failures)):
+        if not ((entry.commit or entry.after) and entry.reason and (entry.changes or entry.failures or entry.gaps)):
             raise key.error("An entry needs its commit, reason and changes. `rlxbench ack` writes one.")
     return entries
+
+
+def read_entries_at(repository: Repository, commit: str, path: str) -> list[AcceptedEntry]:
+    """Do the same for a commit's file, given its path from the top of the repository."""
+    with tempfile.TemporaryDirectory(prefix="rlxbench-") as folder:
+        copy = Path(folder, FILE_NAME)
+        copy.write_bytes(repository.file_at(commit, path) or b"")
+        try:
+            return read_entries(copy)
+        except UsageError as error:
+            raise UsageError(str(error).replace(str(copy), f"{path} at {commit[:8]}")) from None
 
 
 def append_entry(path: Path, entry: AcceptedEntry) -> None:

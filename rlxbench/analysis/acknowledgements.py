@@ -1,20 +1,20 @@
 """The slowdowns and failures that the team has accepted, and which changes in a history they cover."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 
-from rlxbench.analysis.acknowledged_file import FILE_NAME, AcceptedEntry, append_entry, read_entries
+from rlxbench.analysis.acceptance import REMEASURED_FACTOR, covers_missing_figure, largest_covered
+from rlxbench.analysis.acknowledged_file import FILE_NAME, AcceptedEntry, append_entry, read_entries, read_entries_at
 from rlxbench.analysis.findings import Finding
 from rlxbench.analysis.survey import Change
+from rlxbench.core.errors import UsageError
+from rlxbench.project.git import Repository
 from rlxbench.stats.change_point import ChangeKind
 from rlxbench.store.timeline import Timeline
-
-# The estimate of a change moves a little as runs come in, so an entry covers a change that is a tenth larger than
-# the accepted one, plus 2 percentage points. Both were chosen by hand.
-_RELATIVE_SLACK = 0.1
-_ABSOLUTE_SLACK = 0.02
 
 
 @dataclass(frozen=True)
@@ -25,48 +25,41 @@ class _PlacedEntry:
     since: int
     until: int
 
-    def covers(self, change: Change) -> bool:
+    def covers(self, change: Change, all_changes: Sequence[Change]) -> bool:
         """Return whether the change is of a series that the entry lists, in its range, and not much larger."""
-        ranges_overlap = max(self.since, change.since) < min(self.until, change.until)
-        if not ranges_overlap:
+        if not self._fits(change):
+            return False
+        # Other pull requests may have been merged since this one's BASE. Its own change is the last of them.
+        later = (each for each in all_changes if each.key == change.key and each.until > change.until)
+        return bool(self.entry.commit) or not any(self._fits(each) and each.change > 0 for each in later)
+
+    def _fits(self, change: Change) -> bool:
+        if max(self.since, change.since) >= min(self.until, change.until):
             return False
         if change.kind is ChangeKind.FAILURE:
-            return bool(_keys_for(change, self.entry.failures))
-        sizes = [self.entry.changes[key] for key in _keys_for(change, self.entry.changes)]
-        return bool(sizes) and change.change <= max(sizes) * (1 + _RELATIVE_SLACK) + _ABSOLUTE_SLACK
-
-
-def _keys_for(change: Change, keys: Iterable[str]) -> list[str]:
-    """Return the keys that name the change's series: those of its own rig if there are any, or else those of others.
-
-    Other rigs count so that a rig which measures those commits later is covered too.
-    """
-    series_id = change.series_id
-    if series_id.cell:
-        # The method's name holds the series and the pattern. The suite's module and class may have been renamed.
-        method = series_id.benchmark.rpartition(".")[2]
-        ending = f".{method}{series_id.arguments}"
-    else:
-        ending = change.key.removeprefix(change.rig)
-    on_any_rig = [key for key in keys if key.endswith(ending)]
-    on_own_rig = [key for key in on_any_rig if key.startswith(f"{change.rig}: ")]
-    return on_own_rig or on_any_rig
+            return covers_missing_figure(self.entry, change.series_id, change.rig)
+        most = 1 + largest_covered(self.entry, change.series_id, change.rig)
+        return 1 + change.change <= (most if self.entry.commit else REMEASURED_FACTOR * most)
 
 
 class Acknowledgements:
     """The entries of a project's acknowledged.toml, placed on the timeline of one history."""
 
-    def __init__(self, folder: Path, timeline: Timeline) -> None:
+    def __init__(self, folder: Path, timeline: Timeline, repository: Repository) -> None:
         self.path = folder / FILE_NAME
         self.notes: list[str] = []  # one sentence per entry that accepts nothing
         self._timeline = timeline
+        self._repository = repository
         self._entries: list[_PlacedEntry] = []
         for entry in read_entries(self.path):
-            self._place(entry)
+            if entry.commit:
+                self._place(entry)
+            else:
+                self._place_of_pull_request(entry)
 
-    def reason_for(self, change: Change) -> str | None:
-        """Return the reason for which the change was accepted, or None if it was not."""
-        return next((placed.entry.reason for placed in self._entries if placed.covers(change)), None)
+    def reason_for(self, all_changes: Sequence[Change], change: Change) -> str | None:
+        """Return the reason for which one of a history's changes was accepted, or None if it was not."""
+        return next((placed.entry.reason for placed in self._entries if placed.covers(change, all_changes)), None)
 
     def add(self, finding: Finding, reason: str) -> None:
         """Write an entry that accepts every series of the finding."""
@@ -100,6 +93,26 @@ class Acknowledgements:
         until = places[-1]
         since = places[0] if entry.after else until - 1
         self._entries.append(_PlacedEntry(entry, since, until))
+
+    def _place_of_pull_request(self, entry: AcceptedEntry) -> None:
+        """Keep the entry with the range from its BASE to the commit that brought it, however it was merged."""
+        newest = len(self._timeline.commits) - 1
+        until = next((place for place, entries in self._versions_of_file if entry in entries), newest)
+        since = self._find(entry.after)
+        self._entries.append(_PlacedEntry(entry, until - 1 if since is None else since, until))
+
+    @cached_property
+    def _versions_of_file(self) -> list[tuple[int, list[AcceptedEntry]]]:
+        """The place of each commit that changed the file, oldest first, with the entries that it then had."""
+        path = self._repository.path_from_top(self.path)
+        if path is None or not self._timeline.is_gits:
+            return []
+        listing = ("rev-list", "--first-parent", "--reverse", self._timeline.commits[-1], "--", f":(top,literal){path}")
+        versions = []
+        for commit in self._repository.ask(*listing).split():
+            with contextlib.suppress(UsageError):
+                versions.append((self._timeline.places[commit], read_entries_at(self._repository, commit, path)))
+        return versions
 
     def _find(self, prefix: str) -> int | None:
         """Return the place on the timeline of the commit whose hash starts so."""

@@ -19,6 +19,7 @@ from rlxbench.core.series import AVERAGED, FEW_SAMPLES, KERNEL_TIME, RESTATED, T
 from rlxbench.core.verdict import SUSPECT_FROM, Estimate, Verdict, relative_change
 from rlxbench.store.series_id import SeriesId
 
+FELL_TO_ZERO = "its figure fell to zero"
 _VERDICT_ORDER = list(Verdict)
 _FEW_SAMPLES_SUSPECT_FROM = math.log(2)  # On an H200, an unchanged p95 often moves by half.
 
@@ -33,8 +34,26 @@ class Conclusion(StrEnum):
     """The result of a whole comparison. The manual and the JSON output call it the outcome."""
 
     WORSE = "worse"
-    INCONCLUSIVE = "inconclusive"
+    INCOMPLETE = "incomplete"  # Something that BASE had was not judged.
+    INCONCLUSIVE = "inconclusive"  # Noise leaves a slowdown possible.
     PASSED = "passed"
+
+
+class Files(StrEnum):
+    """Whose benchmark files the two sides of the gate ran."""
+
+    WORKING_TREE = "working tree"
+    BASE = "base"
+    OWN = "own"  # Each side ran its own commit's.
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something other than a cell that was not judged, such as a pin that was not applied."""
+
+    key: str  # Its name in acknowledged.toml
+    sentence: str  # It says what is missing, and gives the remedy.
+    accepted: str | None = None  # The reason for which HEAD accepts it
 
 
 @dataclass(frozen=True)
@@ -53,6 +72,23 @@ class Judgement:
     checked: bool = True  # It is false if either figure is of an output that nothing checked.
     anchored: bool = False  # Whether the estimate comes from the cell's ratios to its anchor
     work_changed: bool | None = None  # Whether the cell ran other ops at HEAD. It is None if that is not known.
+    files: Files | None = None  # It is None for stored results.
+    # Whether the gate has left it unsure, though it has no pair or seems much slower. That cannot be accepted.
+    is_unfinished: bool = False
+    accepted: str | None = None  # The reason for which HEAD accepts it
+
+    @property
+    def key(self) -> str:
+        return self.series_id.key_on(self.rig)
+
+    @property
+    def change(self) -> float | None:
+        """The relative change, which is positive if it is for the worse."""
+        return self.series_id.relative_change(self.base, self.head, self.estimate.change) if self.estimate else None
+
+    @property
+    def fails(self) -> bool:
+        return self.verdict.is_finding and not self.accepted
 
     @property
     def cell(self) -> str:
@@ -62,8 +98,9 @@ class Judgement:
 
     @property
     def group(self) -> str:
-        """A key that judgements with one cause share: their cell, or their reason if they failed or were lost."""
-        if self.verdict in (Verdict.FAILED, Verdict.LOST) and self.reason:
+        """A key that judgements with one cause share: their cell, or their reason if they have no figure at HEAD."""
+        lacks_figure = self.verdict is Verdict.INCOMPARABLE and self.head is None
+        if (self.verdict in (Verdict.FAILED, Verdict.LOST) or lacks_figure) and self.reason and not self.accepted:
             return f"{self.rig}: {self.verdict}: {self.reason}"
         return self.cell
 
@@ -116,7 +153,8 @@ class Comparison:
     head: str
     judgements: Sequence[Judgement]
     notes: Sequence[str] = ()  # Sentences for the reader, which do not affect the conclusion
-    left_out: Sequence[str] = ()  # Sentences that name what was not compared, and give the remedy
+    left_out: Sequence[str] = ()  # Sentences on what a rig has not measured yet, with the remedy
+    gaps: Sequence[Gap] = ()
     subjects: Mapping[str, str] = field(default_factory=dict)  # Each commit's subject line
     hardware: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Each rig's cards and processors
     command: Sequence[str] = ()  # The command that repeats this comparison
@@ -125,19 +163,29 @@ class Comparison:
 
     @property
     def fails(self) -> bool:
-        """Whether any series is worse, lost or failed."""
-        return any(judgement.verdict.is_finding for judgement in self.judgements)
+        """Whether the command exits with 1, even without `--strict`."""
+        return self.conclusion in (Conclusion.WORSE, Conclusion.INCOMPLETE)
 
-    @property
+    @cached_property
     def conclusion(self) -> Conclusion:
-        """The overall result. A comparison passes only if it covered everything and has no suspect."""
-        if self.fails:
+        """The overall result. A pass needs each of BASE's benchmarks to be judged, removed or accepted."""
+        if any(judgement.fails for judgement in self.judgements):
             return Conclusion.WORSE
-        has_estimates = any(judgement.estimate for judgement in self.judgements)
-        has_incomparable_cell = any(group.lead.verdict is Verdict.INCOMPARABLE for group in self.groups)
-        if self.left_out or self.suspects or has_incomparable_cell or not has_estimates:
-            return Conclusion.INCONCLUSIVE
-        return Conclusion.PASSED
+        is_unfinished = any(judgement.is_unfinished for judgement in self.judgements)
+        is_all_accepted = all(each.accepted for each in self.incomparable) and all(gap.accepted for gap in self.gaps)
+        if is_unfinished or not is_all_accepted:
+            return Conclusion.INCOMPLETE
+        is_judged = any(each.estimate or each.accepted or each.verdict is Verdict.REMOVED for each in self.judgements)
+        return Conclusion.INCONCLUSIVE if self.left_out or self.suspects or not is_judged else Conclusion.PASSED
+
+    @cached_property
+    def incomparable(self) -> list[Judgement]:
+        """The leading series of each cell that could not be compared. A cell whose time could be is not among them."""
+        by_cell = defaultdict(list)
+        for judgement in self.judgements:
+            by_cell[judgement.cell].append(judgement)
+        leads = (min(judgements, key=_order_in_cell) for judgements in by_cell.values())
+        return [lead for lead in leads if lead.verdict is Verdict.INCOMPARABLE]
 
     @cached_property
     def groups(self) -> list[JudgementGroup]:
@@ -172,6 +220,7 @@ def _order_in_cell(judgement: Judgement) -> tuple[float, ...]:
     verdict = judgement.verdict
     has_changed = verdict.is_finding or verdict is Verdict.BETTER
     return (
+        not judgement.fails,
         _VERDICT_ORDER.index(verdict) if verdict.is_finding else len(_VERDICT_ORDER),
         not judgement.looks_worse,
         not has_changed,
@@ -189,6 +238,7 @@ def _order_in_report(judgement: Judgement) -> tuple[float, ...]:
     """Return a sort key for the rows of a report: findings, then suspects, and within each the largest change."""
     change = judgement.estimate.change if judgement.estimate else 0.0
     return (
+        not judgement.fails,
         not judgement.verdict.is_finding,
         not judgement.looks_worse,
         not judgement.is_suspect,

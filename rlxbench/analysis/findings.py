@@ -221,7 +221,7 @@ def _category(change: Change) -> Hashable:
     """Return what two changes must have in common to share a finding."""
     # A commit can affect every rig, but a change of environment belongs to one.
     rig = change.rig if change.environment else None
-    return change.kind, change.change > 0, change.environment, rig
+    return change.kind, change.change > 0, change.environment, change.fault, rig
 
 
 def _cell(change: Change) -> Hashable:

@@ -12,9 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlxbench.analysis.anchored_judging import AnchorEvidence
-from rlxbench.analysis.comparison import Judged, Judgement, describe_common_shifts, name_series, some_of
+from rlxbench.analysis.comparison import FELL_TO_ZERO, Judged, Judgement, describe_common_shifts, name_series, some_of
+from rlxbench.analysis.definitions import BenchmarkFiles, Fate
 from rlxbench.analysis.host_changes import doubt_between_hosts
+from rlxbench.analysis.settled import Settlements, estimate_in
 from rlxbench.core.cell import Cause
+from rlxbench.core.measurement import NOT_REPORTED
 from rlxbench.core.series import RESTATED_TOLERANCE, THROUGHPUT, NoiseClass
 from rlxbench.core.verdict import SAME_WITHIN, SUSPECT_FROM, Estimate, Verdict, with_mutual_support
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
@@ -31,9 +34,14 @@ _BASE = -2
 _HEAD = -1
 
 
-def judge(histories: Sequence[RigHistory], least: float) -> Judged:
+def judge(
+    histories: Sequence[RigHistory],
+    least: float,
+    files: BenchmarkFiles | None = None,
+    settlements: Settlements | None = None,
+) -> Judged:
     """Judge each history's last run, which is HEAD, against the one before, which is BASE."""
-    rigs = [_RigComparison(history) for history in histories]
+    rigs = [_RigComparison(history, files, settlements) for history in histories]
     judgements = [judgement for rig in rigs for judgement in rig.judgements(least)]
     notes = [note for rig in rigs for note in rig.notes()]
     notes += describe_common_shifts(judgements)
@@ -59,14 +67,17 @@ class _ComparableSeries:
 class _RigComparison:
     """The comparison of BASE with HEAD on one rig. A series is identified by its row in the rig's history."""
 
-    def __init__(self, history: RigHistory) -> None:
+    def __init__(self, history: RigHistory, files: BenchmarkFiles | None, settlements: Settlements | None) -> None:
         self._history = history
+        self._files = files
+        self._settlements = settlements
         self._decided: dict[int, Judgement] = {}  # The series whose verdict needs no statistics
         self._comparable: dict[int, _ComparableSeries] = {}
         self._environment_changes: list[str] = []
         self._upgrades: dict[object, str] = {}  # By cell: the sentence on how its environment changed
         self._disturbances: list[str] = []
         self._unselected_cells: dict[int, list[str]] = defaultdict(list)  # By side: `_BASE` or `_HEAD`
+        self._renamed: list[str] = []
         self._only_at_base: list[SeriesId] = []  # The optional series that HEAD lacks
         # The series that the two sides measured in different ways, by the side that has the older version
         self._redefined: dict[int, list[SeriesId]] = defaultdict(list)
@@ -88,6 +99,9 @@ class _RigComparison:
                 yield self._decided[row]
                 continue
             series = self._comparable[row]
+            if settled := self._settled(row, least):
+                yield self._judgement(row, settled.verdict(least), series.base, series.head, None, settled)
+                continue
             tested_row = self._time_row_of_rate.get(row, row)
             estimate = estimates[tested_row]
             verdict = estimate.verdict(least)
@@ -104,6 +118,20 @@ class _RigComparison:
             reason = (confounder or self._anchors.doubts.get(tested_row)) if verdict is Verdict.UNSURE else None
             judgement = self._judgement(row, verdict, series.base, series.head, reason, estimate)
             yield replace(judgement, anchored=is_anchored)
+
+    def _settled(self, row: int, least: float) -> Estimate | None:
+        """Return the change that `track` has measured with the two commits in turn, if that decided it."""
+        if self._settlements is None:
+            return None
+        history = self._history
+        base, head = (run.commit for run in history.runs[_BASE:])
+        settlement = self._settlements.find(history.rig, history.asv_environment, history.series_ids[row], base, head)
+        estimate = estimate_in(settlement)
+        # One that is no finer than the doubt that it settled still rules out what the stored figures show.
+        is_decisive = estimate and (
+            estimate.verdict(least) is not Verdict.UNSURE or estimate.high < self._comparable[row].change
+        )
+        return estimate if is_decisive else None
 
     def notes(self) -> Iterator[str]:
         """Yield a sentence on each thing that weakens the comparison."""
@@ -134,6 +162,8 @@ class _RigComparison:
 
     def left_out(self) -> Iterator[str]:
         """Yield a sentence for each side that did not run some of the cells."""
+        if self._renamed:
+            yield f"HEAD has renamed {some_of(self._renamed)}, so their histories end. `rlxbench gate` judges them."
         for side, cells in self._unselected_cells.items():
             name = "HEAD" if side == _HEAD else "BASE"
             commit = self._history.runs[side].commit
@@ -173,8 +203,8 @@ class _RigComparison:
                 self._only_at_base.append(series_id)
         elif history.states[row, _BASE] != State.MEASURED:
             self._classify_without_base(row, reason)
-        elif head_state == State.UNTRIED:
-            self._unselected_cells[_HEAD].append(series_id.subject)
+        elif head_state == State.UNTRIED or (reason == NOT_REPORTED and self._fate_of(row) is not Fate.KEPT):
+            self._classify_without_head(row)
         elif len(versions) > 1 or is_skipped_for_its_version:
             self._decide(row, Verdict.INCOMPARABLE, history.describe_difference(base_version, head_version))
             if history.is_redefined(base_version, head_version):
@@ -182,8 +212,11 @@ class _RigComparison:
                 self._redefined[_BASE if numbers[_BASE] < numbers[_HEAD] else _HEAD].append(series_id)
         elif head_state == State.SKIPPED:
             self._decide(row, Verdict.LOST, reason)
-        elif series_id.is_timed and history.values[row, _BASE:].min() <= 0:
-            self._decide(row, Verdict.UNSURE, "a time or a rate of zero or less was stored")
+        elif history.values[row, _BASE:].min() <= 0 and not history.may_be_zero(row):
+            if history.values[row, _HEAD] <= 0:
+                self._decide(row, Verdict.FAILED, FELL_TO_ZERO)
+            else:
+                self._decide(row, Verdict.NEW if series_id.is_rate else Verdict.INCOMPARABLE, "it was zero at BASE")
         else:
             series = self._collect(row, versions.pop() if versions else None)
             if row in history.anchor_tracks and series.confounder:
@@ -198,12 +231,31 @@ class _RigComparison:
         if head_state == State.MEASURED:
             status = history.logged_status(row, _BASE)
             was_other_version = status is not None and status.cause == Cause.VERSION
-            verdict = Verdict.INCOMPARABLE if was_other_version else Verdict.NEW
+            has_failed_with_its_own_file = base_state == State.FAILED and self._is_defined_at_base(row)
+            verdict = Verdict.INCOMPARABLE if was_other_version or has_failed_with_its_own_file else Verdict.NEW
             self._decide(row, verdict, status.reason if status else None)
             if base_state == State.UNTRIED and State.MEASURED in history.states[row, :_BASE]:
                 self._unselected_cells[_BASE].append(history.series_ids[row].subject)
         elif base_state == State.FAILED and head_state == State.SKIPPED:
             self._decide(row, Verdict.INCOMPARABLE, f"it failed at BASE, and at HEAD {head_reason or 'it was skipped'}")
+
+    def _classify_without_head(self, row: int) -> None:
+        """Classify a series that has a figure at BASE, and was not run at HEAD."""
+        fate = self._fate_of(row)
+        if fate is Fate.DELETED_WITH_ITS_CODE:
+            self._decide(row, Verdict.REMOVED, "it was deleted with code that it calls")
+        elif fate is Fate.DELETED:
+            self._decide(row, Verdict.INCOMPARABLE, "it was deleted, but not its code. The gate runs BASE's file")
+        elif fate is Fate.RENAMED:
+            self._renamed.append(self._history.series_ids[row].subject)
+        else:
+            self._unselected_cells[_HEAD].append(self._history.series_ids[row].subject)
+
+    def _fate_of(self, row: int) -> Fate:
+        return self._files.fate_of(self._history.series_ids[row]) if self._files else Fate.KEPT
+
+    def _is_defined_at_base(self, row: int) -> bool:
+        return self._files is not None and self._files.is_defined_at_base(self._history.series_ids[row])
 
     def _collect(self, row: int, version: str | None) -> _ComparableSeries:
         """Return the two figures to compare, with the series' earlier runs of that version."""
@@ -218,12 +270,16 @@ class _RigComparison:
         base_environment, head_environment = history.environment_ids[row, _BASE:].tolist()
         shared = base_figures.keys() & head_figures.keys()
         confounder = None
-        if head_environment in shared:
+        change = ""
+        if base_environment == head_environment:
+            change = history.upgrades_between(row, _BASE, _HEAD)
+        elif head_environment in shared:
             base_environment = head_environment
         elif base_environment in shared:
             head_environment = base_environment
         else:
             change = differences(history.environments[base_environment], history.environments[head_environment])
+        if base_environment != head_environment or (change and row not in history.anchor_tracks):
             confounder = f"the environment changed too: {change}"
             if row not in history.anchor_tracks:
                 self._environment_changes.append(change)

@@ -1,77 +1,120 @@
-"""Noticing that a commit changed the project's dependencies.
-
-By default, both commits are measured on the rig's packages. A comparison then cannot see what a new pin costs.
-"""
+"""Finding the changed pins that a comparison has not applied, among the packages that the measured code imports."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from rlxbench.analysis.comparison import some_of
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
+
+from rlxbench.analysis.comparison import Gap
 from rlxbench.core.text import decode
 from rlxbench.project.conf import DEPENDENCIES
-from rlxbench.project.dependencies import UV_LOCK
 from rlxbench.project.git import Repository
-from rlxbench.project.git_command import GitError
 
-_REQUIREMENT_FILES = (
-    "pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "*requirements*.in", "requirements/*.txt",
-    "*constraints*.txt", "environment*.yml", "environment*.yaml",
-)  # fmt: skip
-_LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock", "pylock*.toml", "conda-lock.yml")
-
-_NAME = r"\w[\w.-]*"
-_EXTRAS = r"\[[\w, -]*\]"  # [opt]
-_VERSION = r"(?:===?|[<>]=?|[~!]=) ?\d[\w.*+!,<>=~-]*"  # >=2.7,<3
-_URL = r"@ \w[\w+]*:[^\s\"']+"  # @ git+https://…
-_CONDA_PIN = rf"(?<=- ){_NAME}=\d[\w.*]*"  # - numpy=2.1
-_PIN = re.compile(rf"{_NAME}(?:{_EXTRAS})? ?(?:{_VERSION}|{_URL})|{_CONDA_PIN}")
-_COMMENT = re.compile(r"(^|\s)#.*")
-
-# No measured code imports these, so their pins do not matter.
-_DEVELOPMENT_TOOLS = re.compile(
-    r"(black|coverage|flake8|hypothesis|isort|mkdocs|mypy|pre-commit|pylint|pytest|ruff|sphinx|tox|types)\b", re.I
+# Only a package that is imported counts, so a file that merely looks like one of these does no harm.
+_MAY_HOLD_PINS = re.compile(r"\.(txt|in|pip|toml|cfg|lock|ya?ml)$|(^|/)(setup\.py|Pipfile)$")
+_LOCK_FILE = re.compile(r"\.lock$|(^|/)(pylock[^/]*\.toml|conda-lock\.yml)$")
+_COMMENT = re.compile(r"(^|\s)#.*", re.MULTILINE)
+_NAME = r"(?<![\w./-])(?P<name>\w[\w.-]*)"
+_LIMIT = r"(?:===?|[<>]=?|[~!]=) ?\d[\w.*+!-]*"
+_PIN_FORMS = [
+    re.compile(form, re.MULTILINE)
+    for form in (
+        # torch[opt]>=2.7,<3
+        rf"{_NAME}(?:\[[\w, -]*\])? *\(?(?P<pin>{_LIMIT}(?: *, *{_LIMIT})*|@ ?\w[\w+]*:[^\s\"']+)",
+        r"(?P<pin>\w[\w+]*://\S+)#egg=(?P<name>[\w.-]+)",
+        rf"(?<=- ){_NAME}=(?P<pin>\d[\w.*]*)",  # conda's numpy=2.1
+        # Poetry's numpy = "^2.1"
+        rf"^{_NAME} *= *(?:\{{.*\b(?:version|rev|tag) *= *)?\"(?P<pin>[\^~<>=]*[\da-fv][^\"]*)\"",
+    )
+]
+_LOCKED_FORMS = [
+    re.compile(r'^name = "(?P<name>[^"]+)"\nversion = "(?P<pin>[^"]+)"', re.MULTILINE),
+    re.compile(r"/(?P<name>[\w.-]+?)-(?P<pin>\d[\w.!+]*)-[^/\s]*\.(?:conda|tar\.bz2|whl)$", re.MULTILINE),
+]
+_REMEDY = (
+    f'`gate --own-dependencies` and "{DEPENDENCIES}": true in asv.conf.json install what the project declares. '
+    "For a pin in another file, set that key to a list of files that pip can read."
 )
+_CONDA_NAMES = {"pytorch": "torch"}
+_UPPER_LIMITS = ("==", "===", "<", "<=", "~=")
 
 
-def unapplied_pins(repository: Repository, base: str, head: str, *, own_dependencies: bool = False) -> list[str]:
-    """Return a sentence that names the pins and lock files which differ between the commits, or no sentence.
+class Imported(NamedTuple):
+    """What one side's measured code imported."""
 
-    With their `own_dependencies` installed, only a lock file that cannot be read is left to name.
-    """
-    if own_dependencies:
-        unread = _changed_files(repository, base, head, [name for name in _LOCK_FILES if name != UV_LOCK])
-        advice = "Export it as requirements.txt."
-        return [f"A lock file changed, and was not applied: {some_of(unread)}. {advice}"] if unread else []
-    before: set[str] = set()
-    after: set[str] = set()
-    for path in _changed_files(repository, base, head, _REQUIREMENT_FILES):
-        pins_at_base = _pins_at(repository, base, path)
-        pins_at_head = _pins_at(repository, head, path)
-        before |= pins_at_base - pins_at_head
-        after |= pins_at_head - pins_at_base
-    # A pin that changed is named by its new form. Old forms are named only if pins were removed and none was added.
-    changed_pins = (after - before) or (before - after)
-    changes = [pin for pin in sorted(changed_pins) if not _DEVELOPMENT_TOOLS.match(pin)]
-    changes += _changed_files(repository, base, head, _LOCK_FILES)
-    if not changes:
-        return []
-    return [
-        f"A dependency's pin changed, and was not applied: {some_of(changes)}. Both sides ran on the rig's packages. "
-        f'To measure it, set "{DEPENDENCIES}": true in asv.conf.json, or use `rlxbench gate --head-python`.'
-    ]
+    versions: Mapping[str, str | None]  # by the package's standard name; None where that is not known
+    own: Collection[str]  # the packages that were installed for the commit
 
 
-def _changed_files(repository: Repository, base: str, head: str, file_patterns: Sequence[str]) -> list[str]:
-    """Return the files with such names, in any folder, that differ between the commits."""
-    paths = [f":(top,glob)**/{pattern}" for pattern in file_patterns]
-    output = repository.try_ask("diff-tree", "-r", "-z", "--name-only", base, head, "--", *paths)
-    return [path for path in (output or "").split("\0") if path]
+class ChangedPin(NamedTuple):
+    """What one file asks of one package on each side. A file may give several alternatives, or none."""
+
+    package: str
+    file: str
+    sides: Sequence[frozenset[str]]
+
+    def __str__(self) -> str:
+        before, after = (" or ".join(sorted(pins)) or "any version" for pins in self.sides)
+        return f"{self.package} from {before} to {after} in {self.file}"
 
 
-def _pins_at(repository: Repository, commit: str, path: str) -> set[str]:
-    """Return the pins in a commit's file. It is read whole, since git gives no diff of a file in UTF-16."""
+def changed_pins(repository: Repository, base: str, head: str) -> Iterator[ChangedPin]:
+    for path in filter(_MAY_HOLD_PINS.search, repository.changed_files(base, head)):
+        # The files are read whole, since git gives no diff of one in UTF-16.
+        before, after = (_pins_in(path, repository.file_at(commit, path) or b"") for commit in (base, head))
+        for package in sorted(before.keys() | after.keys()):
+            if before[package] != after[package]:
+                yield ChangedPin(package, path, [frozenset(before[package]), frozenset(after[package])])
+
+
+def unapplied_pins(repository: Repository, base: str, head: str, imported: Sequence[Imported]) -> list[Gap]:
+    """Return a gap for each imported package that did not run as a changed pin asks, given what each side imported."""
+    gaps = {}
+    for pin in changed_pins(repository, base, head):
+        if not _is_applied(pin, imported):
+            gaps[pin.package] = Gap(f"pin of {pin.package}", f"A pin changed, and was not applied: {pin}. {_REMEDY}")
+    return list(gaps.values())
+
+
+def _is_applied(pin: ChangedPin, imported: Sequence[Imported]) -> bool:
+    using = [(pins, side) for pins, side in zip(pin.sides, imported, strict=True) if pin.package in side.versions]
+    is_own = all(pin.package in side.own for _, side in using)
+    has_two_versions = len({side.versions[pin.package] for _, side in using}) == 2
     try:
-        text = decode(repository.run("cat-file", "blob", f"{commit}:{path}"), errors="replace")
-    except GitError:  # Only the other commit has this file.
-        return set()
-    return {pin for line in text.splitlines() for pin in _PIN.findall(_COMMENT.sub("", line))}
+        specifiers = [[SpecifierSet(each) for each in pins] for pins, _ in using]
+        for alternatives, (_, side) in zip(specifiers, using, strict=True):
+            version = side.versions[pin.package]
+            if alternatives and not (version and any(each.contains(version, True) for each in alternatives)):
+                return False
+    except (InvalidSpecifier, InvalidVersion):  # Only an installer can read it.
+        return is_own and (has_two_versions or any("://" in each for pins in pin.sides for each in pins))
+    # The rig's version may suit both sides, and still not be what either would get. A lower limit changes nothing.
+    upper_limits = {
+        frozenset(limit for each in of for limit in each if limit.operator in _UPPER_LIMITS) for of in specifiers
+    }
+    return is_own or has_two_versions or len(upper_limits) < 2
+
+
+def _pins_in(path: str, content: bytes) -> dict[str, set[str]]:
+    """Return the pins in a file, by the standard name of their package."""
+    text = "\n".join(decode(content, errors="replace").splitlines())
+    pins: dict[str, set[str]] = defaultdict(set)
+    for name, pin in _locked(path, text) if _LOCK_FILE.search(path) else _required(text):
+        is_a_version = pin[:1].isdecimal()
+        pins[canonicalize_name(_CONDA_NAMES.get(name, name))].add(f"=={pin}" if is_a_version else pin.replace(" ", ""))
+    return pins
+
+
+def _required(text: str) -> Iterator[tuple[str, str]]:
+    text = _COMMENT.sub("", text)
+    return ((match["name"], match["pin"]) for form in _PIN_FORMS for match in form.finditer(text))
+
+
+def _locked(path: str, text: str) -> Iterator[tuple[str, str]]:
+    if path.endswith("Pipfile.lock"):
+        yield from re.findall(r'"([\w.-]+)": \{[^{}]*"version": "==([^"]+)"', text)
+    yield from ((match["name"], match["pin"]) for form in _LOCKED_FORMS for match in form.finditer(text))

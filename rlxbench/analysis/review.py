@@ -1,16 +1,22 @@
 """All that is known of a history, for a report to show."""
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from rlxbench.analysis import absences
 from rlxbench.analysis.acknowledgements import Acknowledgements
 from rlxbench.analysis.anchored_changes import judged_by_anchors
+from rlxbench.analysis.definitions import Fate, benchmark_files
 from rlxbench.analysis.findings import Finding, FindingState, find_findings
 from rlxbench.analysis.host_changes import judged_by_hosts
+from rlxbench.analysis.large_changes import steps_in_disturbed_runs
+from rlxbench.analysis.settled import Settlements, judged_by_settlements
 from rlxbench.analysis.survey import Survey, survey
+from rlxbench.analysis.upgrades import judged_by_upgrades
+from rlxbench.core.measurement import NOT_REPORTED
 from rlxbench.project.git import Repository
 from rlxbench.store.explanations import StoredExplanation, read_explanations
 from rlxbench.store.timeline import Timeline
@@ -23,6 +29,7 @@ class Review:
     survey: Survey
     findings: Sequence[Finding]
     acknowledgements: Acknowledgements
+    settlements: Settlements
     vanished: Sequence[absences.VanishedSeries]
     quiet: Sequence[absences.QuietRig]
     hidden: Sequence[absences.HiddenRuns]
@@ -44,22 +51,35 @@ def review(
 ) -> Review:
     """Review the branch's results, on one rig or on all, with the acknowledgements in the `project` folder."""
     found = survey(results, repository, rig, branch)
-    acknowledgements = Acknowledgements(project, found.timeline)
-    vanished = list(absences.find_vanished_series(found))
+    acknowledgements = Acknowledgements(project, found.timeline, repository)
+    settlements = Settlements(results, (history.rig for history in found.histories))
+    vanished = list(_vanished_series(found, repository, project))
     failures = [each.failure for each in vanished if each.failure]
     changes = judged_by_hosts(found, judged_by_anchors(found))
-    findings = find_findings([*changes, *failures], found.timeline, acknowledgements.reason_for)
+    changes = judged_by_upgrades(found, [*changes, *steps_in_disturbed_runs(found, [*changes, *found.changes])])
+    changes = [*judged_by_settlements(changes, settlements, found.timeline), *failures]
+    findings = find_findings(changes, found.timeline, partial(acknowledgements.reason_for, changes))
     ends = {found.timeline.commits[finding.until] for finding in findings}
     return Review(
         found,
         findings,
         acknowledgements,
+        settlements,
         vanished,
         list(absences.find_quiet_rigs(found, time.time())),
         list(absences.find_hidden_runs(found)),
         repository.subjects(sorted(ends)) if found.timeline.is_gits else {},
         _explanations_of(findings, results, found.timeline),
     )
+
+
+def _vanished_series(found: Survey, repository: Repository, project: Path) -> Iterator[absences.VanishedSeries]:
+    """A command does not say why it has stopped reporting a benchmark. That is no finding if it was deleted."""
+    files_since = cache(lambda commit: benchmark_files(repository, commit, found.timeline.commits[-1], project))
+    for vanished in absences.find_vanished_series(found):
+        files = files_since(vanished.commit) if vanished.reason == NOT_REPORTED and found.timeline.is_gits else None
+        is_deleted = files and files.fate_of(vanished.series_id) is not Fate.KEPT
+        yield replace(vanished, failure=None, reason="it was deleted from the benchmarks") if is_deleted else vanished
 
 
 def _explanations_of(findings: Sequence[Finding], results: Path, timeline: Timeline) -> dict[str, StoredExplanation]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from rlxbench.core.anchor import ANCHOR_SERIES
 from rlxbench.core.series import MEAN, P95, RESTATED, TIME, NoiseClass
+from rlxbench.stats.detection import OBVIOUS_STEP
 from rlxbench.store.anchor_track import AnchorTimes
 from rlxbench.store.series_id import SeriesId
 
@@ -23,6 +24,7 @@ _SLOW_QUANTILE = 0.8  # A busy rig may slow only some runs, and not the same one
 _CALM_RUNS = 20  # The lower quartile of this many runs before a change is the anchor's figure on a calm rig.
 _STALLED_OVER_MEDIAN = math.log(1.5)  # The anchor has stalled if its mean rose this much more than its median,
 _STALLED_IN_ALL = math.log(3)  # or if it rose this much at all.
+_MOST_BEYOND_STALLS = math.log(10)
 
 Sides = tuple[slice, slice]
 """The positions of the runs before a change, and of those after it."""
@@ -71,14 +73,17 @@ def rigs_part_in(size: float, series_id: SeriesId, times: AnchorTimes, sides: Si
         shifts = _shifts(times, sides, quantile)
         if shifts is not None and size:
             moves += [float(shifts[ANCHOR_SERIES.index(series)]) for series in witnesses]
-    explaining = [move for move in moves if move / size >= _SHARE_THAT_EXPLAINS]
+    # The rig explains no more than the anchor moved, so what is left must not be a large change by itself.
+    explaining = [
+        move for move in moves if move / size >= _SHARE_THAT_EXPLAINS and abs(size) - abs(move) < OBVIOUS_STEP
+    ]
     return min(explaining, key=lambda move: abs(move - size), default=None)
 
 
 def met_stalls(size: float, series_id: SeriesId, times: AnchorTimes, sides: Sides) -> bool:
     """Return whether the series feels stalls, and the anchor met unusual ones in most runs of the slower side.
 
-    Stalls differ too much between two processes for their sizes to be compared.
+    Stalls differ much between two processes, so the anchor's need only be of the same order as the change.
     """
     before, after = sides
     slower = times.where(after if size > 0 else before)
@@ -90,7 +95,8 @@ def met_stalls(size: float, series_id: SeriesId, times: AnchorTimes, sides: Side
     rises = slower.costs[slower.works == work] - np.quantile(usual, 0.25, axis=0)
     in_mean = rises[:, ANCHOR_SERIES.index(MEAN)]
     in_median = rises[:, ANCHOR_SERIES.index(TIME)]
-    return bool(np.mean((in_mean - in_median >= _STALLED_OVER_MEDIAN) | (in_mean >= _STALLED_IN_ALL)) >= 0.5)
+    has_stalled = (in_mean - in_median >= _STALLED_OVER_MEDIAN) | (in_mean >= _STALLED_IN_ALL)
+    return bool(np.mean(has_stalled) >= 0.5 and abs(size) - rises.max() < _MOST_BEYOND_STALLS)
 
 
 def _shifts(times: AnchorTimes, sides: Sides, quantile: float) -> np.ndarray | None:

@@ -23,7 +23,7 @@ def standing_comparisons(review: Review, repository: Repository, tagged: Collect
     count = min(max(_MOST_JUDGEMENTS // max(series_count, 1), _LEAST_PAIRS), _MOST_PAIRS)
     for pair in list(dict.fromkeys(_likely_pairs(review, tagged)))[:count]:
         with contextlib.suppress(UsageError):  # It has no verdicts, as when BASE did not build.
-            yield compare_read(review.survey.reader, repository, pair)
+            yield compare_read(review.survey.reader, repository, pair, project=review.acknowledgements.path.parent)
 
 
 def _likely_pairs(review: Review, tagged: Collection[str]) -> Iterator[tuple[str, str]]:

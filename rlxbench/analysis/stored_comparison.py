@@ -7,11 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from rlxbench.analysis.comparison import Comparison, hardware_in
+from rlxbench.analysis.acceptance import entries_of_change, with_acceptances
+from rlxbench.analysis.comparison import Comparison, Gap, hardware_in, some_of
+from rlxbench.analysis.definitions import benchmark_files
 from rlxbench.analysis.judging import MAX_EARLIER_RUNS, judge
-from rlxbench.analysis.pins import unapplied_pins
+from rlxbench.analysis.pins import Imported, changed_pins, unapplied_pins
+from rlxbench.analysis.settled import Settlements
 from rlxbench.core.errors import UsageError
-from rlxbench.core.measurement import UNBUILT
+from rlxbench.core.measurement import COMMITS_OWN, UNBUILT
 from rlxbench.core.verdict import LEAST_CHANGE
 from rlxbench.project.git import DEEPEN, Repository
 from rlxbench.store.asv_format import Run
@@ -26,20 +29,31 @@ _HEAD = -1
 
 
 def compare_stored(
-    results: Path, repository: Repository, names: Sequence[str], rig: str | None = None, least: float = LEAST_CHANGE
+    results: Path,
+    repository: Repository,
+    names: Sequence[str],
+    rig: str | None = None,
+    least: float = LEAST_CHANGE,
+    project: Path | None = None,
 ) -> Comparison:
     """Judge HEAD against BASE on every rig that has measured both.
 
     `names` are BASE and HEAD. Each is anything that git understands, or the start of a stored commit's hash.
+    The `project` is the folder with asv.conf.json and acknowledged.toml, which is by default the repository's.
     """
     base_in_git, head_in_git = map(repository.find, names)
     ancestors = _ancestors(repository, base_in_git)
     choose = partial(_nearest_commits, [*ancestors, head_in_git]) if ancestors and head_in_git else list
-    return compare_read(Reader(results, lineage_of(repository, names), choose), repository, names, rig, least)
+    return compare_read(Reader(results, lineage_of(repository, names), choose), repository, names, rig, least, project)
 
 
 def compare_read(
-    reader: Reader, repository: Repository, names: Sequence[str], rig: str | None = None, least: float = LEAST_CHANGE
+    reader: Reader,
+    repository: Repository,
+    names: Sequence[str],
+    rig: str | None = None,
+    least: float = LEAST_CHANGE,
+    project: Path | None = None,
 ) -> Comparison:
     """Do what `compare_stored` does, with results that have been read already."""
     base_name, head_name = names
@@ -59,7 +73,11 @@ def compare_read(
         )
     if all(_did_not_build(history, _BASE) for history in histories):
         raise UsageError(f"{base_name} did not build, so it has no figures. Compare with its parent, {base[:8]}~1.")
-    judgements, notes, left_out = judge(histories, least)
+    project = project or repository.folder
+    are_in_git = bool(base_in_git and head_in_git)
+    files = benchmark_files(repository, base, head, project) if are_in_git else None
+    settlements = Settlements(reader.folder, (history.rig for history in histories))
+    judgements, notes, left_out = judge(histories, least, files, settlements)
     if not judgements:
         raise UsageError(f"No cell has a figure at {head_name}. {' '.join([*notes, *left_out])}")
 
@@ -69,17 +87,30 @@ def compare_read(
         left_out.append(f"{name} is left out, as it has not measured both commits. Run `rlxbench track` on them there.")
     if base_in_git and not ancestors:
         notes.append(f"This clone is shallow, so earlier runs are ordered by their dates. {DEEPEN}")
+    gaps = []
     for problem in stored.problems:
         if base[:SHORT_HASH] in problem or head[:SHORT_HASH] in problem:
-            left_out.append(problem)
+            gaps.append(Gap("damaged results", problem))
         else:
             notes.append(problem)
-    if base_in_git and head_in_git and all(map(_shares_the_rigs_packages, histories)):
-        left_out += unapplied_pins(repository, base, head, own_dependencies=all(map(_has_own_dependencies, histories)))
+    for history in filter(_shares_the_rigs_packages, histories) if are_in_git else ():
+        if imported := _imported(history):
+            gaps += unapplied_pins(repository, base, head, imported)
+        elif pins := some_of(map(str, changed_pins(repository, base, head))):
+            left_out.append(f"A pin changed, and {history.rig} did not log what it imported: {pins}. Use the gate.")
     hardware = {history.rig: _hardware(history) for history in histories}
-    subjects = repository.subjects([base, head])
-    gate_command = ["rlxbench", "gate", base[:8], head[:8]]
-    return Comparison(base, head, judgements, notes, left_out, subjects, hardware, gate_command=gate_command)
+    comparison = Comparison(
+        base,
+        head,
+        judgements,
+        notes,
+        left_out,
+        list(dict.fromkeys(gaps)),
+        repository.subjects([base, head]),
+        hardware,
+        gate_command=["rlxbench", "gate", base[:8], head[:8]],
+    )
+    return with_acceptances(comparison, entries_of_change(repository, project, base, head) if are_in_git else [])
 
 
 def _ancestors(repository: Repository, commit: str | None) -> list[str] | None:
@@ -126,17 +157,26 @@ def _stored_commit(name: str, in_git: str | None, reader: Reader, repository: Re
 
 def _shares_the_rigs_packages(history: RigHistory) -> bool:
     """Return whether both commits ran in one environment of ours, where asv installs nothing for them."""
-    is_measured = (history.states[:, _BASE:] == State.MEASURED).all(axis=1)
-    base, head = history.environment_ids[is_measured, _BASE:].T
     # A project that has joined keeps its former environment's name, and only our runs have a log.
-    is_ours = history.asv_environment.startswith("rlxbench") or history.logged_status_ids[:, _BASE:].any(axis=0).all()
-    return bool(is_ours) and np.array_equal(base, head)
+    has_logs = bool(history.logged_status_ids[:, _BASE:].any(axis=0).all())
+    return history.asv_environment.startswith("rlxbench") or has_logs
 
 
-def _has_own_dependencies(history: RigHistory) -> bool:
-    """Return whether both commits were measured with their own dependencies."""
-    statuses = ([history.logged_status(row, run) for row in range(len(history.series_ids))] for run in (_BASE, _HEAD))
-    return all(any(status and status.own_dependencies for status in of_run) for of_run in statuses)
+def _imported(history: RigHistory) -> list[Imported] | None:
+    """Return what each side imported, or None if one did not log that. An environment has the vendors' libraries."""
+    sides = []
+    for run in (_BASE, _HEAD):
+        is_measured = history.states[:, run] == State.MEASURED
+        statuses = [history.logged_statuses[each] for each in np.unique(history.logged_status_ids[is_measured, run])]
+        logged = [status.packages for status in statuses if status and status.packages is not None]
+        if not logged:
+            return None
+        environments = [history.environments[each] for each in np.unique(history.environment_ids[is_measured, run])]
+        packages = {name: version for each in environments for name, version in each.items() if "-" in name}
+        packages |= {name: version for each in logged for name, version in each}
+        versions = {name: version.removesuffix(f", {COMMITS_OWN}") for name, version in packages.items()}
+        sides.append(Imported(versions, [name for name, version in packages.items() if COMMITS_OWN in version]))
+    return sides
 
 
 def _hardware(history: RigHistory) -> list[str]:

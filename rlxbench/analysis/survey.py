@@ -10,6 +10,7 @@ leaves out `since`, the last place before the change, and includes `until`.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -18,10 +19,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rlxbench.core.series import FEW_SAMPLES, RESTATED, RESTATED_TOLERANCE
-from rlxbench.core.verdict import MAX_EXPONENT, relative_change
+from rlxbench.core.verdict import MAX_EXPONENT
 from rlxbench.project.git import DEEPEN, Repository
 from rlxbench.stats.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
 from rlxbench.stats.detection import SeriesFit, detect_changes
+from rlxbench.stats.hosts import without_host_offsets
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points
 from rlxbench.stats.ratios import confirmed_steps, pair_noises
@@ -80,6 +82,15 @@ class CommitGap(NamedTuple):
     commit: str  # The commit at which the change first shows, if it happened in this gap
 
 
+class Fault(StrEnum):
+    """How a series has come to have no usable figure, as a finding's headline says."""
+
+    FAILING = "Failing"
+    VANISHED = "Vanished"
+    ZERO_RATE = "Zero rate"
+    ZERO_TIME = "Zero time"
+
+
 @dataclass(frozen=True)
 class Change:
     """A step, a drift, a change of environment or a failure, in one series on one rig."""
@@ -98,16 +109,19 @@ class Change:
     undone_by: str | None  # The commit by which later changes had undone it
     environment: str | None  # What differs, if this is a change of environment
     gaps: Sequence[CommitGap]  # Where in its range it may have happened, the likeliest first
-    reason: str | None = None  # Why it fails, if this is a failure
+    fault: Fault | None = None  # How it fails, if this is a failure,
+    reason: str | None = None  # and why.
     checked: bool = True  # It is false if a figure on either side of it is of an output that nothing checked.
     anchored: bool = False  # Whether it was found in the cell's ratio to its anchor
     work_changed: bool | None = None  # Whether the cell ran other ops after its range than before, if that is known
+    is_presumed: bool = False  # Whether only its size confirms it
+    is_within_one_commit: bool = False  # Whether it is between two environments that both measured one commit
     point: ChangePoint | None = None  # Where it lies in the fit that found it. A failure has none.
 
     @cached_property
     def key(self) -> str:
         """The name of the rig and the series, under which an acknowledgement is stored."""
-        return f"{self.rig}: {self.series_id.benchmark}{self.series_id.arguments}"
+        return self.series_id.key_on(self.rig)
 
 
 @dataclass(frozen=True)
@@ -179,12 +193,20 @@ def _fit_rows(
     for start in range(0, len(rows), batch_size):
         batch = {row: history.points(row, versions[row]).by_environment() for row in rows[start : start + batch_size]}
         batch = {row: points for row, points in batch.items() if len(points.runs)}
-        costs = [history.series_ids[row].costs(points.values) for row, points in batch.items()]
+        costs = [_costs_to_fit(history, row, points) for row, points in batch.items()]
         noise_classes = [history.series_ids[row].noise_class for row in batch]
         known_steps = _confirmed_steps(history, batch)
         found = detect_changes(costs, list(batch.values()), noise_classes, total_series, known_steps)
         fits.update(zip(batch, found, strict=True))
     return fits
+
+
+def _costs_to_fit(history: RigHistory, row: int, points: Points) -> np.ndarray:
+    series_id = history.series_ids[row]
+    costs = series_id.costs(points.values)
+    if not history.hosts or not series_id.is_timed or row in history.anchor_tracks:
+        return costs
+    return without_host_offsets(costs, np.array([history.hosts.get(run, "") for run in points.runs.tolist()]))
 
 
 def _confirmed_steps(history: RigHistory, batch: Mapping[int, Points]) -> dict[int, list[int]]:
@@ -258,12 +280,14 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
             until=whole_range.until,
             before=before,
             after=after,
-            change=relative_change(point.size),
+            change=fitted.series_id.relative_change(before, after, point.size),
             is_confirmed=point.is_confirmed and not needs_more_runs,
             undone_by=None if point.undone_at is None else commit_at(point.undone_at),
             environment=environment,
             gaps=gaps,
             checked=history.is_checked(fitted.row, points.runs[[point.last_before, point.at, point.first_after]]),
             work_changed=history.has_work_changed(fitted.row, *points.runs[[point.last_before, point.first_after]]),
+            is_presumed=point.is_presumed,
+            is_within_one_commit=points.runs[point.last_before] == points.runs[point.first_after],
             point=point,
         )

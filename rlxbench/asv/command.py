@@ -164,7 +164,7 @@ class RunningCommand:
 
     def _create_setup_cache(self, stock: Stock, spawner: Any, benchmark: str, *args: Any) -> Any:
         with self._external.holding(Cell.of_benchmark(benchmark, ())):
-            return stock(spawner, benchmark, *args)
+            return stock(self._external.plain.safe_spawner(spawner), benchmark, *args)
 
     def _code_to_measure(self, benchmarks: Any, env: Any, commit: str) -> Path:
         if isinstance(env, LayeredEnvironment):

@@ -16,8 +16,8 @@ from rlxbench.analysis.stored_comparison import compare_stored, lineage_of
 from rlxbench.asv.patch import Stock, by_name, wrap
 from rlxbench.asv.table import RowKind, TableRow, print_tables
 from rlxbench.core.errors import UsageError
-from rlxbench.core.series import is_rate
 from rlxbench.core.terminal import printable
+from rlxbench.core.units import is_rate
 from rlxbench.core.verdict import LEAST_CHANGE, Verdict
 from rlxbench.project.project import Project
 from rlxbench.report.comparison import closing_lines, unchecked_notes
@@ -35,6 +35,7 @@ ROW_KINDS = {
     Verdict.BETTER: RowKind.BETTER,
     Verdict.UNSURE: RowKind.UNSURE,
     Verdict.NEW: RowKind.SAME,
+    Verdict.REMOVED: RowKind.SAME,
     Verdict.INCOMPARABLE: RowKind.INCOMPARABLE,
     Verdict.SAME: RowKind.SAME,
 }
@@ -158,7 +159,7 @@ def _judge(
         return {}, []
     least = max(arguments["factor"] - 1, 0) if _is_factor_typed() else LEAST_CHANGE
     try:
-        comparison = compare_stored(project.results, project.git, commits, rig, least)
+        comparison = compare_stored(project.results, project.git, commits, rig, least, project.folder)
     except UsageError as error:
         return {}, [str(error)]
     judgements = {
@@ -190,7 +191,7 @@ def _row_kind(
 ) -> RowKind:
     """Return how to show a row. Where a side has no number, asv's own rules go before most verdicts."""
     versions = {base.version, head.version} - {None}
-    if verdict is Verdict.INCOMPARABLE or len(versions) > 1:
+    if len(versions) > 1 or (verdict is Verdict.INCOMPARABLE and base.entry.value is not None):
         return RowKind.INCOMPARABLE
     if verdict is Verdict.LOST:
         return RowKind.LOST

@@ -2,9 +2,8 @@
 
 import contextlib
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from asv import runner, util
@@ -12,7 +11,8 @@ from asv.benchmarks import Benchmarks
 from asv.console import log
 
 from rlxbench.asv.patch import Stock, wrapped
-from rlxbench.core.cell import Cell, Outcome, Status
+from rlxbench.asv.plain import PlainRun
+from rlxbench.core.cell import EXTERNAL, Cell, Outcome, Status
 from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.measurement import UNBUILT
 from rlxbench.core.output import last_words
@@ -24,6 +24,7 @@ from rlxbench.measure.external.command import CommandResult, CommandSide
 from rlxbench.measure.external.suite import ExternalSuite, cells_of, measured, without_figure
 from rlxbench.measure.lock import LockError, holding
 from rlxbench.measure.side import Side
+from rlxbench.measure.system import scratch_folder
 from rlxbench.project.builds import Build, Builds
 from rlxbench.project.environment import LayeredEnvironment
 from rlxbench.project.profile import Budget
@@ -71,26 +72,40 @@ class ExternalRun:
         self._suite = ExternalSuite(project, builds, project.git)
         self._suite.add(each for each in benchmarks.values() if not is_ours(each) and not command_of(each))
         self._outcomes: dict[Cell, Outcome] = {}
+        if builds:
+            env.exposed_variables = measurer.imported.variables_for(EXTERNAL)
+        self.plain = PlainRun(
+            self._suite, self._side(EXTERNAL), budget.timeout, partial(measurer.imported.usage_of, EXTERNAL)
+        )
+
+    def _side(self, user: str) -> Side:
+        build = self._build
+        variables = {**build.variables, **self._measurer.imported.variables_for(user)}
+        return Side(build.commit or "", build.code or WORKING_TREE, self._rig, variables)
 
     def run_plain(self, stock: Stock, benchmark: Benchmark, spawner: Any, index: int, **kwargs: Any) -> Any:
         """Have asv run one cell of a plain benchmark."""
         cell = cells_of(benchmark)[index]
         with self.holding(cell):
-            result = stock(benchmark, spawner, index, **kwargs)
-        if result.result == [None]:
+            result = self.plain.run(stock, benchmark, spawner, index, **kwargs)
+        (value,) = result.result
+        if value is None:
             self._outcomes[cell] = without_figure(cell, Status.FAILED, last_words(result.stderr))
+        elif isinstance(value, float) and math.isnan(value):
+            self._outcomes[cell] = without_figure(cell, Status.SKIPPED, "the benchmark skips itself")
         return result
 
     def run_commands(self, results: Any, *, is_stored: bool) -> None:
         """Run each command that has a chosen benchmark, and add all that it reports to asv's results."""
-        side = Side(self._build.commit or "", self._build.code or WORKING_TREE, self._rig, self._build.variables)
         for name in dict.fromkeys(filter(None, map(command_of, self._benchmarks.values()))):
-            with tempfile.TemporaryDirectory(prefix="rlxbench-") as scratch:
-                program = CommandSide(self._suite, side, Path(scratch), notify)
+            with scratch_folder() as scratch:
+                program = CommandSide(self._suite, self._side(name), scratch, notify)
                 program.build(name)
                 with self.holding(Cell.of_benchmark(name, ())):
                     result = program.run(name)
-            metrics = [each for each in self._suite.benchmarks.values() if command_of(each) == name and each["params"]]
+            for note in result.notes:
+                log.warning(note)
+            metrics = [each for each in self._suite.reported.values() if command_of(each) == name]
             if is_stored:
                 add_to_index(self._suite.project.results, metrics)
             self._add_to_results(name, metrics, result, results)

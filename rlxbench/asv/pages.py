@@ -6,7 +6,7 @@ from pathlib import Path
 
 from asv import util
 
-from rlxbench.core.series import is_rate
+from rlxbench.core.units import is_rate
 from rlxbench.report.site.writing import FOLDER
 from rlxbench.store.index import Benchmark
 

@@ -14,8 +14,9 @@ from rlxbench.asv.pages import edit_pages
 from rlxbench.asv.patch import Stock, by_name, wrap, wrapped
 from rlxbench.asv.steps import OurSteps
 from rlxbench.core.errors import UsageError
-from rlxbench.core.series import RELATIVE, is_rate
+from rlxbench.core.series import RELATIVE
 from rlxbench.core.terminal import printable
+from rlxbench.core.units import is_rate
 from rlxbench.project.project import Project
 from rlxbench.report.numbers import figure
 from rlxbench.report.site.folder import replacing

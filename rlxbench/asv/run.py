@@ -23,8 +23,8 @@ from rlxbench.asv.patch import Stock, by_name, wrap
 from rlxbench.asv.requests import ADDRESS_VARIABLE
 from rlxbench.asv.service import BenchmarkService
 from rlxbench.backends.devices import DEVICES
-from rlxbench.core.series import is_rate
 from rlxbench.core.terminal import to_stderr
+from rlxbench.core.units import is_rate
 from rlxbench.measure.commit import CommitMeasurer
 from rlxbench.measure.system import private_listener
 from rlxbench.project.machine import rig_name

@@ -12,8 +12,9 @@ from asv_runner.console import color_print
 from asv_runner.statistics import get_err
 from tabulate import tabulate
 
-from rlxbench.core.series import RELATIVE, is_rate
+from rlxbench.core.series import RELATIVE
 from rlxbench.core.terminal import printable
+from rlxbench.core.units import is_rate
 from rlxbench.report.numbers import significant
 from rlxbench.store.asv_format import Entry
 

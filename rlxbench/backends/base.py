@@ -53,6 +53,12 @@ class Unsupported(Refusal):
     refusal = "unsupported"
 
 
+class NotInCommit(Unsupported):
+    """The commit lacks a module or a file of the project's that the pattern needs."""
+
+    lacks_code = True
+
+
 class OtherVersion(Refusal):
     """The commit has another version of the pattern, which stands for different work."""
 

@@ -18,7 +18,7 @@ from rlxbench.cli.common import (
     out,
     print_json,
 )
-from rlxbench.cli.gate import BudgetSeconds, Python, SameOutput, SidesAndPatterns
+from rlxbench.cli.gate import Python, SameOutput, SidesAndPatterns
 from rlxbench.cli.verdicts import DEFAULT_LEAST_PERCENT, LeastPercent
 from rlxbench.core.explanation import Explanation
 from rlxbench.report.explanation import MOST_ROWS, as_json, describe_those_not_timed, markdown_blocks, show_explanation
@@ -36,7 +36,7 @@ def explain(
     variant: Variants = None,
     profile: ProfileName = None,
     machine: Machine = None,
-    budget: BudgetSeconds = DEFAULT_BUDGET,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="When to stop measuring.")] = DEFAULT_BUDGET,
     least: LeastPercent = DEFAULT_LEAST_PERCENT,
     base_python: Python = None,
     head_python: Python = None,

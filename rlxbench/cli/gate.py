@@ -30,7 +30,6 @@ SidesAndPatterns = Annotated[
         "A name is that of a pattern, a plain asv benchmark or a command.",
     ),
 ]
-BudgetSeconds = Annotated[float, typer.Option("--budget", metavar="SECONDS", min=1, help="When to stop measuring.")]
 SameOutput = Annotated[
     bool, typer.Option("--same-output", help="Fail if a model computes something else than at BASE.")
 ]
@@ -45,11 +44,21 @@ def gate(
     variant: Variants = None,
     profile: ProfileName = None,
     machine: Machine = None,
-    budget: BudgetSeconds = DEFAULT_BUDGET,
+    budget: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            min=1,
+            help=f"When to stop measuring. By default, after {DEFAULT_BUDGET:g} s, once every cell is reached.",
+        ),
+    ] = None,
     least: LeastPercent = DEFAULT_LEAST_PERCENT,
     base_python: Python = None,
     head_python: Python = None,
     same_output: SameOutput = False,
+    own_dependencies: Annotated[
+        bool, typer.Option("--own-dependencies", help="If a pin has changed, install each side's own dependencies.")
+    ] = False,
     explain_budget: Annotated[
         float | None,
         typer.Option(
@@ -77,6 +86,7 @@ def gate(
         base_python=base_python,
         head_python=head_python,
         same_output=same_output,
+        own_dependencies=own_dependencies,
         explain_budget=explain_budget,
     )
     print_and_exit(run_gate(request, notify), strict=strict, json=json, markdown=markdown, everything=everything)

@@ -17,6 +17,7 @@ from rlxbench.cli import (
     explain,
     gate,
     init,
+    install,
     publish,
     regressions,
     remote,
@@ -29,7 +30,7 @@ _COMMANDS_BY_HEADING: dict[str, list[Callable[..., None]]] = {
     "Measure": [init.init, run.run, track.track],
     "Review a change": [compare.compare, gate.gate, explain.explain, comment.comment],
     "History": [regressions.regressions, bisect.bisect, ack.ack, publish.publish, publish.serve],
-    "Rigs": [devices.devices, doctor.doctor, sync.sync, remote.remote, conform.conform],
+    "Rigs": [devices.devices, doctor.doctor, install.install, sync.sync, remote.remote, conform.conform],
 }
 
 

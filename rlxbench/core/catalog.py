@@ -3,7 +3,8 @@
 A catalog is a value that is passed in. Loading a user's file returns a new catalog and changes no other.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
@@ -32,6 +33,8 @@ class Catalog:
     # By their names in asv, such as "programs.Kernels".
     commands: Mapping[str, type[Command]] = field(default_factory=dict)
     is_a_projects: bool = False
+    # Within this, `import` finds what the patterns' files found, if they are not the working tree's.
+    imports: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @property
     def default_names(self) -> list[str]:

@@ -88,6 +88,13 @@ class Cause(StrEnum):
         return self in (Cause.ABSENT, Cause.UNUSABLE)
 
 
+class Lacking(StrEnum):
+    """What was not there, for a cell that has no figure. The gate tells by this whether a benchmark was removed."""
+
+    CODE = "code"  # The commit lacks a function, a module or a file that the benchmark needs.
+    BENCHMARK = "benchmark"  # With that commit, the benchmark's file or program does not have the cell.
+
+
 class Precision(StrEnum):
     """The precision of the reference that an output was checked against."""
 
@@ -118,6 +125,7 @@ class Outcome:
     anchor: AnchorReading | None = None
     unanchored: str | None = None  # why it has no ratio, though the profile asks for one
     ops_digest: str | None = None  # of the ops that a call ran, if the backend can tell
+    lacking: Lacking | None = None  # It is not stored.
 
     @property
     def checked(self) -> bool:
@@ -134,6 +142,7 @@ class Outcome:
             "status": Status(data["status"]),
             "cause": data["cause"] and Cause(data["cause"]),
             "reference": data["reference"] and Precision(data["reference"]),
+            "lacking": data["lacking"] and Lacking(data["lacking"]),
             "anchor": data["anchor"] and AnchorReading(**data["anchor"]),
         }
         return cls(**{**data, **typed})

@@ -32,6 +32,8 @@ class Command:
     run: ClassVar[str]
     # The name of an `OutputFormat`. Or, for each unit, a regular expression with the groups `name` and `value`.
     output: ClassVar[str | Mapping[str, str]]
+    # A regular expression with the group `name`. A line that it fits qualifies the names in the lines below it.
+    heading: ClassVar[str] = ""
     build: ClassVar[str] = ""
     uses_gpu: ClassVar[bool] = False  # It decides which lock is held, and whether the card must be idle.
     timeout: ClassVar[float] = 600  # in seconds, for one run
@@ -43,6 +45,7 @@ class Command:
 _SETTINGS: Mapping[str, tuple[type | tuple[type, ...], str]] = {
     "run": (str, "a shell command in quotes"),
     "output": ((str, Mapping), "the name of a format, or a regular expression for each unit"),
+    "heading": (str, "a regular expression in quotes"),
     "build": (str, "a shell command in quotes"),
     "uses_gpu": (bool, "True or False"),
     "timeout": ((int, float), "a number of seconds"),
@@ -80,16 +83,21 @@ def check_command(command: type[Command]) -> None:
         return
     if not command.output:
         raise UsageError("`output` needs at least one unit, with its regular expression.")
+    if command.heading and "name" not in _groups_of(command.heading, "`heading`"):
+        raise UsageError("The regular expression for `heading` needs the group (?P<name>…).")
     units: dict[str, str] = {}  # by their methods
     for unit, expression in command.output.items():
-        try:
-            groups = re.compile(expression).groupindex
-        except (re.error, TypeError) as error:
-            raise UsageError(f"The regular expression for {unit} is not valid: {error}.") from None
-        if not isinstance(unit, str) or not {"name", "value"} <= groups.keys():
+        if not isinstance(unit, str) or not {"name", "value"} <= _groups_of(expression, unit):
             raise UsageError(f"The regular expression for {unit} needs the groups (?P<name>…) and (?P<value>…).")
         if _HIDDEN_RATE.fullmatch(unit.strip()):
-            raise UsageError(f"A unit is better when higher only if it ends in /s. Write {unit} in that way.")
+            raise UsageError(f"A unit is better when higher only if it ends in /s or the like. Write {unit} so.")
         other = units.setdefault(method_for(unit), unit)
         if other != unit:
             raise UsageError(f"The units {other} and {unit} would both be stored as {method_for(unit)}. Rename one.")
+
+
+def _groups_of(expression: str, purpose: str) -> set[str]:
+    try:
+        return set(re.compile(expression).groupindex)
+    except (re.error, TypeError) as error:
+        raise UsageError(f"The regular expression for {purpose} is not valid: {error}.") from None

@@ -12,6 +12,8 @@ from rlxbench.core.series import RELATIVE
 
 UNBUILT = "the commit does not build"
 """The reason of every cell of such a commit. It is stored, so its words must not change."""
+NOT_REPORTED = "the program did not report it"
+"""The reason of a command's benchmark that has not come. It is stored too."""
 COMMITS_OWN = "the commit's own"
 """Stands for the version of a package that a commit has installed. A new pin is then no change of environment."""
 OTHER_RUNS = "other_runs"
@@ -65,6 +67,7 @@ class Measurement:
     conditions: Mapping[str, Any] = field(default_factory=dict)
     fingerprint: str | None
     environment: Mapping[str, Any]
+    packages: Mapping[str, str] | None = None  # the version of each that was imported; None if that is not known
 
     @property
     def cell(self) -> Cell:

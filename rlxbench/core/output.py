@@ -17,6 +17,18 @@ _COMPILER_ERROR = re.compile(
     r"|^ *CMake Error|^ *Error compiling Cython|undefined reference to",
     re.MULTILINE,
 )
+# How Python, compilers, build tools and shells say that something which a program names does not exist.
+_MISSING_CODE = re.compile(
+    r"ModuleNotFoundError|ImportError: cannot import name|AttributeError: module '\S+' has no attribute"
+    r"|was not declared|undeclared identifier|no member named|is not a member of|undefined reference to"
+    r"|unresolved import|cannot find function|no bench target|undefined: "
+    r"|No such file|cannot open|: not found|No rule to make target|unknown target"
+)
+
+
+def says_code_is_missing(output: str) -> bool:
+    """Return whether a program, or its build, has failed for lack of a function, a module or a file."""
+    return _MISSING_CODE.search(output) is not None
 
 
 def why_build_failed(output: str) -> str:

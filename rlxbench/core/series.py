@@ -101,8 +101,3 @@ def with_relative(own_series: Iterable[Series]) -> tuple[Series, ...]:
 def unit_among(own_series: Iterable[Series], series: Series) -> str:
     """Return the unit that a series has among a pattern's own series. A model chooses that of its throughput."""
     return next((own.unit for own in own_series if own == series), series.unit)
-
-
-def is_rate(unit: str | None) -> bool:
-    """Return whether a unit counts something per second, and so is better when higher."""
-    return (unit or "").strip().lower().endswith(("/s", "/sec", "/second", "per second"))

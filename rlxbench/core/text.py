@@ -6,10 +6,12 @@ Every file that a user wrote is decoded here. The standard library tells the enc
 import itertools
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
 
+_BATCH_CHARACTERS = 1 << 20
 _LINE_ENDING = re.compile(r"\r\n|\r|\n")
 
 
@@ -23,6 +25,15 @@ def read_text(path: Path, *, errors: str = "strict") -> str:
         line = error.object[: error.start].count(b"\n") + 1
         raise UsageError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
     return _LINE_ENDING.sub("\n", text)
+
+
+def read_lines_in_batches(path: Path) -> Iterator[list[str]]:
+    """Yield the lines of a program's output, which may be larger than memory, about a megabyte at a time."""
+    with path.open("rb") as raw:
+        encoding = json.detect_encoding(raw.read(4))
+    with path.open(encoding=encoding, errors="replace") as file:
+        while batch := file.read(_BATCH_CHARACTERS):
+            yield (batch + file.readline(_BATCH_CHARACTERS)).splitlines()
 
 
 def encode_like(original: bytes, text: str) -> bytes:

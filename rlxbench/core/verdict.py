@@ -28,7 +28,7 @@ class Verdict(StrEnum):
     """What a comparison says about one series. Reports show the verdicts in this order.
 
     `Estimate.verdict` gives those that rest on statistics. Those that follow from a missing figure are given by
-    `analysis/judging.py` for stored results, and by `workflows/gate/judging.py` for the gate.
+    `analysis/judging.py` for stored results, and by `workflows/gate/endings.py` for the gate.
     """
 
     FAILED = "failed"  # It failed or gave a wrong answer at HEAD.
@@ -36,8 +36,9 @@ class Verdict(StrEnum):
     WORSE = "worse"
     BETTER = "better"
     UNSURE = "unsure"  # The evidence shows neither a change nor the absence of one.
-    NEW = "new"  # It has no figure at BASE.
-    INCOMPARABLE = "incomparable"  # The two sides did different work.
+    NEW = "new"  # BASE does not have it.
+    REMOVED = "removed"  # The benchmark and the code that it calls are both gone.
+    INCOMPARABLE = "incomparable"  # BASE has it, and it could not be measured alike on both commits.
     SAME = "same"
 
     @property

@@ -11,6 +11,7 @@ from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.pairs import PairBench
 from rlxbench.measure.runner import Runner
 from rlxbench.measure.side import Side
+from rlxbench.project.benchmark_files import python_files
 from rlxbench.project.builds import Build, Builds
 from rlxbench.project.git import Repository
 from rlxbench.project.profile import Profile, WhenUnfit
@@ -62,7 +63,7 @@ class AnchorCode:
 
 def edition_of(benchmarks: Path) -> str:
     """Return a digest of the Python files in that folder."""
-    return digest_of(sorted(path for path in benchmarks.rglob("*.py") if path.is_file()))
+    return digest_of(python_files(benchmarks))
 
 
 @dataclass(frozen=True)
@@ -86,4 +87,6 @@ class AnchorSetting:
         """Return a bench with no time limit. The rig has been checked, and taking turns cancels what changes since."""
         profile = replace(self.profile, budget=replace(self.profile.budget, when_unfit=WhenUnfit.IGNORE))
         base, head = sides
-        return PairBench(base, head, profile, math.inf, self.notify, beside=self.runner, suite=suite)
+        return PairBench(
+            base, head, profile, math.inf, self.notify, beside=self.runner, suites=[suite] * 2 if suite else ()
+        )

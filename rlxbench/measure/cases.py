@@ -125,7 +125,7 @@ class CaseCache:
         """Return the case for a pattern, making its inputs and its reference unless an earlier cell shared them."""
         seed = f"{pattern.name} {list(pattern.shape.values())}"
         storage = policy.storage if pattern.rounds_inputs else "float32"
-        inputs_key = (seed, pattern.inputs_key, storage)
+        inputs_key = (type(pattern), seed, pattern.inputs_key, storage)  # Each side may have its own class.
         if inputs_key not in self._inputs:
             self._inputs[inputs_key] = self._make_inputs(pattern, seed, storage)
         inputs = self._inputs[inputs_key]

@@ -20,7 +20,9 @@ from rlxbench.measure.anchoring import Anchoring
 from rlxbench.measure.external.anchoring import ExternalAnchoring
 from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.follow_up import FollowUp
+from rlxbench.measure.imported import ImportedPackages
 from rlxbench.measure.runner import Runner
+from rlxbench.measure.system import scratch_folder
 from rlxbench.project.builds import Build
 from rlxbench.project.dependencies import dependencies_of
 from rlxbench.project.profile import Profile
@@ -61,6 +63,9 @@ class CommitMeasurer:
         self._anchoring: Anchoring | None = None  # of the build
         self._latest: dict[Cell, Measurement] = {}  # of the build
         self._suite: ExternalSuite | None = None  # of the build
+        self._to_close = contextlib.ExitStack()
+        self._scratch = self._to_close.enter_context(scratch_folder())
+        self.imported = ImportedPackages(self._scratch, None)  # by the build's benchmarks
 
     def __enter__(self) -> Self:
         return self
@@ -68,6 +73,7 @@ class CommitMeasurer:
     def __exit__(self, *exception: object) -> None:
         self._end_anchoring()
         self.runner.close()
+        self._to_close.close()
 
     def measure_commit(self, build: Build, cells: Iterable[Cell]) -> list[Measurement]:
         """Measure those cells of a built commit, and return a record for each. Each is logged as soon as it is made."""
@@ -120,8 +126,9 @@ class CommitMeasurer:
         self._end_anchoring()
         self._build = build
         self._latest = {}
+        self.imported = ImportedPackages(self._scratch, build.code)
         if build.code:
-            self.runner.use(build.code, build.variables)
+            self.runner.workers.use(build.code, build.variables, self.imported.variables_for)
         # The working tree may be stored under a commit's name, but is not that commit.
         if self._setting and build.commit and build.code not in (None, WORKING_TREE):
             self._anchoring = Anchoring(self._setting, build)
@@ -135,6 +142,8 @@ class CommitMeasurer:
         """Return the outcome as a record, and log it unless the build is the working tree."""
         catalog = self._profile.catalog
         cell = outcome.cell
+        command = self._suite.command_of(cell) if self._suite and cell.pattern in self._suite.benchmarks else None
+        usage = self.imported.usage_of(command or cell.device) if outcome.figures else None
         measurement = Measurement(
             time=timestamp(),
             run=self._run,
@@ -171,6 +180,7 @@ class CommitMeasurer:
             conditions=outcome.conditions,
             fingerprint=fingerprint(outcome.environment),
             environment=outcome.environment,
+            packages=usage.logged_versions if usage else None,
         )
         if self._folder and build.commit:
             self._folder.append(build.commit, measurement)

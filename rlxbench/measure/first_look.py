@@ -19,9 +19,10 @@ from rlxbench.core.cell import Cell, Outcome
 from rlxbench.measure.capacity import has_room_for_another
 from rlxbench.measure.loaded_cell import LoadedCell
 from rlxbench.measure.runner import NoFigures, Runner
+from rlxbench.measure.side import BASE
 from rlxbench.measure.trial import AfterSampling, Trial
 from rlxbench.measure.turns import change_without_stalls, changes_without_stalls
-from rlxbench.measure.two_sides import BASE, measure_ratio, random_order
+from rlxbench.measure.two_sides import measure_ratio, order_of_sides
 from rlxbench.project.profile import Budget
 from rlxbench.stats.ratios import PAIRS_TO_DISMISS, Expectation, rules_out_a_change
 
@@ -106,7 +107,7 @@ class FirstLook:
     def _measure(self, anchor: LoadedCell, side: LoadedCell, sampled_seconds: float) -> AnchorReading | None:
         """Sample the anchor, have the two take turns, and check the anchor's output. Raises `NoFigures`."""
         side.worker.suspend()
-        order = random_order()
+        order = order_of_sides()
         trial = Trial([anchor, side], self._budget, order, on_side=lambda number: self._blaming(side.cell, number))
         figures = trial.brief_figures(BASE, _SHARE_ALONE * sampled_seconds)
         seconds = _SHARE_IN_TURNS * sampled_seconds

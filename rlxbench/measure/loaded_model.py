@@ -108,7 +108,7 @@ class LoadedModel(LoadedCell):
         return (what, self.pattern, self.case.policy, self._code_key)
 
     def _reference_key(self, code_key: Hashable) -> Hashable:
-        return ("reference", self.pattern, code_key)
+        return ("reference", repr(self.pattern), self.pattern.name, code_key)  # Each side may have its own class.
 
     def _observe(self, times: Sequence[float]) -> _Observation:
         # A training step changes its weights, so it has no answer to remember.

@@ -13,17 +13,18 @@ from typing import Self
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.op_profile import OpProfile
-from rlxbench.core.series import COUNTED, JUDGED, VALUE
+from rlxbench.core.series import COUNTED, JUDGED, TIME, VALUE
 from rlxbench.measure.capacity import workers_that_fit
 from rlxbench.measure.conditions.monitor import RigMonitor
 from rlxbench.measure.external.pairs import ExternalPairs
 from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.lock import LOCKS, LockError, holding
+from rlxbench.measure.pace import UNHURRIED, Race, TooSlow
 from rlxbench.measure.process import OutOfTime, end_together
 from rlxbench.measure.runner import NoFigures, Runner
-from rlxbench.measure.side import Pair, Side
+from rlxbench.measure.side import BASE, HEAD, Pair, Side
 from rlxbench.measure.trial import log_ratios
-from rlxbench.measure.two_sides import BASE, HEAD, measure_ratio, random_order, trial_of_both
+from rlxbench.measure.two_sides import measure_ratio, order_of_sides, trial_of_both
 from rlxbench.project.profile import Profile, WhenUnfit
 
 _SIDE_NAMES = ("BASE", "HEAD")
@@ -49,12 +50,19 @@ class PairBench:
         *,
         same_output: bool = False,
         beside: Runner | None = None,
-        suite: ExternalSuite | None = None,
+        suites: Sequence[ExternalSuite] = (),
+        race: Race | None = None,
+        may_overrun: bool = False,
     ) -> None:
         """With `same_output`, a model at HEAD is wrong unless it computes what it did at BASE.
 
-        The inputs and references of the runner `beside` are reused. External cells need their `suite`.
+        The inputs and references of the runner `beside` are reused. External cells need `suites`, one for each side.
+        With a `race`, HEAD is not waited for once it has taken many times BASE's time.
+        If the bench `may_overrun`, a pair goes on to its end after the seconds have run out.
         """
+        self._race = race
+        self._may_overrun = may_overrun
+        self._is_first_pair = False  # of the current cell
         self._same_output = same_output
         self._deadline = time.monotonic() + seconds
         # Taking turns cancels a passing disturbance, so the runners check nothing. The rig is checked as workers start.
@@ -67,25 +75,26 @@ class PairBench:
         self._pairs_ahead = 1
         self._round: Sequence[Cell] = ()
         self._is_short_of_memory = False
-        for side in (base, head):
+        for side, pace in zip((base, head), race.paces if race else [UNHURRIED] * 2, strict=True):
             runner = Runner(
                 side.rig,
                 self._budget,
-                catalog=profile.catalog,
+                catalog=side.catalog or profile.catalog,
                 required=profile.required,
                 named=profile.choice.devices,
                 notify=notify,
                 beside=self._runners[BASE] if self._runners else beside,
                 same_output=same_output,
                 seconds_left=self._seconds_with_grace,
+                pace=pace,
             )
             self._runners.append(self._to_close.enter_context(runner))
             runner.use(side.code, side.variables)
         self._notify = notify
-        self._suite = suite
+        self._suite = suites[HEAD] if suites else None
         self._external: ExternalPairs | None = None
-        if suite:
-            self._external = ExternalPairs(suite, (base, head), self._budget, notify, self._seconds_with_grace, seconds)
+        if suites:
+            self._external = ExternalPairs(suites, (base, head), self._budget, notify, self._seconds_with_grace, race)
             self._to_close.callback(self._external.close)
         self._monitor = RigMonitor(profile.budget, self._worker_pids, self._runners[HEAD].workers.gpu_of, notify)
         self._to_close.callback(self._monitor.close)
@@ -101,11 +110,17 @@ class PairBench:
         """Return what is left of the budget. Waiting for the lock or the rig does not use it up."""
         return self._deadline + self._monitor.waited - time.monotonic()
 
+    def set_seconds_left(self, seconds: float) -> None:
+        self._deadline += seconds - self.seconds_left()
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what the commands have printed."""
+        return list(self._external.notes) if self._external else []
+
     def renew(self, cells: Sequence[Cell], pairs_ahead: int) -> None:
         """Begin a round of those cells. When workers must start, up to that many pairs start together."""
-        self._end_used_workers()
-        if self._external:
-            self._external.renew()
+        self._end_all_used_workers()
         self._round = [cell for cell in cells if not cell.is_external]
         self._pairs_ahead = pairs_ahead
         for runner in self._runners:
@@ -113,6 +128,32 @@ class PairBench:
 
     def measure(self, cell: Cell, *, counts: bool) -> Pair:
         """Measure one pair, with its counts and digests too if `counts` is set. Raises `Unfit` and `OutOfTime`."""
+        if not self._race:
+            return self._measure(cell, counts)
+        command = self._suite.command_of(cell) if self._suite and cell.is_external else None
+        self._is_first_pair = self._race.turn_to((self, command or cell))
+        try:
+            return self._measure(cell, counts)
+        except TooSlow as too_slow:
+            self._end_all_used_workers()
+            if self._race.was_first_call_slow_too(too_slow.seconds):
+                return self._cut_short(cell, too_slow)
+        try:  # One slow call may have been the rig's stall.
+            return self._measure(cell, counts)
+        except TooSlow as too_slow:
+            self._end_all_used_workers()
+            return self._cut_short(cell, too_slow)
+
+    def _cut_short(self, cell: Cell, too_slow: TooSlow) -> Pair:
+        """Return a pair in which HEAD's time is the least that its call can have taken."""
+        base = too_slow.base or self._runners[BASE].measure(cell, [TIME])
+        key = VALUE.key if cell.is_external else TIME.key
+        if not base.figures.get(key):
+            return Pair(base, Outcome(cell, Status.FAILED, str(too_slow)))
+        head = replace(base, figures={key: too_slow.seconds}, reason=str(too_slow))
+        return Pair(base, head, {key: math.log(too_slow.seconds / base.figures[key])}, is_cut_short=True)
+
+    def _measure(self, cell: Cell, counts: bool) -> Pair:
         try:
             if cell.is_external:
                 return self.measure_external(cell)
@@ -136,7 +177,7 @@ class PairBench:
             self._external.build(cell)
         with self._holding(cell):
             self._check_rig(self._suite.locks(cell)[-1])
-            return self._external.measure(cell, seconds)
+            return self._external.measure(cell, seconds, base_first=self._is_first_pair)
 
     def profile(self, cell: Cell) -> list[list[OpProfile]]:
         """Return each side's profiles. A new round must begin before more is timed.
@@ -192,18 +233,17 @@ class PairBench:
             self._deadline += time.monotonic() - began_at
 
     def _seconds_with_grace(self) -> float:
-        return self.seconds_left() + _GRACE_SECONDS
+        return math.inf if self._may_overrun else self.seconds_left() + _GRACE_SECONDS
 
     def _turn_to(self, device: str) -> None:
         if device != self._device:
             self._device = device
-            self._end_used_workers()
-            if self._external:
-                self._external.renew()
+            self._end_all_used_workers()
 
     def _measure_in_turns(self, cell: Cell, counts: bool) -> Pair:
         """Run one trial with both sides. Raises `NoFigures`."""
-        with trial_of_both(self._runners, cell, self._budget, partial(self._blaming, cell)) as trial:
+        blaming = partial(self._blaming, cell)
+        with trial_of_both(self._runners, cell, self._budget, blaming, base_first=self._is_first_pair) as trial:
             result = trial.run([series for series in JUDGED if counts or series not in COUNTED], digests=counts)
         base, head = (
             replace(outcome, environment=runner.environment(cell.device))
@@ -221,7 +261,7 @@ class PairBench:
                     runner.workers.spares.keep_only(())
             else:
                 outcomes[side] = outcome
-        for side in (BASE, HEAD) if self._same_output else random_order():
+        for side in order_of_sides(base_first=self._same_output or self._is_first_pair):
             if side not in outcomes:
                 outcomes[side] = self._runners[side].measure(cell, JUDGED)
             if DEVICES[cell.device].is_exclusive:
@@ -277,6 +317,11 @@ class PairBench:
 
     def _devices_of_round(self) -> set[str]:
         return {cell.device for cell in self._round}
+
+    def _end_all_used_workers(self) -> None:
+        self._end_used_workers()
+        if self._external:
+            self._external.renew()
 
     def _end_used_workers(self) -> None:
         end_together(worker for runner in self._runners for worker in runner.workers.in_use())

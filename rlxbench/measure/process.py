@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -10,9 +11,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from rlxbench.core.cell import Lacking
 from rlxbench.core.secrets import without_secrets
 from rlxbench.measure import system
 from rlxbench.measure.channel import Channel
+from rlxbench.measure.pace import UNHURRIED, Pace, is_compiling
 from rlxbench.project.rigs import Rig
 
 # Each would make a device or a policy quietly stand in for another.
@@ -35,10 +38,16 @@ PROFILING_VARIABLES = {"JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY": "true"}
 _SHORTEST_WAIT_SECONDS = 0.1  # for an answer, when the run's time is up
 _LIVENESS_SECONDS = 0.25  # between looks at whether a silent worker is alive
 _OUTPUT_TAIL_BYTES = 4000  # that are searched for a dead worker's last words
+_STACK_BYTES = 1 << 20
+_PATH_OF_MODULE = re.compile(r"(?<=') \(/[^()]*\.(?:py|so)\)")  # Python adds it to "cannot import name".
 _LONGEST_REASON = 400  # characters
 
 
-class Refused(Exception):
+class _WithoutAnswer(Exception):
+    lacking: Lacking | None = None
+
+
+class Refused(_WithoutAnswer):
     """The commit declined, in one of the ways that its entry point may."""
 
     def __init__(self, refusal: str, reason: str) -> None:
@@ -46,7 +55,7 @@ class Refused(Exception):
         self.refusal = refusal
 
 
-class WorkerError(Exception):
+class WorkerError(_WithoutAnswer):
     """The worker raised, died or hung. It has been ended."""
 
 
@@ -60,7 +69,7 @@ def unlimited() -> float:
 
 
 class WorkerProcess:
-    """A worker in a process group of its own. Waiting for it raises `Refused`, `WorkerError` or `OutOfTime`."""
+    """A worker in a process group of its own. Waiting raises `Refused`, `WorkerError`, `OutOfTime` or `TooSlow`."""
 
     def __init__(
         self,
@@ -69,15 +78,18 @@ class WorkerProcess:
         locks: Sequence[int],
         timeout: float,
         seconds_left: Callable[[], float],
+        pace: Pace = UNHURRIED,
     ) -> None:
         """Start the command, with the descriptors of its socket and of the locks as further arguments.
 
-        Each answer is awaited for `timeout`, or for the run's `seconds_left` if that is less.
+        Each answer is awaited for `timeout`, or for the run's `seconds_left` or the `pace`'s limit if that is less.
         """
         self.timeout = timeout
         self._seconds_left = seconds_left
+        self._pace = pace
         self._suspended = False
         self._request = ""
+        self._requested_at = 0.0
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = system.socket_pair()
         self._channel = Channel(ours)
@@ -112,6 +124,7 @@ class WorkerProcess:
             system.resume_group(self.pid)
             self._suspended = False
         self._request = name
+        self._requested_at = time.monotonic()
         with contextlib.suppress(OSError):  # `await_answer` will find it dead.
             self._channel.send({"do": name, **arguments}, self.timeout)
 
@@ -136,15 +149,21 @@ class WorkerProcess:
         except BaseException:
             self.end()  # It is in the middle of something, and the lock is about to be let go.
             raise
+        if "value" in reply:
+            self._pace.note(self._request, time.monotonic() - self._requested_at)
+            return reply["value"]
+        error: Refused | WorkerError
         if "refusal" in reply:
-            raise Refused(reply["refusal"], _brief(reply["reason"]))
-        if "error" in reply:
+            error = Refused(reply["refusal"], brief(reply["reason"]))
+        else:
             self.end()  # After a device error, nothing else in the process can be trusted.
             kind, _, message = reply["error"].partition(": ")
-            if kind == "UsageError":  # Its message is written for users.
-                raise WorkerError(_brief(message).removesuffix("."))
-            raise WorkerError(f"{_brief(reply['error'])} ({reply['at']})")
-        return reply["value"]
+            is_for_users = kind == "UsageError"
+            error = WorkerError(
+                brief(message).removesuffix(".") if is_for_users else f"{brief(reply['error'])} ({reply['at']})"
+            )
+        error.lacking = reply["lacking"] and Lacking(reply["lacking"])
+        raise error
 
     def suspend(self) -> None:
         """Stop it until the next request. Idle BLAS and OpenMP threads spin, and would slow what is measured next."""
@@ -183,14 +202,27 @@ class WorkerProcess:
         The socket alone cannot tell of that death, because a child that the worker forked may hold it open.
         """
         deadline = time.monotonic() + patience
+        limit = self._pace.limit(self._request)
+        overdue_at = time.monotonic() + limit
         while (seconds_left := deadline - time.monotonic()) > 0:
             with contextlib.suppress(TimeoutError):
                 return self._channel.receive(min(seconds_left, _LIVENESS_SECONDS))
             if self._has_died():
                 raise ConnectionResetError("the worker has died")
+            if time.monotonic() > overdue_at:
+                if not (is_compiling(self.pid, self._stack()) or self._channel.has_message()):
+                    raise WorkerError(f"the worker {self._pace.give_up(self._request)}")
+                overdue_at = time.monotonic() + limit
         if self._channel.has_message():  # It was this process that was held up, as by Ctrl-Z.
             return self._channel.receive(_LIVENESS_SECONDS)
         raise TimeoutError
+
+    def _stack(self) -> str:
+        """Return the Python stacks of a busy worker's threads, which it prints on a signal."""
+        start = os.fstat(self._output.fileno()).st_size
+        system.ask_for_stacks(self.pid)
+        time.sleep(_LIVENESS_SECONDS)
+        return os.pread(self._output.fileno(), _STACK_BYTES, start).decode(errors="replace")
 
     def _has_died(self) -> bool:
         return self._process.poll() is not None
@@ -211,7 +243,7 @@ class WorkerProcess:
         else:
             how = f"exited with {status}"
             last_words = [line for line in lines if line][-1:]
-        return _brief(": ".join([f"the worker {how}", *last_words]))
+        return brief(": ".join([f"the worker {how}", *last_words]))
 
 
 def end_together(workers: Iterable[WorkerProcess]) -> None:
@@ -223,9 +255,9 @@ def end_together(workers: Iterable[WorkerProcess]) -> None:
         worker.end()
 
 
-def _brief(text: str) -> str:
+def brief(text: str) -> str:
     """Return the text as one line with no secret, cut short if it is long."""
-    text = " ".join(without_secrets(text).split())
+    text = " ".join(without_secrets(_PATH_OF_MODULE.sub("", text)).split())
     return text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 1] + "…"
 
 

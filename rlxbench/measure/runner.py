@@ -28,6 +28,7 @@ from rlxbench.measure.loaded_cell import LoadedCell
 from rlxbench.measure.loaded_graph import GRAPHS_FOLDER, LoadedGraph
 from rlxbench.measure.loaded_model import LoadedModel
 from rlxbench.measure.lock import LockError
+from rlxbench.measure.pace import UNHURRIED, Pace
 from rlxbench.measure.process import Refused, WorkerError, unlimited
 from rlxbench.measure.system import Reaper
 from rlxbench.measure.trial import AfterSampling, Trial
@@ -70,6 +71,7 @@ class Runner:
         beside: "Runner | None" = None,
         same_output: bool = False,
         seconds_left: Callable[[], float] = unlimited,
+        pace: Pace = UNHURRIED,
     ) -> None:
         """The `required` devices must be there. The `named` ones must be if `RLX_REQUIRE_DEVICE` is set.
 
@@ -86,7 +88,7 @@ class Runner:
         self._scratch = Path(tempfile.mkdtemp(prefix="rlxbench-"))
         self._reaper = Reaper(folder=self._scratch)
         self._cases: CaseCache = beside._cases if beside else CaseCache(self._scratch)
-        self.workers: Workers = Workers(rig, budget, notify, seconds_left, beside.workers if beside else None)
+        self.workers: Workers = Workers(rig, budget, notify, seconds_left, beside.workers if beside else None, pace)
         self._group: list[Workers] = beside._group if beside else []  # those of all the runners that are side by side
         self._group.append(self.workers)
         self.monitor = RigMonitor(budget, self._pids_of_group, self.workers.gpu_of, notify)
@@ -199,10 +201,12 @@ class Runner:
             outcome = Outcome(cell, Status.WRONG, str(wrong), error=wrong.error)
         except Refused as refused:
             cause = Cause.VERSION if refused.refusal == Cause.VERSION else Cause.UNSUPPORTED
-            outcome = Outcome(cell, Status.SKIPPED, str(refused), cause)
+            outcome = Outcome(cell, Status.SKIPPED, str(refused), cause, lacking=refused.lacking)
         except Unfit as unfit:
             outcome = Outcome(cell, Status.FAILED, str(unfit), Cause.UNFIT)
-        except (WorkerError, LockError, UsageError) as error:
+        except WorkerError as error:
+            outcome = Outcome(cell, Status.FAILED, str(error), lacking=error.lacking)
+        except (LockError, UsageError) as error:
             outcome = Outcome(cell, Status.FAILED, str(error))
         except (MemoryError, OSError, ValueError) as error:
             outcome = Outcome(cell, Status.FAILED, f"cannot make or read the cell's arrays: {error}")
@@ -214,7 +218,8 @@ class Runner:
         """Return the cell as the kind of side that its pattern needs."""
         pattern = self._catalog.patterns[cell.pattern]
         kind = next(kind for base, kind in _KINDS_OF_SIDE if issubclass(pattern, base))
-        return kind(cell, self._catalog, self._cases, self._scratch)
+        with self._catalog.imports():  # Making the inputs and the reference runs the benchmark's own code.
+            return kind(cell, self._catalog, self._cases, self._scratch)
 
     def _pids_of_group(self) -> list[int]:
         return [pid for workers in self._group for pid in workers.pids()]

@@ -4,9 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.ops_digest import have_ops_changed
 from rlxbench.project.rigs import Rig
+
+BASE = 0
+HEAD = 1
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Side:
     code: Path
     rig: Rig
     variables: Mapping[str, str]
+    catalog: Catalog | None = None  # of the benchmarks that it runs, unless those are the working tree's
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,11 @@ class Pair:
     head: Outcome
     changes: Mapping[str, float] = field(default_factory=dict)  # by series key: the logarithm of HEAD's over BASE's
     reported: Sequence[Cell] = ()  # A command is one cell until its first pair has shown which cells it has.
+    is_cut_short: bool = False  # HEAD's call was not waited for, so its figure is only a lower bound.
+
+    @property
+    def has_figures(self) -> bool:
+        return self.base.status is Status.OK and self.head.status is Status.OK
 
     @property
     def is_skipped_by_both(self) -> bool:

@@ -59,6 +59,17 @@ class Reaper:
         self._shell.communicate()
 
 
+@contextlib.contextmanager
+def scratch_folder(parent: str | None = None) -> Iterator[Path]:
+    """Yield a temporary folder that only this user may enter, and that goes however this process ends."""
+    folder = Path(tempfile.mkdtemp(prefix="rlxbench-", dir=parent))
+    reaper = Reaper(folder=folder)
+    try:
+        yield folder
+    finally:
+        reaper.reap()
+
+
 def suspend_group(group: int) -> None:
     _signal_group(group, signal.SIGSTOP)
 
@@ -69,6 +80,11 @@ def resume_group(group: int) -> None:
 
 def interrupt_group(group: int) -> None:
     _signal_group(group, signal.SIGINT)
+
+
+def ask_for_stacks(group: int) -> None:
+    """Have a worker print its stacks. A process that has not registered this signal ignores it."""
+    _signal_group(group, signal.SIGURG)
 
 
 def kill_group(group: int) -> None:
@@ -162,16 +178,11 @@ def folder_for_sockets() -> str:
 
 @contextlib.contextmanager
 def private_listener() -> Iterator[socket.socket]:
-    """Listen on a socket in a folder that only this user may enter. The folder goes however this process ends."""
-    folder = Path(tempfile.mkdtemp(prefix="rlxbench-", dir=folder_for_sockets()))
-    reaper = Reaper(folder=folder)
-    try:
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(str(folder / "socket"))
-            listener.listen()
-            yield listener
-    finally:
-        reaper.reap()
+    """Listen on a socket in a folder that only this user may enter."""
+    with scratch_folder(folder_for_sockets()) as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(folder / "socket"))
+        listener.listen()
+        yield listener
 
 
 def connect(address: str) -> socket.socket:

@@ -16,6 +16,10 @@ TimeBlock = Callable[[int], Sequence[float] | None]
 _FEWEST_TURNS = 2  # one in each order
 _WARM_UP_TURNS = 2  # Chosen by hand: the first block after a load is often slow.
 _STALL_FACTOR = 2  # Chosen by hand: a block that takes this many times as long as its side's fastest has stalled.
+_TURNS_PER_SAMPLE = 10
+
+MEAN_PARTS_FROM_MEDIAN = math.log(1.2)
+"""A mean is far noisier than a median, so it counts only where their changes differ by this much. Chosen by hand."""
 
 
 def take_turns(time_block: TimeBlock, order: Sequence[int], seconds: float, *, warm: bool = True) -> list[Turn]:
@@ -46,6 +50,20 @@ def change_in(turns: Sequence[Turn]) -> float:
     # Going first and going second differ, so each turn is averaged with its mirror image.
     mirrored = zip(log_ratios[::2], log_ratios[1::2], strict=True)
     return statistics.median((one + other) / 2 for one, other in mirrored)
+
+
+def change_with_stalls(turns: Sequence[Turn]) -> float:
+    """Return what `change_in` does, unless a stall that comes every few blocks makes a side much slower than that.
+
+    asv's own samples are about ten blocks long, and so would show such a stall.
+    """
+    starts = range(0, len(turns) - _TURNS_PER_SAMPLE + 1, _TURNS_PER_SAMPLE)
+    samples = [turns[start : start + _TURNS_PER_SAMPLE] for start in starts]
+    changes = [math.log(sum(head for _, head in each) / sum(base for base, _ in each)) for each in samples]
+    change = change_in(turns)
+    if len(changes) > 1 and abs(statistics.median(changes) - change) > MEAN_PARTS_FROM_MEDIAN:
+        return statistics.median(changes)
+    return change
 
 
 def change_without_stalls(turns: Sequence[Turn]) -> float:

@@ -7,24 +7,28 @@ from contextlib import AbstractContextManager
 
 from rlxbench.core.cell import Cell
 from rlxbench.measure.runner import NoFigures, Runner
+from rlxbench.measure.side import BASE, HEAD
 from rlxbench.measure.trial import Trial
 from rlxbench.measure.turns import change_without_stalls
 from rlxbench.project.profile import Budget
 
-BASE = 0
-HEAD = 1
 
-
-def random_order() -> list[int]:
-    return random.sample((BASE, HEAD), 2)
+def order_of_sides(*, base_first: bool = False) -> list[int]:
+    """Return the two sides, in a random order unless BASE must go first."""
+    return [BASE, HEAD] if base_first else random.sample((BASE, HEAD), 2)
 
 
 @contextlib.contextmanager
 def trial_of_both(
-    runners: Sequence[Runner], cell: Cell, budget: Budget, blaming: Callable[[int], AbstractContextManager[object]]
+    runners: Sequence[Runner],
+    cell: Cell,
+    budget: Budget,
+    blaming: Callable[[int], AbstractContextManager[object]],
+    *,
+    base_first: bool = False,
 ) -> Iterator[Trial]:
     """Load the cell on each side, within `blaming` for that side, and yield their trial. Raises `NoFigures`."""
-    order = random_order()
+    order = order_of_sides(base_first=base_first)
     loaded = {}
     with contextlib.ExitStack() as stack:
         for side in order:

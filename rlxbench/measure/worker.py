@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import faulthandler
 import fnmatch
+import functools
 import gc
 import importlib
 import importlib.metadata
@@ -18,6 +19,7 @@ import pickle
 import platform
 import random
 import runpy
+import signal
 import socket
 import sys
 import time
@@ -29,6 +31,7 @@ from typing import Any
 import numpy as np
 
 _PROTOCOLS = (1,)
+_GUARD: Any = getattr(sys.modules.get("rlxbench_guard"), "installed", None)  # if a user's commit is measured
 
 
 class _Unsupported(Exception):
@@ -81,7 +84,8 @@ class _Worker:
         arrays = _read(inputs)
         rolled = {varied: np.roll(arrays[varied], 1)} if varied and not steps else {}
         start = time.perf_counter()
-        program = self._session.load(cell, arrays | rolled)
+        load = functools.partial(self._session.load, cell, arrays | rolled)
+        program = _GUARD.forgiving(load) if _GUARD else load()
         self._programs.append(program)
         program.run()
         seconds = time.perf_counter() - getattr(program, "ready_at", start)
@@ -272,13 +276,13 @@ def _answer(worker: _Worker, request: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"value": getattr(worker, request.pop("do"))(**request)}
     except Exception as error:
+        lacks_code = getattr(error, "lacks_code", False) or (_GUARD and _GUARD.missing_name(error))
+        answer = {"lacking": "code" if lacks_code else None}
         if refusal := getattr(error, "refusal", None):
-            return {"refusal": refusal, "reason": str(error)}
+            return answer | {"refusal": refusal, "reason": str(error)}
         place = traceback.extract_tb(error.__traceback__)[-1]
-        return {
-            "error": f"{type(error).__name__}: {error}",
-            "at": f"{Path(place.filename).name}:{place.lineno}",
-        }
+        at = f"{Path(place.filename).name}:{place.lineno}"
+        return answer | {"error": f"{type(error).__name__}: {error}", "at": at}
 
 
 def _keep_from_children(descriptors: list[int]) -> None:
@@ -299,6 +303,7 @@ def _keep_from_children(descriptors: list[int]) -> None:
 
 def _main(channel: int, *locks: int) -> None:
     faulthandler.enable()
+    faulthandler.register(signal.SIGURG)
     gc.disable()  # Until `settle`. Importing a framework makes many objects and little garbage.
     _keep_from_children([channel, *locks])
     worker = _Worker()

@@ -1,7 +1,6 @@
 """The workers of one runner: starting them when a cell needs one, and knowing which devices do not start."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -17,9 +16,11 @@ from rlxbench.core.policy import Policy
 from rlxbench.measure.conditions.cards import Adapter, Cards
 from rlxbench.measure.conditions.gpu import Gpu
 from rlxbench.measure.lock import LOCKS, descriptors_of, holding, lock_of_card
+from rlxbench.measure.pace import Pace
 from rlxbench.measure.process import Refused, WorkerError, WorkerProcess, thread_variables, worker_variables
 from rlxbench.measure.spares import Spares
 from rlxbench.project.dependencies import dependencies_of, installed_in
+from rlxbench.project.own_code import join_paths, own_code
 from rlxbench.project.profile import Budget
 from rlxbench.project.rigs import Rig
 
@@ -54,6 +55,7 @@ class Workers:
         notify: Callable[[str], None],
         seconds_left: Callable[[], float],
         beside: "Workers | None",
+        pace: Pace,
     ) -> None:
         """Workers `beside` others find the same cards, and so take the same locks."""
         self.code = WORKING_TREE
@@ -64,19 +66,24 @@ class Workers:
         self._budget = budget
         self._notify = notify
         self._seconds_left = seconds_left
+        self._pace = pace
         self._variables: Mapping[str, str] = {}
+        self._variables_for: Callable[[str], Mapping[str, str]] | None = None
         self._started: dict[WorkerKey, WorkerProcess] = {}
         self._awake: set[WorkerKey] = set()  # those that have been used since they were last suspended
         self._exclusive_locks = contextlib.ExitStack()
         self._cards: Cards = beside._cards if beside else Cards()
         self._adapters: dict[str, Adapter] = {}  # by device
 
-    def use(self, code: Path, variables: Mapping[str, str]) -> None:
-        """Go on with fresh workers on the package in `code`, with those environment variables added."""
+    def use(
+        self, code: Path, variables: Mapping[str, str], variables_for: Callable[[str], Mapping[str, str]] | None = None
+    ) -> None:
+        """Go on with fresh workers on the package in `code`, with those variables added, and those for the device."""
         self.renew()
         self.spares.keep_only(())
         self.code = code
         self._variables = variables
+        self._variables_for = variables_for
 
     def renew(self) -> None:
         """Go on with fresh workers on the same code. Spares are fresh, and are kept."""
@@ -209,19 +216,21 @@ class Workers:
     ) -> WorkerProcess:
         """Start a worker and tell it to open its device, without waiting for its answer."""
         device = DEVICES[key.device]
-        variables = {**self._variables, **(compiling_variables or {})}
+        for_device = self._variables_for(key.device) if self._variables_for else {}
+        variables = {**self._variables, **for_device, **(compiling_variables or {})}
         threads = self._rig.threads
         if key.is_single_threaded:
             variables |= thread_variables(1)
             threads = 1
         locks = descriptors_of(self._locks_of(key.device))
         command = [self._rig.python_of(device) or sys.executable, "-P", str(_SCRIPT)]
-        variables = worker_variables(self._rig, variables)
-        versions = {}
-        if dependencies := dependencies_of(self.code):
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(dependencies), variables.get("PYTHONPATH"))))
-            versions = dict.fromkeys(installed_in(dependencies), COMMITS_OWN)
-        worker = WorkerProcess(command, variables, locks, self._budget.timeout, self._seconds_left)
+        path, guard_variables = own_code(self.code, variables)
+        variables = worker_variables(self._rig, variables | guard_variables)
+        if path:
+            variables["PYTHONPATH"] = join_paths(*path, variables.get("PYTHONPATH"))
+        dependencies = dependencies_of(self.code)
+        versions = dict.fromkeys(installed_in(dependencies) if dependencies else (), COMMITS_OWN)
+        worker = WorkerProcess(command, variables, locks, self._budget.timeout, self._seconds_left, self._pace)
         options = {
             "policy": policy,
             "threads": threads,

@@ -1,32 +1,78 @@
 """Importing a user's file by its path, against either the working tree or one commit."""
 
+import contextlib
 import importlib
 import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
 from rlxbench.core.errors import UsageError
-from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.pool_variables import CALLERS_SOURCE
 
 _is_importing = ContextVar("is_importing", default=False)
-_SOURCE_VARIABLE = "_RLXBENCH_SOURCE"  # It is a variable so that workers inherit it.
+# These are variables so that workers inherit them.
+_SOURCE_VARIABLE = "_RLXBENCH_SOURCE"
+_BENCHMARKS_VARIABLE = "_RLXBENCH_TODAYS_BENCHMARKS"
 
 
-def set_source_folder(folder: Path | None) -> None:
-    """Say where the project's code is in the working tree, as that need not be where its benchmarks are."""
-    os.environ[_SOURCE_VARIABLE] = str(folder.resolve()) if folder else ""
+def set_project_folders(import_roots: Sequence[Path] = (), benchmarks: Path | None = None) -> None:
+    """Say where the working tree has the project's code, with the project's own folder first, and its benchmarks."""
+    os.environ[_SOURCE_VARIABLE] = os.pathsep.join(str(folder.resolve()) for folder in import_roots)
+    os.environ[_BENCHMARKS_VARIABLE] = str(benchmarks.resolve()) if benchmarks else ""
+
+
+def project_source() -> Path | None:
+    """Return the project's folder in the working tree, if there is one."""
+    return next(iter(_folders_in(_SOURCE_VARIABLE)), None)
+
+
+def benchmarks_folder() -> Path | None:
+    return next(iter(_folders_in(_BENCHMARKS_VARIABLE)), None)
 
 
 def source_folders() -> list[Path]:
     """Return the folders of the working tree that may hold the project's packages."""
-    roots = filter(None, (os.environ.get(_SOURCE_VARIABLE), str(Path.cwd()), os.environ.get(CALLERS_SOURCE)))
-    return [folder for root in roots for folder in (Path(root), Path(root, "src"))]
+    others = [folder for root in (Path.cwd(), *_folders_in(CALLERS_SOURCE)) for folder in (root, root / "src")]
+    return [*_folders_in(_SOURCE_VARIABLE), *others]
+
+
+def _folders_in(variable: str) -> list[Path]:
+    return [Path(folder) for folder in os.environ.get(variable, "").split(os.pathsep) if folder]
+
+
+class SeparateImports:
+    """A set of modules that takes the place of those with the same names, but only within a `with` block.
+
+    With it, a commit's own benchmarks can be imported beside the working tree's.
+    """
+
+    def __init__(self, names: Collection[str], folders: Sequence[Path]) -> None:
+        """`names` are those of top-level modules. The `folders` go first on the path."""
+        self._names = names
+        self._folders = list(map(str, folders))
+        self._modules: dict[str, ModuleType] = {}
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        path = list(sys.path)
+        others = self._swap_in(self._modules)
+        sys.path[:0] = self._folders
+        try:
+            yield
+        finally:
+            self._modules = self._swap_in(others)
+            sys.path[:] = path
+
+    def _swap_in(self, modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
+        replaced = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in self._names}
+        sys.modules.update(modules)
+        return replaced
 
 
 def is_importing() -> bool:
@@ -58,25 +104,16 @@ def import_file(path: Path, code: Path | None = None) -> ModuleType:
         _is_importing.reset(token)
 
 
-def require_imports_from_commit(source: Path, code: Path) -> None:
-    """Raise `ModuleNotFoundError` if a module of the project came from the working tree and not from `code`.
-
-    An editable install would otherwise quietly supply a module that the commit lacks.
-    """
-    allowed = (code.resolve(), _top_package(source), WORKING_TREE / "rlxbench", Path(sys.prefix).resolve())
-    working_tree = tuple(f"{folder}{os.sep}" for folder in working_tree_folders(source))
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or not file.startswith(working_tree) or "site-packages" in file:
-            continue
-        if not any(Path(file).resolve().is_relative_to(place) for place in allowed):
-            raise ModuleNotFoundError(f"No module named {name!r}, other than the working tree's", name=name)
-
-
 def _top_package(path: Path) -> Path:
-    """Return the outermost package around a file, or the file itself."""
+    """Return the outermost package around a file, or the file itself.
+
+    The benchmarks may lie within the project's package. That must be each commit's, so the search ends at them.
+    """
+    benchmarks = benchmarks_folder()
     while (path.parent / "__init__.py").is_file() and path.parent != path:
         path = path.parent
+        if benchmarks and path.name == benchmarks.name:
+            break
     return path
 
 

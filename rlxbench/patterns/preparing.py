@@ -13,8 +13,9 @@ from rlxbench.core.model import Model
 from rlxbench.core.onnx_model import GRAPH_POLICIES, OnnxModel
 from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
-from rlxbench.core.series import GBPS, THROUGHPUT, is_rate
+from rlxbench.core.series import GBPS, THROUGHPUT
 from rlxbench.core.training import Training
+from rlxbench.core.units import is_rate
 
 
 def patterns_defined_in(module: ModuleType) -> list[type[Pattern]]:

@@ -52,7 +52,7 @@ class Builds:
 
     def asv_variables(self, commit: str) -> dict[str, str]:
         """Return the environment variables that a benchmark of that commit has under asv."""
-        return {**self._environment._global_env_vars, **self._environment.hiding_variables, "ASV_COMMIT": commit}
+        return {**self._environment._global_env_vars, "ASV_COMMIT": commit}
 
     def has_built(self, commit: str) -> bool:
         return self._environment.code_of(commit).is_dir()

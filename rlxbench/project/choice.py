@@ -60,8 +60,8 @@ class Choice:
         )
 
     def cells(self, catalog: Catalog) -> Iterator[Cell]:
-        """Yield the chosen cells that exist. A size, variant or policy that a pattern lacks is passed over."""
-        for name in dict.fromkeys(self.patterns or catalog.patterns):
+        """Yield the chosen cells that exist. Whatever the catalog or a pattern lacks is passed over."""
+        for name in filter(catalog.patterns.__contains__, dict.fromkeys(self.patterns or catalog.patterns)):
             kind = catalog.patterns[name]
             devices = [device for device in self.device_names if kind.backend in (None, DEVICES[device].backend)]
             policies = [policy.value for policy in kind.policies if _allows(self.policies, policy)]

@@ -4,15 +4,17 @@ They go into a folder that comes before the rig's packages on the path, so the r
 """
 
 import hashlib
-import importlib.metadata
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import distributions
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder
@@ -20,10 +22,13 @@ from rlxbench.core.output import why_build_failed
 from rlxbench.core.text import read_text
 from rlxbench.project.build_cache import mark_as_used
 from rlxbench.project.git import Repository
+from rlxbench.project.needs import needed_requirements, parse_requirement
 
 UV_LOCK = "uv.lock"
 _USUAL_FILES = ("requirements.txt", UV_LOCK)
 _LINK = ".rlxbench-dependencies"  # in the folder of a commit's code
+_ASKED_FILE = "asked.json"  # beside an installation: the lines that named each package
+_COMMENT = re.compile(r"(^|\s)#.*")
 _INCLUDE = re.compile(r"^\s*(?:-r|-c|--requirement|--constraint)[=\s]*(\S+)", re.MULTILINE)
 
 
@@ -37,17 +42,19 @@ def dependencies_of(code: Path) -> Path | None:
     return link.resolve() if link.is_symlink() else None
 
 
-def installed_in(folder: Path) -> list[str]:
-    """Return the names of the packages there, in lower case and with dashes."""
-    return [path.name.partition("-")[0].lower().replace("_", "-") for path in folder.glob("*.dist-info")]
+def installed_in(folder: Path) -> dict[str, str]:
+    """Return the version of each package there, by its standard name."""
+    parts = (path.stem.partition("-") for path in folder.glob("*.dist-info"))
+    return {canonicalize_name(name): version for name, _, version in parts}
 
 
 class DependencyCache:
-    def __init__(self, folder: Path, files: Sequence[str] | None, kept: int) -> None:
+    def __init__(self, folder: Path, files: Sequence[str] | None, kept: int, benchmarks: Path) -> None:
         """`files` hold requirements, beside those that the package declares. None stands for the usual ones."""
         self._folder = folder
         self._files = _USUAL_FILES if files is None else files
         self._kept = kept
+        self._benchmarks = benchmarks
 
     def is_ready_for(self, code: Path) -> bool:
         """Return whether a commit that was built before still has its dependencies, and keep them if so."""
@@ -62,34 +69,47 @@ class DependencyCache:
         """Link the code that was built from `source` to its dependencies. Raises `NotInstalled`."""
         # An older commit may lack a file that today's settings name.
         files = [source / name for name in self._files if (source / name).is_file()]
-        declared = "".join(f"{requirement}\n" for requirement in _declared(source, code))
+        declared = needed_requirements(source, self._benchmarks, next(iter(distributions(path=[str(code)])), None))
         texts = [read_text(path, errors="replace") for file in files for path in _with_included(file, frozenset())]
-        inputs = (declared, texts, _local_files(source, "\n".join([declared, *texts])))
+        lines = [*declared, *(_COMMENT.sub("", line).strip() for text in texts for line in text.splitlines())]
+        inputs = (list(filter(None, lines)), _local_files(source, "\n".join(lines)))
         digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
         packages = self._folder / digest / "site-packages"
         with locked_folder(self._folder):
             if not packages.is_dir():
+                asked = _by_package(lines)
+                kept = self._versions_to_keep(asked)
                 draft = packages.with_name("installing")
-                shutil.rmtree(draft, ignore_errors=True)
-                draft.mkdir(parents=True)
-                if declared or files:
-                    _install(declared, files, source, draft)
+                try:
+                    _install(declared, files, kept, source, draft)
+                except NotInstalled:
+                    if not kept:
+                        raise
+                    _install(declared, files, [], source, draft)
+                packages.with_name(_ASKED_FILE).write_text(json.dumps(asked), encoding="ascii")
                 draft.rename(packages)
             mark_as_used(packages.parent, self._kept)
         (code / _LINK).symlink_to(packages)
 
+    def _versions_to_keep(self, asked: Mapping[str, list[str]]) -> list[str]:
+        """Return pins to the last installation's versions, for each package that is asked for as it was then.
 
-def _declared(source: Path, code: Path) -> list[str]:
-    """Return what the commit's wheel requires without extras, or else what its pyproject.toml lists."""
-    for metadata in code.glob("*.dist-info"):
-        required = importlib.metadata.PathDistribution(metadata).requires or []
-        return [requirement for requirement in required if not re.search(r"\bextra\s*==", requirement)]
-    if not (source / "pyproject.toml").is_file():
-        return []
-    try:
-        return tomllib.loads(read_text(source / "pyproject.toml")).get("project", {}).get("dependencies", [])
-    except tomllib.TOMLDecodeError as error:
-        raise NotInstalled(f"Its pyproject.toml is not valid TOML: {error}.") from None
+        A range would otherwise be resolved anew, and the commit be blamed for whatever has been released since.
+        """
+        earlier = sorted(self._folder.glob(f"*/{_ASKED_FILE}"), key=lambda path: path.parent.stat().st_mtime)
+        if not earlier:
+            return []
+        asked_then = json.loads(earlier[-1].read_bytes())
+        versions = installed_in(earlier[-1].with_name("site-packages"))
+        return [f"{name}=={version}" for name, version in versions.items() if asked.get(name) == asked_then.get(name)]
+
+
+def _by_package(lines: Sequence[str]) -> dict[str, list[str]]:
+    """Return the requirements among the lines, by the standard name of their package."""
+    by_package: dict[str, list[str]] = {}
+    for requirement in filter(None, map(parse_requirement, lines)):
+        by_package.setdefault(canonicalize_name(requirement.name), []).append(str(requirement))
+    return by_package
 
 
 def _with_included(file: Path, including: frozenset[Path]) -> Iterator[Path]:
@@ -110,12 +130,19 @@ def _local_files(source: Path, requirements: str) -> bytes:
     return Repository(source).run("ls-files", "--stage", "--", *inside) if inside else b""
 
 
-def _install(declared: str, files: Sequence[Path], source: Path, target: Path) -> None:
+def _install(declared: Sequence[str], files: Sequence[Path], kept: Sequence[str], source: Path, target: Path) -> None:
     """Install with uv if the rig has it, and otherwise with pip. Each follows its own settings for indexes."""
+    shutil.rmtree(target, ignore_errors=True)
+    target.mkdir(parents=True)
+    if not (declared or files):
+        return
     uv = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
-    own = target.with_name("declared.txt")
-    own.write_text(declared, encoding="utf-8")
-    options = [f"--target={target}", f"--requirement={own}"]
+    options = [f"--target={target}"]
+    for option, lines in (("requirement", declared), ("constraint", kept)):
+        written = target.with_name(f"{option}s.txt")
+        written.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        # uv would take a space in a constraint's path for the end of that path.
+        options.append(f"--{option}={written.as_uri()}")
     for file in files:
         if file.name == UV_LOCK:
             if uv is None:

@@ -1,13 +1,12 @@
 """asv's `rlxbench` environment type: a thin layer over the rig's own, with each commit in a folder apart."""
 
+import contextlib
 import hashlib
 import os
 import shutil
 import sys
-import sysconfig
 import tomllib
-import venv
-import zipfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,20 @@ from asv.environment import EnvironmentUnavailable, get_env_name
 from asv.plugins.virtualenv import Virtualenv
 
 from rlxbench.core.errors import UsageError
-from rlxbench.core.files import WORKING_TREE, locked_folder, write_atomically
-from rlxbench.core.pool_variables import CALLERS_SOURCE
+from rlxbench.core.files import locked_folder
+from rlxbench.patterns.importing import project_source
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.build_cache import mark_as_used
+from rlxbench.project.build_settings import build_settings
 from rlxbench.project.checkout import check_out
 from rlxbench.project.conf import DEPENDENCIES, FORMER_TYPE
-from rlxbench.project.dependencies import DependencyCache, NotInstalled, dependencies_of
+from rlxbench.project.dependencies import DependencyCache, NotInstalled
 from rlxbench.project.git import Repository
+from rlxbench.project.layer import FIRST_FOLDERS, empty_layer, make_layer, point_at_rig
 from rlxbench.project.matrix import unmet_pins
+from rlxbench.project.needs import named_in_benchmarks
+from rlxbench.project.own_code import join_paths, own_code
+from rlxbench.project.unpacking import copy_source, require_built_from, unpack_wheel
 
 OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 PACKAGE_FILES = ("pyproject.toml", "setup.py")
@@ -35,16 +39,6 @@ _DEFAULT_BUILD = [
     "python -m build --wheel --no-isolation --skip-dependency-check --outdir {build_cache_dir} {build_dir}"
 ]
 _KEPT_BUILDS = 50  # Chosen by hand. asv.conf.json can set it, as `build_cache_size`.
-# asv takes PYTHONPATH off a benchmark's path, so a line in the environment's .pth file does its work.
-_CODE_VARIABLE = "_RLXBENCH_CODE"
-# Another line takes these folders off the path, where an editable install has put them.
-_HIDDEN_VARIABLE = "_RLXBENCH_HIDDEN"
-_FOLDERS_IN = "os.environ.get({!r}, '').split(os.pathsep)"
-_PTH_LINES = (
-    "import os, sys; sys.path[:] = [folder for folder in sys.path "
-    f"if os.path.realpath(folder) not in {_FOLDERS_IN.format(_HIDDEN_VARIABLE)}]",
-    f"import os, sys; sys.path[:0] = filter(None, {_FOLDERS_IN.format(_CODE_VARIABLE)})",
-)
 WITH_OWN_PEAK_MEMORY = ("/bin/sh", "-c", '"$@"; exit', "sh")
 """Goes before a command. On Linux, a program's peak of memory starts at its parent's, so a small shell starts it."""
 
@@ -57,6 +51,7 @@ class LayeredEnvironment(Virtualenv):
     """Sees the packages of the interpreter that runs asv, so torch is installed once and no index is needed."""
 
     tool_name = "rlxbench"
+    _path: str
 
     def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
         if python != OWN_PYTHON:
@@ -71,22 +66,22 @@ class LayeredEnvironment(Virtualenv):
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:  # asv reads the working tree's build tools.
             raise util.UserError(f"pyproject.toml is not valid TOML: {error}.") from None
         self._build_command = _DEFAULT_BUILD if conf.build_command is None else conf.build_command
+        self._project_name: str = conf.project
+        self._benchmarks = Path(conf.benchmark_dir).resolve()
         # A commit is built again when anything changes that says how to build it.
         asked = getattr(conf, DEPENDENCIES, False)
-        recipe = repr((self._build_command, self._repo_subdir)) + ("" if asked is False else repr(asked))
-        self._recipe_digest = hashlib.sha256(recipe.encode()).hexdigest()[:8]
+        needs = sorted(named_in_benchmarks(self._benchmarks)) if asked is not False else None
+        recipe = (self._build_command, self._build_command and build_settings(), self._repo_subdir, asked, needs)
+        self._recipe_digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]
         self.exposed: Path | None = None  # the commit that plain asv benchmarks import
-        sources = [Path(conf.repo, self._repo_subdir).resolve()]
-        if callers := os.environ.get(CALLERS_SOURCE):
-            sources.append(Path(callers))
-        hidden = [str(folder) for source in sources for folder in (source, source / "src") if folder != WORKING_TREE]
-        # With these, the working tree cannot supply a module that a commit lacks.
-        self.hiding_variables = {_HIDDEN_VARIABLE: os.pathsep.join(hidden)}
+        self.exposed_variables: Mapping[str, str] = {}  # which they get too
         self.kept_builds: int = getattr(conf, "build_cache_size", _KEPT_BUILDS)
         self.dependencies: DependencyCache | None = None
         if asked is not False:
             files = None if asked is True else asked
-            self.dependencies = DependencyCache(Path(self._path, "dependencies"), files, self.kept_builds)
+            self.dependencies = DependencyCache(
+                Path(self._path, "dependencies"), files, self.kept_builds, self._benchmarks
+            )
 
     @property
     def name(self) -> str:
@@ -104,14 +99,25 @@ class LayeredEnvironment(Virtualenv):
         return Path(self._path, "commits", f"{commit}-{self._recipe_digest}")
 
     def run(self, args: Any, **kwargs: Any) -> Any:
-        """Run the environment's Python, with the exposed commit first on its path."""
+        """Run the environment's Python, on the exposed commit's code."""
         if self.exposed:
-            folders = os.pathsep.join(map(str, import_folders(self.exposed)))
-            kwargs["env"] = {**kwargs.get("env", os.environ), **self.hiding_variables, _CODE_VARIABLE: folders}
+            path, variables = own_code(self.exposed, {})
+            variables = {**variables, **self.exposed_variables, FIRST_FOLDERS: join_paths(*path)}
+            kwargs["env"] = {**kwargs.get("env", os.environ), **variables}
         if args[1:2] == ["run"]:  # This is one benchmark, and asv's process is far larger with our plugin in it.
             shell, *options = WITH_OWN_PEAK_MEMORY
             return self.run_executable(shell, [*options, str(self.python_path), *args], **kwargs)
         return super().run(args, **kwargs)
+
+    def run_executable(self, executable: str, args: Any, **kwargs: Any) -> Any:
+        """Run a program. Tools such as uv and maturin install into the environment that VIRTUAL_ENV names."""
+        kwargs["env"] = {**kwargs.get("env", os.environ), "VIRTUAL_ENV": self._path}
+        return super().run_executable(executable, args, **kwargs)
+
+    def find_executable(self, executable: str) -> str:
+        """Return a program of the environment's, or else of the rig's."""
+        folders = [Path(self._path, "bin"), Path(sys.executable).parent, *os.get_exec_path()]
+        return util.which(executable, list(map(str, folders)))
 
     def create(self) -> None:
         """Make the environment if need be, and point it at the rig's packages."""
@@ -119,14 +125,11 @@ class LayeredEnvironment(Virtualenv):
             return
         with locked_folder(Path(self._env_dir)):
             super().create()
-            # The harness comes first. This is written each time, as the rig's own path may have changed.
-            paths = [WORKING_TREE, *(Path(entry).absolute() for entry in sys.path if entry)]
-            site = Path(sysconfig.get_path("purelib", "venv", {"base": self._path}))
-            lines = [*dict.fromkeys(paths), *_PTH_LINES]
-            write_atomically(site / "rlxbench-rig.pth", "".join(f"{line}\n" for line in lines))
+            point_at_rig(Path(self._path))
+            empty_layer(Path(self._path))  # Release 0.2.0 ran builds in it, and what they installed hides the rig's.
 
     def _setup(self) -> None:
-        venv.create(self._path, symlinks=True)
+        make_layer(Path(self._path))
 
     def check_presence(self) -> bool:
         """Return whether the environment exists, and was made for the Python that runs now."""
@@ -146,7 +149,7 @@ class LayeredEnvironment(Virtualenv):
             # After this kind of error, asv records that the commit does not build, and goes on to the next.
             raise util.ProcessError(["git", "checkout"], 1, str(error), "") from None
         # Discovery comes next. Suites of patterns alone are imported against the working tree, as in our own commands.
-        self.exposed = self.code_of(commit_hash) if may_have_plain_benchmarks(Path(conf.benchmark_dir)) else None
+        self.exposed = self.code_of(commit_hash) if may_have_plain_benchmarks(self._benchmarks) else None
 
     def build(self, repository: Repository, asv_repo: Any, commit: str) -> None:
         """Build the commit unless it is built. Two runs may do this at once, and either may be killed halfway."""
@@ -170,20 +173,36 @@ class LayeredEnvironment(Virtualenv):
         source = self._check_out(repository, commit)
         is_a_package = any((source / name).exists() for name in PACKAGE_FILES)
         if not self._build_command or (self._build_command is _DEFAULT_BUILD and not is_a_package):
-            _copy_source(source, unpacked)
+            copy_source(source, unpacked)
         else:
             self._set_build_dirs(str(source), str(wheels))
             try:
-                self._build_project(asv_repo, commit, str(source))
-            except OSError as error:  # asv looks for a command's program in its environment alone.
+                with self._in_a_new_layer(scratch / "layer"):
+                    self._build_project(asv_repo, commit, str(source))
+            except OSError as error:
                 raise util.UserError(f"build_command cannot run: {error}") from None
-            _unpack_wheel(wheels, unpacked)
+            try:
+                unpack_wheel(wheels, unpacked, source, self._project_name)
+                require_built_from(source, unpacked, project_source() or source)
+            except UsageError as error:
+                raise util.UserError(str(error)) from None
         if self.dependencies:
             try:
                 self.dependencies.install_for(source, unpacked)
             except NotInstalled as error:
                 raise Unbuilt(str(error)) from None
         return unpacked
+
+    @contextlib.contextmanager
+    def _in_a_new_layer(self, folder: Path) -> Iterator[None]:
+        """Have asv run its programs in a layer of their own, so that what a build installs is never measured."""
+        make_layer(folder)
+        own_path: str = self._path
+        self._path = str(folder)
+        try:
+            yield
+        finally:
+            self._path = own_path
 
     def _check_out(self, repository: Repository, commit: str) -> Path:
         """Check the commit out, and return the project's folder there."""
@@ -195,27 +214,3 @@ class LayeredEnvironment(Virtualenv):
         if not source.is_dir():
             raise Unbuilt(f"It has no folder {self._repo_subdir}, which repo_subdir names.")
         return source
-
-
-def import_folders(code: Path) -> list[Path]:
-    """Return what goes first on the path of an external benchmark, for the commit that is built in `code`."""
-    own = None if (code / "rlxbench").is_dir() else code  # The benchmarks' files may need today's rlxbench.
-    return [folder for folder in (own, dependencies_of(code)) if folder]
-
-
-def _copy_source(source: Path, target: Path) -> None:
-    """Copy a project that needs no build, with whatever is under src/ moved to the top, where it can be imported."""
-    shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns(".git"))
-    for path in list(target.glob("src/*")):
-        if not (target / path.name).exists():
-            path.rename(target / path.name)
-
-
-def _unpack_wheel(wheels: Path, target: Path) -> None:
-    found = list(wheels.glob("*.whl"))
-    if len(found) != 1:
-        raise util.UserError(f"build_command must leave one wheel in {{build_cache_dir}}, not {len(found)}.")
-    with zipfile.ZipFile(found[0]) as wheel:
-        wheel.extractall(target)
-    for library in list(target.glob("*.data/p*lib")):  # purelib and platlib
-        shutil.copytree(library, target, dirs_exist_ok=True)

@@ -174,6 +174,30 @@ class Repository:
         """Return whether one commit is an ancestor of the other. It is not if this clone lacks either."""
         return self.try_ask("merge-base", "--is-ancestor", older, newer) is not None
 
+    def file_at(self, commit: str, path: str) -> bytes | None:
+        """Return a commit's file, by its path from the top of the repository, or None if the commit lacks it."""
+        try:
+            return self.run("cat-file", "blob", f"{commit}:{path}")
+        except GitError:
+            return None
+
+    def files_at(self, commit: str) -> list[str]:
+        """Return the paths of a commit's files, from the top of the repository."""
+        listing = self.run("ls-tree", "-r", "-z", "--name-only", "--full-tree", commit)
+        return [os.fsdecode(path) for path in listing.split(b"\0") if path]
+
+    def changed_files(self, base: str, head: str) -> list[str]:
+        """Return the paths, from the top of the repository, that differ between the commits."""
+        listing = self.run("diff-tree", "-r", "-z", "--name-only", "--no-relative", base, head)
+        return [os.fsdecode(path) for path in listing.split(b"\0") if path]
+
+    def path_from_top(self, path: Path) -> str | None:
+        """Return a path in the working tree as git names it, or None if it lies elsewhere."""
+        try:
+            return path.resolve().relative_to(self.at_top().folder).as_posix()
+        except (GitError, ValueError):
+            return None
+
     def describe(self, hashes: Sequence[str]) -> list[Commit]:
         """Return those of the commits that this clone has, in order. A hash may be shortened."""
         try:

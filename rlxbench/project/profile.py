@@ -37,6 +37,7 @@ class Budget:
     lock_wait: float = 1800.0  # for another run to release a device
     rig_wait: float = 300.0  # for a busy or throttled rig to recover
     explain: float = 120.0  # for explaining a slowdown that the gate, `bisect` or `track` has found. 0 switches it off.
+    settle: float = 120.0  # for `track` to measure the two commits around each doubt in turn. 0 switches it off.
     when_unfit: str = WhenUnfit.WAIT
 
 

@@ -61,6 +61,7 @@ class _BudgetTable(TomlTable, frozen=True):
     lock_wait: NonNegative | None = None
     rig_wait: NonNegative | None = None
     explain: NonNegative | None = None
+    settle: NonNegative | None = None
 
 
 class _ProfileFile(_AxesTable, frozen=True):

@@ -8,12 +8,13 @@ from typing import Any, Self
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.errors import UsageError
 from rlxbench.patterns.built_in import BUILT_IN
-from rlxbench.patterns.importing import set_source_folder
+from rlxbench.patterns.importing import set_project_folders
 from rlxbench.project.benchmark_files import load_catalog
 from rlxbench.project.choice import Choice
 from rlxbench.project.conf import CONF, JOIN, PLUGIN, conf_file, load_conf
 from rlxbench.project.git import Repository
 from rlxbench.project.git_command import GitError
+from rlxbench.project.layout import import_roots
 from rlxbench.project.machine import rig_name
 from rlxbench.project.mirror import is_url, open_mirror, update_mirror
 from rlxbench.project.profile import Profile
@@ -29,7 +30,8 @@ class Project:
         self.benchmarks: Path = folder / self.conf.benchmark_dir
         self.results: Path = folder / self.conf.results_dir
         self.site: Path = folder / self.conf.html_dir
-        set_source_folder(None if is_url(self.conf.repo) else folder / self.conf.repo / self.conf.repo_subdir)
+        roots = [] if is_url(self.conf.repo) else import_roots(folder / self.conf.repo / self.conf.repo_subdir)
+        set_project_folders(roots, self.benchmarks)
 
     @classmethod
     def of(cls, conf: Any) -> Self:
@@ -112,7 +114,7 @@ def catalog_here() -> Catalog:
     """Return the catalog of this project or, outside a project, the built-in one."""
     if project := maybe_project():
         return project.catalog
-    set_source_folder(None)
+    set_project_folders()
     return BUILT_IN
 
 

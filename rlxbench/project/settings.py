@@ -18,17 +18,23 @@ PROJECT_PROFILE = "rlxbench.toml"
 
 
 def settings_for(
-    name: str, project: Path, catalog: Catalog, asked: str | None = None, choice: Choice | None = None
+    name: str,
+    project: Path,
+    catalog: Catalog,
+    asked: str | None = None,
+    choice: Choice | None = None,
+    other_catalog: Catalog | None = None,
 ) -> tuple[Rig, Profile]:
     """Return the rig of that name, and the profile that it is to run.
 
     `asked` names a profile. Flags override the profile, and `choice` overrides both.
+    The profile names the patterns of `catalog`, but chooses among those of `other_catalog` if there is one.
     """
     choice = choice or Choice()
     rig = load_rig(name, project)
     profile = _select_profile(rig, project, catalog, asked)
     _check_backends(catalog)
-    profile = _with_sizes_for_users_patterns(profile)
+    profile = _with_sizes_for_users_patterns(replace(profile, catalog=other_catalog or catalog))
     if not profile.choice.variants:
         for pattern in choice.patterns:  # A pattern that is asked for by name runs in all its variants.
             profile = profile.for_pattern(pattern, Choice(variants=(ALL,)))

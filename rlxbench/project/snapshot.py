@@ -9,6 +9,8 @@ from pathlib import Path
 
 from rlxbench.project.git import IDENTITY, SUBMODULE_MODE, Repository
 
+SNAPSHOT_SUBJECT = "The working tree"
+
 
 @contextlib.contextmanager
 def with_scratch_objects(repository: Repository) -> Iterator[Repository]:
@@ -50,7 +52,7 @@ def snapshot(repository: Repository) -> str:
     # With HEAD's date and a fixed identity, the same files give the same hash each time.
     date = repository.ask("log", "-1", "--format=%cI", head)
     dated = repository.using(IDENTITY | {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date})
-    return dated.ask("commit-tree", "-p", head, "-m", "The working tree", tree)
+    return dated.ask("commit-tree", "-p", head, "-m", SNAPSHOT_SUBJECT, tree)
 
 
 def _write_working_tree(repository: Repository) -> str:

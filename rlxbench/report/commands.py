@@ -1,12 +1,14 @@
-"""The commands that a report suggests: to make a comparison again, or to settle the cells that it left open."""
+"""The commands that a report suggests: to repeat a comparison, to settle what it left open, or to accept it."""
 
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rlxbench.analysis.comparison import Comparison, Judgement
+from rlxbench.analysis.comparison import Comparison, Conclusion, Judgement
 from rlxbench.core.cell import AXES, Cell
-from rlxbench.core.verdict import LEAST_CHANGE, Verdict
+from rlxbench.core.series import RESTATED
+from rlxbench.core.verdict import LEAST_CHANGE, Verdict, relative_change
+from rlxbench.project.snapshot import SNAPSHOT_SUBJECT
 from rlxbench.store.series_id import SeriesId
 
 # In characters, chosen by hand. More is too long to paste, and is left out so that the gate measures everything.
@@ -36,8 +38,13 @@ def settling_commands(comparison: Comparison) -> list[tuple[str, str]]:
     series_ids_by_rig: dict[str, list[SeriesId]] = defaultdict(list)
     for judgement in _worth_settling(comparison):
         series_ids_by_rig[judgement.rig].append(judgement.series_id)
+    # A cell that HEAD lacks may have a name that the options no longer take.
+    with_deleted = {each.rig for each in _worth_settling(comparison) if each.head is None and each.pairs is None}
     commands = []
     for rig, series_ids in series_ids_by_rig.items():
+        if rig in with_deleted:
+            commands.append((rig, shlex.join(comparison.gate_command)))
+            continue
         cells = [series_id.cell for series_id in series_ids if series_id.cell]
         if cells:
             commands.append((rig, shlex.join([*comparison.gate_command, *_arguments_choosing(cells)])))
@@ -49,15 +56,31 @@ def settling_commands(comparison: Comparison) -> list[tuple[str, str]]:
 
 
 def _worth_settling(comparison: Comparison) -> list[Judgement]:
-    if comparison.fails:  # It fails whatever the rest show, so only suspects that did measure worse are worth the time.
+    if comparison.conclusion is Conclusion.WORSE:
+        # It fails whatever the rest show, so only suspects that did measure worse are worth the time.
         return [suspect for suspect in comparison.suspects if suspect.looks_worse]
-    # The gate gives both sides the same work, so it can settle stored runs that differ in theirs.
-    return [*comparison.suspects, *(group.lead for group in comparison.groups if _ran_other_work(group.lead))]
+    # The gate finds a file that both sides can run, so it can settle what stored runs cannot.
+    stored = [each for each in comparison.incomparable if each.pairs is None and not each.accepted]
+    return [*comparison.suspects, *stored]
 
 
-def _ran_other_work(judgement: Judgement) -> bool:
-    """Return whether both commits have a stored figure, but for different work."""
-    return judgement.verdict is Verdict.INCOMPARABLE and judgement.pairs is None and judgement.head is not None
+def accepting_command(comparison: Comparison) -> str | None:
+    """Return the `ack` command that accepts all that fails the comparison, or None if nothing can be accepted."""
+    worse = {each.cell for each in comparison.judgements if each.fails and each.verdict is Verdict.WORSE}
+    slowdowns = [
+        f"--slowdown={each.key}={100 * relative_change(each.estimate.change):.1f}"
+        for each in comparison.judgements
+        # A cell's other series may be called worse next time, and so are listed if they rose at all.
+        if each.cell in worse and each.estimate and each.estimate.change > 0 and each.series_id.series not in RESTATED
+    ]
+    without_figures = [each for each in comparison.judgements if each.verdict in (Verdict.FAILED, Verdict.LOST)]
+    keys = {each.cell: each.key for each in [*without_figures[::-1], *comparison.incomparable] if not each.accepted}
+    gaps = [f"--gap={key}" for key in [*keys.values(), *(gap.key for gap in comparison.gaps if not gap.accepted)]]
+    if not (slowdowns or gaps) or not comparison.subjects:  # Without subjects, git does not know the commits.
+        return None
+    subject = comparison.subjects.get(comparison.head)
+    reason = subject if subject and subject != SNAPSHOT_SUBJECT else "Intended"
+    return shlex.join(["rlxbench", "ack", f"--after={comparison.base[:12]}", *slowdowns, *gaps, f"--reason={reason}"])
 
 
 def _arguments_choosing(cells: Sequence[Cell]) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rlxbench.analysis.comparison import Comparison
 from rlxbench.report.commands import settling_commands
-from rlxbench.report.comparison import HEADLINES, as_table, headline, notable_groups, notes_on, summary
+from rlxbench.report.comparison import HEADLINES, as_table, headline, how_to_accept, notable_groups, notes_on, summary
 from rlxbench.report.explanation import TOP_ROWS, markdown_blocks
 from rlxbench.report.markdown import code_block, escape, table, unescape
 from rlxbench.report.numbers import shorten
@@ -49,6 +49,8 @@ def as_comment(comparison: Comparison) -> str:
         blocks.append(f"> {escape(shorten(note, _LONGEST_NOTE))}")
     for rig, command in settling_commands(comparison)[:_MAX_NOTES]:
         blocks.append(f"To settle it, on {escape(shorten(rig))}:\n{code_block(command)}")
+    if how := how_to_accept(comparison):
+        blocks.append(f"{escape(how[0])}\n{code_block(how[1])}")
     blocks.append("\n".join(f"- {escape(shorten(fact))}" for fact in _facts(comparison)))
     if comparison.command:
         blocks.append(f"To reproduce it:\n{code_block(shlex.join(comparison.command))}")

@@ -1,5 +1,6 @@
 """A comparison for a terminal and as JSON, and the wording that a pull request's comment shares with them."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,9 +10,9 @@ from rich.text import Text
 
 from rlxbench.analysis.comparison import Comparison, Conclusion, Judgement, JudgementGroup, some_of
 from rlxbench.core.series import KERNEL_TIME
-from rlxbench.core.verdict import Verdict, relative_change
+from rlxbench.core.verdict import Verdict
 from rlxbench.report import explanation
-from rlxbench.report.commands import settling_commands
+from rlxbench.report.commands import accepting_command, settling_commands
 from rlxbench.report.numbers import counted, figure, percent, percent_range, shorten
 from rlxbench.report.terminal import plain_table
 from rlxbench.report.unchecked import describe_unchecked, marked
@@ -19,15 +20,22 @@ from rlxbench.report.work import describe_work
 
 # Chosen by hand, to keep a report short. `--all` and `--json` have every row.
 _MAX_DOUBTFUL_ROWS = 10  # of suspects, and again of cells that could not be compared
+_LONGEST_COMMAND = 10_000  # characters
 
 _FINDING_HEADLINES = {Verdict.FAILED: "Cells failed.", Verdict.LOST: "Cells were lost.", Verdict.WORSE: "Worse."}
-_INCONCLUSIVE_HEADLINE = "Inconclusive."
+_UNSETTLED_HEADLINES = {Conclusion.INCOMPLETE: "Incomplete.", Conclusion.INCONCLUSIVE: "Inconclusive."}
+_ACCEPTED_HEADLINE = "Accepted."
 _PASSING_HEADLINES = {
     Verdict.BETTER: "Better.",
     Verdict.UNSURE: "No slowdown of 10 % or more.",
     Verdict.SAME: "No change.",
 }
-HEADLINES = (*_FINDING_HEADLINES.values(), _INCONCLUSIVE_HEADLINE, *_PASSING_HEADLINES.values())
+HEADLINES = (
+    *_FINDING_HEADLINES.values(),
+    *_UNSETTLED_HEADLINES.values(),
+    _ACCEPTED_HEADLINE,
+    *_PASSING_HEADLINES.values(),
+)
 """Every headline, from worst to best."""
 
 _VERDICT_STYLES = {
@@ -37,7 +45,12 @@ _VERDICT_STYLES = {
     Verdict.BETTER: "bold green",
     Verdict.UNSURE: "yellow",
 }
-_HEADLINE_STYLES = {Conclusion.WORSE: "bold red", Conclusion.INCONCLUSIVE: "bold yellow", Conclusion.PASSED: "bold"}
+_HEADLINE_STYLES = {
+    Conclusion.WORSE: "bold red",
+    Conclusion.INCOMPLETE: "bold red",
+    Conclusion.INCONCLUSIVE: "bold yellow",
+    Conclusion.PASSED: "bold",
+}
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:
@@ -47,7 +60,9 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "head": comparison.head,
         "outcome": comparison.conclusion,
         "cells": [_json_row(judgement) for judgement in comparison.judgements],
-        "notes": [*comparison.left_out, *comparison.notes],
+        "gaps": [{"key": gap.key, "reason": gap.sentence, "accepted": gap.accepted} for gap in comparison.gaps],
+        "notes": [*_describe_gaps(comparison), *comparison.left_out, *comparison.notes],
+        "accept": accepting_command(comparison),
         "settle": [command for _, command in settling_commands(comparison)],
         "explanations": [explanation.as_json(each) for each in comparison.explanations],
     }
@@ -60,7 +75,7 @@ def _json_row(judgement: Judgement) -> dict[str, Any]:
         "params": judgement.series_id.params,
         "machine": judgement.rig,
         "verdict": judgement.verdict,
-        "change": relative_change(estimate.change) if estimate else None,
+        "change": judgement.change,
         "interval": estimate.interval if estimate else None,
         "base": judgement.base,
         "head": judgement.head,
@@ -71,6 +86,8 @@ def _json_row(judgement: Judgement) -> dict[str, Any]:
         "checked": judgement.checked,
         "anchored": judgement.anchored,
         "work_changed": judgement.work_changed,
+        "files": judgement.files,
+        "accepted": judgement.accepted,
     }
 
 
@@ -95,6 +112,19 @@ def show_comparison(console: Console, comparison: Comparison, *, everything: boo
         console.print(Text(note, "yellow"), soft_wrap=True)
     for rig, command in settling_commands(comparison):
         console.print(Text.assemble(f"To settle it, on {rig}: ", (command, "bold")), soft_wrap=True)
+    if how := how_to_accept(comparison):
+        console.print(Text.assemble(f"{how[0]} ", (how[1], "bold")), soft_wrap=True)
+
+
+def how_to_accept(comparison: Comparison) -> tuple[str, str] | None:
+    """Return the words that introduce the `ack` command and the command itself, or None if nothing can be accepted."""
+    command = accepting_command(comparison)
+    if command and len(command) > _LONGEST_COMMAND:
+        return (
+            "If this is intended, run the `ack` command that this prints:",
+            f"{shlex.join(comparison.command)} --json",
+        )
+    return ("If this is intended, run this and commit acknowledged.toml:", command) if command else None
 
 
 def closing_lines(comparison: Comparison) -> list[str]:
@@ -114,9 +144,12 @@ def _work_of_worse_cells(comparison: Comparison) -> Iterator[str]:
 
 def headline(comparison: Comparison) -> str:
     """Return the few words that open a report, which go by the worst verdict."""
-    if comparison.conclusion is Conclusion.INCONCLUSIVE:
-        return _INCONCLUSIVE_HEADLINE
-    verdicts = {group.lead.verdict for group in comparison.groups}
+    if comparison.conclusion in _UNSETTLED_HEADLINES:
+        return _UNSETTLED_HEADLINES[comparison.conclusion]
+    accepted = [*(each.accepted for each in comparison.judgements), *(gap.accepted for gap in comparison.gaps)]
+    if any(accepted) and not comparison.fails:
+        return _ACCEPTED_HEADLINE
+    verdicts = {group.lead.verdict for group in comparison.groups if not group.lead.accepted}
     for verdict, words in (_FINDING_HEADLINES | _PASSING_HEADLINES).items():
         if verdict in verdicts:
             return words
@@ -141,12 +174,15 @@ def summary(comparison: Comparison) -> str:
 
 
 def notable_groups(comparison: Comparison) -> list[JudgementGroup]:
-    """Return the groups that get a row: findings, suspects that measured worse, speed-ups, and incomparable cells."""
+    """Return the groups that get a row: findings, suspects that measured worse, and whatever else is no plain pass."""
+
+    def with_verdict(verdict: Verdict) -> list[JudgementGroup]:
+        return [group for group in comparison.groups if group.lead.verdict is verdict]
+
     findings = [group for group in comparison.groups if group.lead.verdict.is_finding]
     suspects = [group for group in comparison.groups if group.lead.looks_worse]
-    better = [group for group in comparison.groups if group.lead.verdict is Verdict.BETTER]
-    incomparable = [group for group in comparison.groups if group.lead.verdict is Verdict.INCOMPARABLE]
-    return [*findings, *suspects[:_MAX_DOUBTFUL_ROWS], *better, *incomparable[:_MAX_DOUBTFUL_ROWS]]
+    doubtful = (suspects, with_verdict(Verdict.INCOMPARABLE), with_verdict(Verdict.REMOVED))
+    return [*findings, *(row for rows in doubtful for row in rows[:_MAX_DOUBTFUL_ROWS]), *with_verdict(Verdict.BETTER)]
 
 
 def notes_on(comparison: Comparison) -> list[str]:
@@ -170,9 +206,13 @@ def unchecked_notes(comparison: Comparison) -> list[str]:
     return describe_unchecked(judgement.series_id for judgement in comparison.judgements if not judgement.checked)
 
 
+def _describe_gaps(comparison: Comparison) -> list[str]:
+    return [f"{gap.sentence} Accepted: {gap.accepted}" if gap.accepted else gap.sentence for gap in comparison.gaps]
+
+
 def _standing_notes(comparison: Comparison) -> list[str]:
     """Return the notes that hold whichever rows a report shows."""
-    notes = [*comparison.left_out, *unchecked_notes(comparison), *comparison.notes]
+    notes = [*_describe_gaps(comparison), *comparison.left_out, *unchecked_notes(comparison), *comparison.notes]
     if any(group.lead.anchored for group in notable_groups(comparison)):
         notes.append(
             "A wall time's change is that of its anchor ratio. The two stored times also hold the rig's noise."
@@ -204,14 +244,15 @@ def _table_row(group: JudgementGroup, rig_label: str) -> dict[str, str]:
     estimate = lead.estimate
     series_id = lead.series_id
     cell = f"{series_id.subject} and {group.cells - 1} more" if group.cells > 1 else str(series_id)
+    why = [lead.accepted and f"accepted: {lead.accepted}", lead.reason or describe_work(lead.work_changed)]
     return {
         "verdict": str(lead.verdict),
         "cell": marked(cell, checked=lead.checked),
         "rig": rig_label,
         "before": "" if lead.base is None else figure(lead.base, series_id.unit, with_unit=True),
         "after": "" if lead.head is None else figure(lead.head, series_id.unit, with_unit=True),
-        "change": percent(relative_change(estimate.change)) if estimate else "",
+        "change": "" if lead.change is None else percent(lead.change),
         "95 % interval": percent_range(estimate.interval) if estimate and estimate.interval else "",
         "pairs": str(lead.pairs or ""),
-        "why": lead.reason or describe_work(lead.work_changed),
+        "why": "; ".join(filter(None, why)),
     }

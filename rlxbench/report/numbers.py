@@ -4,7 +4,7 @@ import math
 import re
 
 from rlxbench.core.secrets import without_secrets
-from rlxbench.core.series import is_rate
+from rlxbench.core.units import is_rate
 
 _TIME_UNITS = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
 _SIZE_UNITS = ((1e9, "GB"), (1e6, "MB"))
@@ -55,7 +55,7 @@ def figure(value: float, unit: str, *, with_unit: bool = False) -> str:
         return duration(value)
     if unit == "bytes":
         return _size(value)
-    if is_rate(unit) and not _PREFIXED_UNIT.match(unit):
+    if is_rate(unit) and not unit.isalpha() and not _PREFIXED_UNIT.match(unit):
         text = _with_prefix(value)
     else:
         text = str(value) if isinstance(value, int) else significant(value)

@@ -149,7 +149,7 @@ def headline(finding: Finding) -> str:
     more = f", and {counted(finding.cells - 1, 'more cell')}" if finding.cells > 1 else ""
     rigs = ", ".join(finding.rigs)
     if lead.kind is ChangeKind.FAILURE:
-        return f"Failing: {lead.series_id.subject}{more}, on {rigs} ({lead.reason})"
+        return f"{lead.fault}: {lead.series_id.subject}{more}, on {rigs} ({lead.reason})"
     before = figure(lead.before, lead.series_id.unit, with_unit=True)
     after = figure(lead.after, lead.series_id.unit, with_unit=True)
     kind = "drift in " if lead.kind is ChangeKind.DRIFT else ""

@@ -19,9 +19,9 @@ from rlxbench.core.series import (
     THROUGHPUT,
     TIME,
     Series,
-    is_rate,
     with_relative,
 )
+from rlxbench.core.units import is_rate
 from rlxbench.report.numbers import duration, figure, significant
 from rlxbench.report.unchecked import UNCHECKED
 

@@ -27,6 +27,7 @@ class ChangePoint:
     before: float  # The levels on either side
     after: float
     is_confirmed: bool = True  # False if it may yet be noise
+    is_presumed: bool = False  # True if only its size confirms it
     undone_at: int | None = None  # The position by which later changes had undone it
 
     @property

@@ -32,10 +32,11 @@ from rlxbench.stats.significance import confirm_significant, pool_noise
 _RAMP_GAIN_OVER_STEP = 4.0  # The log-likelihood by which a ramp must beat one step
 _RAMP_PENALTY_SHARE = 0.9  # A ramp has fewer places to go than a step, and so pays only this share of its penalty.
 
-# These were chosen by hand. The manual states the first three.
+# These were chosen by hand. The manual states the first four.
 _MIN_STEP = math.log1p(0.01)
 _MIN_DRIFT = math.log1p(0.03)
 RECOVERED_BELOW = 0.25  # A change has recovered when less than this share of it is left.
+OBVIOUS_STEP = math.log(2)  # A slowdown of this size needs no test, if no earlier run of its level was near it.
 _MIN_DRIFT_RUNS = 8
 _RAMP_KNOTS = 9  # The number of evenly spaced positions at which a ramp may start or end
 _STEP_DEGREES_OF_FREEDOM = 4  # The noise is taken to have tails this heavy when a step is located.
@@ -76,9 +77,24 @@ def detect_changes(
         given = [change for change in changes if change.at in known[index]]
         proposed = [change for change in changes if change not in given]
         tested = confirm_significant(proposed, raw[index], breaks[index], pooled_noise[noise_class], total_series)
+        if noise_class not in (NoiseClass.AVERAGED, NoiseClass.FEW_SAMPLES):
+            tested = [_presumed_if_obvious(change, tested, raw[index].costs, breaks[index]) for change in tested]
         changes = sorted([*given, *tested], key=lambda change: points[index].runs[change.first_after])
         fits.append(SeriesFit(changes, fitted, raw[index].sigma))
     return fits
+
+
+def _presumed_if_obvious(
+    change: ChangePoint, changes: Sequence[ChangePoint], costs: np.ndarray, breaks: Sequence[int]
+) -> ChangePoint:
+    """Return an unconfirmed slowdown as confirmed if it is large, and every run since shows it."""
+    if change.is_confirmed or change.kind is not ChangeKind.STEP or change.size < OBVIOUS_STEP:
+        return change
+    confirmed = [other.end for other in changes if other.is_confirmed]
+    start = max(bound for bound in (0, *breaks, *confirmed) if bound < change.at)
+    end = min(bound for bound in (len(costs), *breaks) if bound > change.at)
+    is_obvious = costs[change.at : end].min() - costs[start : change.at].max() >= change.size / 2
+    return replace(change, is_confirmed=True, is_presumed=True) if is_obvious else change
 
 
 def corner_positions(fitted: np.ndarray) -> list[int]:

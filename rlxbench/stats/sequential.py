@@ -7,6 +7,8 @@ enough pairs and passes any of three tests:
 - Student's one-sample t-test, which needs few pairs for a clear change.
 - Wilcoxon's signed-rank test, which uses only the order of the changes' sizes, and so withstands outliers.
 
+Two pairs are enough if both show a fourfold change, which lies far beyond any noise that two processes have shown.
+
 When nothing has changed, the two sides are alike and the changes are symmetric about zero. The last two tests then keep
 their error rate even under heavy tails, which a test of the trimmed mean does not. Their alpha has a Bonferroni
 correction for the number of cells, and a further one for testing repeatedly.
@@ -28,10 +30,11 @@ import numpy as np
 from rlxbench.core.verdict import CONFIDENCE, Estimate, Verdict
 from rlxbench.stats.noise import t_quantile
 
-# These three were chosen by hand, and the manual states them.
+# These four were chosen by hand, and the manual states them.
 FALSE_ALARM_RATE = 0.02
 """The highest probability that a gate in which nothing changed calls anything worse."""
 LARGE_CHANGE = math.log(1.25)
+HUGE_CHANGE = math.log(4)
 MAX_PAIRS = 64
 
 # In simulations, testing after every pair raises the error rate of a test and of an interval by up to these factors.
@@ -67,7 +70,7 @@ class SequentialTest:
         half_width = t_quantile(degrees_of_freedom, (1 - CONFIDENCE) / 2 / _REPEATED_INTERVAL_FACTOR) * standard_error
         low = mean - half_width
         high = mean + half_width
-        if len(changes) >= self.min_pairs and _are_all_large_one_way(values):
+        if self._are_large_enough(values):
             # If one of these few pairs is an outlier, their own range is the narrower interval.
             low = max(low, min(changes) - _MIN_SIGMA)
             high = min(high, max(changes) + _MIN_SIGMA)
@@ -81,15 +84,20 @@ class SequentialTest:
         standard_error = np.maximum(changes.std(axis=-1, ddof=1), _MIN_SIGMA) / math.sqrt(pairs)
         passes_t_test = np.abs(changes.mean(axis=-1)) > t_quantile(pairs - 1, self._alpha) * standard_error
         passes_signed_rank_test = signed_rank_p_value(changes) <= self._alpha
-        return (_are_all_large_one_way(changes) | passes_t_test | passes_signed_rank_test) & (pairs >= self.min_pairs)
+        return self._are_large_enough(changes) | ((passes_t_test | passes_signed_rank_test) & (pairs >= self.min_pairs))
+
+    def _are_large_enough(self, changes: np.ndarray) -> np.ndarray:
+        """Return whether two or more changes along the last axis have one sign, and need no further test."""
+        least = LARGE_CHANGE if changes.shape[-1] >= self.min_pairs else HUGE_CHANGE
+        return (changes.min(axis=-1) >= least) | (changes.max(axis=-1) <= -least)
 
     def is_decided(self, changes: Sequence[float]) -> bool:
         """Return whether the series needs no more pairs."""
         if len(changes) >= MAX_PAIRS or not any(changes):
             return True
-        if len(changes) < self.min_pairs:
-            return False
         estimate = self.estimate(changes)
+        if len(changes) < self.min_pairs and not estimate.is_significant:
+            return False
         verdict = estimate.verdict(self._least)
         if verdict is Verdict.SAME:
             # A slowdown that is small, but seems real and large enough to count, is worth more pairs.
@@ -137,8 +145,3 @@ def _signed_rank_cdf(count: int) -> np.ndarray:
         with_rank = np.pad(probabilities, (rank, 0))
         probabilities = (without_rank + with_rank) / 2
     return np.cumsum(probabilities)
-
-
-def _are_all_large_one_way(changes: np.ndarray) -> np.ndarray:
-    """Return whether the changes along the last axis are all large, and all have one sign."""
-    return (changes.min(axis=-1) >= LARGE_CHANGE) | (changes.max(axis=-1) <= -LARGE_CHANGE)

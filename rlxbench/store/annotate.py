@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlxbench.core.anchor import ANCHOR_SERIES
-from rlxbench.core.cell import Cell
+from rlxbench.core.cell import Cause, Cell, Status
+from rlxbench.core.measurement import NOT_REPORTED
 from rlxbench.core.series import NoiseClass
 from rlxbench.store.anchor_track import AnchorTrack
 from rlxbench.store.history import Check, LastRecord, LoggedStatus, ReplacedFigure, RigHistory, SeriesVersion, State
 from rlxbench.store.log_summary import CellRecord, LogSummary, ReplacedAttempt
+from rlxbench.store.names import NAMESAKES, without_number
 from rlxbench.store.ratio_periods import divide_into_periods
 
 _NONE = -1  # in place of the number of a record or of an environment
@@ -39,12 +41,14 @@ def annotate(history: RigHistory, logs: Sequence[LoggedRun | None], records: Seq
     annotator = _Annotator(history, {run: log for run, log in enumerate(logs) if log}, records)
     annotator.mark_states()
     annotator.add_external_reasons()
+    annotator.mark_unreported()
     annotator.mark_joining()
     annotator.note_last_records()
     annotator.add_ratios()
     annotator.add_replaced_figures()
     annotator.split_by_work()
     annotator.split_by_series_version()
+    annotator.split_by_namesakes()
     for row in history.anchor_tracks:
         divide_into_periods(history, row)
 
@@ -106,7 +110,9 @@ class _Annotator:
         versions = spread(lambda record: self._version_id(str(record.pattern_version)), 0)
         history.version_ids[rows] = np.where(is_skipped, versions, history.version_ids[rows])
 
-        history.logged_status_ids[rows] = spread(lambda record: self._status_id(record) if record.is_tried else 0, 0)
+        history.logged_status_ids[rows] = spread(
+            lambda record: self._status_id(record.status) if record.is_tried else 0, 0
+        )
         logged = spread(lambda record: self._environment_ids.get(record.fingerprint, _NONE), _NONE)
         history.environment_ids[rows] = np.where(is_tried & (logged != _NONE), logged, history.environment_ids[rows])
         history.disturbed[rows] = spread(lambda record: record.is_measured and record.is_disturbed, False)
@@ -116,10 +122,29 @@ class _Annotator:
         """Give each external benchmark the reason in its record. Its state stays as its result file has it."""
         if not any(cell.is_external for cell in self._cells):
             return
-        status_ids = self._for_each_record(lambda record: self._status_id(record) if record.is_tried else 0, 0)
+        status_ids = self._for_each_record(lambda record: self._status_id(record.status) if record.is_tried else 0, 0)
         for row, series_id in enumerate(self._history.series_ids):
             if not series_id.cell and series_id.measured_cell in self._cells:
                 self._history.logged_status_ids[row] = status_ids[self._table[self._cells[series_id.measured_cell]]]
+
+    def mark_unreported(self) -> None:
+        """A command runs whole, so it has skipped what it did not report, even if nothing knew of that yet."""
+        history = self._history
+        by_command = defaultdict(list)
+        for row, series_id in enumerate(history.series_ids):
+            if series_id.is_reported and series_id.measured_cell in self._cells and not series_id.is_external_ratio:
+                by_command[series_id.benchmark.rpartition(".")[0]].append(row)
+        status_id = self._status_id(LoggedStatus(Status.SKIPPED, Cause.UNSUPPORTED, NOT_REPORTED)) if by_command else 0
+        for rows in by_command.values():
+            has_record = self._table[[self._cells[history.series_ids[row].measured_cell] for row in rows]] != _NONE
+            has_figure = history.states[rows] == State.MEASURED
+            is_unreported = (has_record & has_figure).any(axis=0) & ~has_record & (history.states[rows] < State.FAILED)
+            history.logged_status_ids[rows] = np.where(is_unreported, status_id, history.logged_status_ids[rows])
+        is_a_skip = np.array([bool(each and each.status is Status.SKIPPED) for each in history.logged_statuses])
+        external = [row for row, each in enumerate(history.series_ids) if not each.cell and not each.is_external_ratio]
+        # A result file leaves out what was skipped.
+        is_skipped = is_a_skip[history.logged_status_ids[external]] & (history.states[external] == State.UNTRIED)
+        history.states[external] = np.where(is_skipped, State.SKIPPED, history.states[external])
 
     def mark_joining(self) -> None:
         """Give the runs after `init --join` another environment. They keep asv's name, but have the rig's packages."""
@@ -214,6 +239,23 @@ class _Annotator:
                     if record.is_tried and series and record.series_versions.get(series.key, 1) != 1:
                         self._set_series_version(row, runs, record.series_versions[series.key])
 
+    def split_by_namesakes(self) -> None:
+        """A command's benchmarks with one name are told apart by their order, as long as their count stays."""
+        history = self._history
+        by_name = defaultdict(list)
+        for row, series_id in enumerate(history.series_ids):
+            if series_id.is_reported:
+                by_name[series_id.benchmark, without_number(*series_id.params.values())].append(row)
+        for rows in (rows for rows in by_name.values() if len(rows) > 1):
+            counts = (history.states[rows] == State.MEASURED).sum(axis=0)
+            if len(set(counts[counts > 0].tolist())) < 2:
+                continue
+            for run in np.flatnonzero(counts).tolist():
+                for row in rows:
+                    version = f"{history.version(row, run)} of {counts[run]}"
+                    history.works[version] = {NAMESAKES: str(counts[run])}
+                    history.version_ids[row, run] = self._version_id(version)
+
     def _set_series_version(self, row: int, runs: np.ndarray, number: int) -> None:
         history = self._history
         ids = history.version_ids[row, runs]
@@ -239,8 +281,8 @@ class _Annotator:
             self._history.versions.append(version)
         return self._history.versions.index(version)
 
-    def _status_id(self, record: CellRecord) -> int:
-        if record.status not in self._status_ids:
-            self._status_ids[record.status] = len(self._history.logged_statuses)
-            self._history.logged_statuses.append(record.status)
-        return self._status_ids[record.status]
+    def _status_id(self, status: LoggedStatus) -> int:
+        if status not in self._status_ids:
+            self._status_ids[status] = len(self._history.logged_statuses)
+            self._history.logged_statuses.append(status)
+        return self._status_ids[status]

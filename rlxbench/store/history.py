@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rlxbench.core.cell import Cause, Cell, Precision, Status
+from rlxbench.core.measurement import COMMITS_OWN
 from rlxbench.core.ops_digest import have_ops_changed
-from rlxbench.core.series import OPTIONAL, RESTATED
+from rlxbench.core.series import OPTIONAL, RESTATED, TIME, NoiseClass
 from rlxbench.stats.points import Points
 from rlxbench.store.anchor_track import AnchorTrack
 from rlxbench.store.asv_format import Run
+from rlxbench.store.names import NAMESAKES
 from rlxbench.store.series_id import SeriesId
 
 Environment = Mapping[str, str]
@@ -34,7 +36,7 @@ class LoggedStatus(NamedTuple):
     cause: Cause | None = None
     reason: str | None = None
     ops_digest: str | None = None
-    own_dependencies: bool = False
+    packages: tuple[tuple[str, str], ...] | None = None  # each that was imported, with its version
 
 
 class LastRecord(NamedTuple):
@@ -127,6 +129,8 @@ class RigHistory:
             return f"rlxbench measured the series in another way, version {earlier.number} → {later.number}"
         old = self.works.get(earlier.of_work, {})
         new = self.works.get(later.of_work, {})
+        if NAMESAKES in old or NAMESAKES in new:
+            return f"the number of {NAMESAKES} {old.get(NAMESAKES, 1)} → {new.get(NAMESAKES, 1)}"
         if not old or not new or old == new:
             return "the benchmark has another version"
         # The inputs follow the dimensions, and their digest says nothing to a reader.
@@ -144,6 +148,23 @@ class RigHistory:
         """Return whether the series' cell ran different ops in those two runs, or None if that is not known."""
         statuses = (self.logged_status(row, before), self.logged_status(row, after))
         return have_ops_changed(*(status.ops_digest if status else None for status in statuses))
+
+    def upgrades_between(self, row: int, before: int, after: int) -> str:
+        """Return how the rig's packages that the series imported differ in two runs, such as "scipy 1.16 → 1.17"."""
+        statuses = (self.logged_status(row, before), self.logged_status(row, after))
+        old, new = (dict(status.packages or ()) if status else {} for status in statuses)
+        of_rig = [name for name in old if name in new and COMMITS_OWN not in old[name] + new[name]]
+        return differences({name: old[name] for name in of_rig}, {name: new[name] for name in of_rig})
+
+    def may_be_zero(self, row: int) -> bool:
+        """Return whether zero is one of the series' ordinary figures, as for a count or a rounded time."""
+        series_id = self.series_ids[row]
+        if not series_id.is_timed:
+            return True
+        if series_id.is_rate or series_id.unit == TIME.unit or series_id.noise_class is NoiseClass.RATIO:
+            return False
+        is_positive = self.values[row, self.states[row] == State.MEASURED] > 0
+        return not is_positive[:1].all() or bool((is_positive[1:] > is_positive[:-1]).any())
 
     def lacks_optional_figure(self, row: int, run: int) -> bool:
         """Return whether the run measured the series' cell without this figure, which a cell need not have."""
@@ -175,7 +196,8 @@ class RigHistory:
                 np.append([figure.environment for figure in replaced], points.environments),
             )
             points = points.where(np.argsort(points.runs, kind="stable"))
-        return points.where(points.values > 0) if self.series_ids[row].is_timed else points
+        is_positive = points.values > 0
+        return points if is_positive.all() or self.may_be_zero(row) else points.where(is_positive)
 
 
 def differences(before: Environment, after: Environment) -> str:

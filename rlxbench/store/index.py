@@ -15,7 +15,7 @@ from rlxbench.core.pattern import Pattern
 from rlxbench.core.series import OPTIONAL, RELATIVE, TIME, Series, with_relative
 from rlxbench.project.suites import MARK, attributes_of, axes_of
 from rlxbench.store.json_files import Damaged, load_object
-from rlxbench.store.names import RATIO_SUFFIX, BenchmarkName, parse_name
+from rlxbench.store.names import RATIO_SUFFIX, REPORTED_NAME, BenchmarkName, parse_name
 
 INDEX_FILE = "benchmarks.json"
 _FORMAT = 2
@@ -132,7 +132,7 @@ def describe_command(name: str, command: type[Command]) -> Benchmark:
 def describe_metric(owner: str, command: type[Command], name: str, unit: str, reported: Sequence[str]) -> Benchmark:
     """Return the entry of one metric of a command. Its parameter is the name of each `reported` benchmark."""
     own = {"name": name, "type": "time" if unit == TIME.unit else "track", "unit": unit}
-    return {**describe_command(owner, command), **own, "params": [list(reported)], "param_names": ["benchmark"]}
+    return {**describe_command(owner, command), **own, "params": [list(reported)], "param_names": [REPORTED_NAME]}
 
 
 def update_index(results: Path, catalog: Catalog) -> Index:

@@ -122,11 +122,10 @@ def _split(measurement: Measurement, anchors: Anchors) -> tuple[CellRecord, Sequ
         anchor = AnchorUse(commit, of_cell.scale(commit).origin, measurement.anchor.edition, ratio_run.is_vague)
     reason = measurement.reason or measurement.disturbed
     reason = reason and without_secrets(reason)  # Release 0.2.0 stored secrets, which must not be published.
+    packages = None if measurement.packages is None else tuple(measurement.packages.items())
     record = CellRecord(
         cell=measurement.cell,
-        status=LoggedStatus(
-            measurement.status, measurement.cause, reason, measurement.ops_digest, measurement.own_dependencies
-        ),
+        status=LoggedStatus(measurement.status, measurement.cause, reason, measurement.ops_digest, packages),
         pattern_version=measurement.pattern_version,
         series_versions=measurement.series_versions,
         work=measurement.work,

@@ -1,5 +1,6 @@
 """Reading the name under which asv stores one of our series, such as "models.Matmul.track_p95_matmul"."""
 
+import re
 from functools import cache
 from typing import NamedTuple
 
@@ -9,6 +10,10 @@ from rlxbench.core.series import ALL, Series
 from rlxbench.store.asv_format import Row
 
 _STORED_POLICIES = {repr(policy.value) for policy in Policy}
+REPORTED_NAME = "benchmark"
+"""The name of the one parameter of what a command reports."""
+NAMESAKES = "lines with its name"
+"""The key, in the work of a command's benchmark, of how many of the program's benchmarks share its name."""
 RATIO_SUFFIX = " over its anchor"
 """Follows the name of an external benchmark, in a history's row for its ratio. It is never stored."""
 
@@ -36,3 +41,12 @@ def name_if_ours(benchmark: str, row: Row) -> BenchmarkName | None:
     if len(row.axes) == len(AXES) and _STORED_POLICIES.issuperset(row.axes[AXES.index("policy")]):
         return parse_name(benchmark)
     return None
+
+
+def numbered_name(name: str, number: int) -> str:
+    """Return the name of one of a command's benchmarks that share a name. The first has no number."""
+    return name if number == 1 else f"{name} #{number}"
+
+
+def without_number(name: str) -> str:
+    return re.sub(r" #\d+$", "", name)

@@ -59,6 +59,7 @@ class Reader:
 
     def __init__(self, folder: Path, lineage: Lineage | None = None, choose: Choose = list) -> None:
         results = ResultsFolder(folder)
+        self.folder = folder
         self.problems = results.problems
         self._index = results.index
         # Each of these gives a number to whatever it has seen.

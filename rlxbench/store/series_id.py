@@ -1,6 +1,5 @@
 """The identity of a stored series, whether it is one of our cells or any other asv benchmark."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,14 +23,14 @@ from rlxbench.core.series import (
     TIME,
     NoiseClass,
     Series,
-    is_rate,
     unit_among,
 )
-from rlxbench.store.names import RATIO_SUFFIX, parse_name
+from rlxbench.core.units import is_rate, is_time
+from rlxbench.core.verdict import relative_change
+from rlxbench.store.names import RATIO_SUFFIX, REPORTED_NAME, parse_name
 
 # By the start of a plain asv benchmark's name.
 _UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
-_RATE_IN_NAME = re.compile(r"\.track_(\w+)_per_(?:s|sec|second)$")  # as a command's rates are named
 # Plain asv benchmarks have names such as `track_mean_loss`, so these prefixes alone do not make a series ours.
 _WITH_COMMON_PREFIXES = (MEAN, THROUGHPUT, COMPILE_TIME, RELATIVE)
 
@@ -56,8 +55,9 @@ class SeriesId:
             series, _ = _split(benchmark, stored)
             prefix = benchmark.rpartition(".")[2].partition("_")[0]
             unit = series.unit if series else _UNITS.get(prefix, "")
-            if not unit and (rate := _RATE_IN_NAME.search(benchmark)):
-                unit = f"{rate[1]}/s"
+            # This is how a command's rates are named.
+            spelled = benchmark.rpartition(".")[2].removeprefix("track_").replace("_per_", "/")
+            unit = unit or (spelled if is_rate(spelled) else "")
         return cls(benchmark, stored, tuple(map(str, names)), unit)
 
     @classmethod
@@ -99,6 +99,11 @@ class SeriesId:
         return self.benchmark.endswith(RATIO_SUFFIX)
 
     @property
+    def is_reported(self) -> bool:
+        """Whether a command has reported it, going by its one parameter, which is the program's name for it."""
+        return self.names == (REPORTED_NAME,)
+
+    @property
     def is_main_figure(self) -> bool:
         """Whether its cell's ratio to an anchor is of this series: our wall time, or an external benchmark's figure."""
         return self.series is TIME if self.cell else not self.is_external_ratio
@@ -133,7 +138,7 @@ class SeriesId:
     @property
     def is_timed(self) -> bool:
         """Whether a figure of zero or less can only be a fault."""
-        return self.is_rate or self.unit == TIME.unit or self.noise_class is NoiseClass.RATIO
+        return self.is_rate or is_time(self.unit) or self.noise_class is NoiseClass.RATIO
 
     def costs(self, values: np.ndarray) -> np.ndarray:
         """Return the values on a scale where more is worse, and a difference is the logarithm of a ratio.
@@ -148,9 +153,19 @@ class SeriesId:
             costs = np.log(values)
         return -costs if self.is_rate else costs
 
+    def relative_change(self, before: float | None, after: float | None, in_costs: float) -> float:
+        """Return a change in the costs as a relative change. A fall to zero is one of 100 %, whatever its cost."""
+        if before and before > 0 and after is not None and after <= 0 and not self.is_rate:
+            return after / before - 1
+        return relative_change(in_costs)
+
     @property
     def arguments(self) -> str:
         return f"({', '.join(self.params.values())})"
+
+    def key_on(self, rig: str) -> str:
+        """Return the name of the rig and the series, under which acknowledged.toml lists it."""
+        return f"{rig}: {self.benchmark}{self.arguments}"
 
     @property
     def subject(self) -> str:

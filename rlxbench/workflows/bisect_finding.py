@@ -20,9 +20,9 @@ from rlxbench.project.project import Project, settings_here, this_project
 from rlxbench.project.rigs import Rig
 from rlxbench.report.numbers import percent
 from rlxbench.stats.change_point import ChangeKind
-from rlxbench.store.index import Index, command_of
 from rlxbench.workflows.bisect import bisect
 from rlxbench.workflows.explain.explainer import Explainer
+from rlxbench.workflows.gate.editions import Edition, Editions
 from rlxbench.workflows.gate.paired import Gate
 from rlxbench.workflows.stored import review_history
 
@@ -45,13 +45,14 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
     suite = None if series_id.cell else _suite_with(series_id.benchmark, project, builds)
     gate = Gate(
         profile,
+        Editions.only(Edition(project.benchmarks, project.catalog, suite)),
         [series_id.measured_cell],
         seconds,
         least,
         notify,
         shows_rounds=False,
         only=series_id.series,
-        suite=suite,
+        is_thorough=True,
     )
     meter = _ChangeMeter(change, commits[-1], gate, builds, rig)
     notify(f"Measuring {series_id} over {commits[0][:8]}..{commits[-1][:8]}")
@@ -67,8 +68,7 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
 
 def _suite_with(benchmark: str, project: Project, builds: Builds) -> ExternalSuite:
     """Return the external benchmarks as they were last discovered or reported, which must include that one."""
-    suite = ExternalSuite(project, builds, project.git)
-    suite.add(each for each in Index.read_or_empty(project.results).plain.values() if not command_of(each))
+    suite = ExternalSuite.as_last_discovered(project, builds)
     if benchmark not in suite.benchmarks:
         raise UsageError(f"{benchmark} is no longer among the project's benchmarks, so it cannot be measured.")
     return suite
@@ -119,6 +119,8 @@ class _ChangeMeter:
             self.gate.notify(f"Stepping over it: {unbuilt}")
             return None
         judgements = self.gate.compare(base_side, head_side).judgements
+        if not judgements:
+            raise UsageError(f"{series_id} is skipped here. Run this on {self.change.rig}.")
         # A cell that failed or was skipped has a single judgement, which need not be of this series.
         judgement = next((each for each in judgements if each.series_id.series is series_id.series), judgements[0])
         estimate = judgement.estimate

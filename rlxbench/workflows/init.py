@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.benchmark_files import may_have_plain_benchmarks
+from rlxbench.project.benchmark_files import may_have_plain_benchmarks, python_files
 from rlxbench.project.conf import CONF, PLUGIN, conf_file, load_conf
 from rlxbench.project.environment import PACKAGE_FILES
 from rlxbench.project.git import Repository
@@ -37,15 +37,15 @@ def set_up_project(notify: Callable[[str], None], *, github_workflows: bool, joi
     conf_path = conf_file(folder)
     conf = load_conf(folder) if conf_path else None
     benchmarks = folder / (conf.benchmark_dir if conf else "benchmarks")
-    results = _unused_folder(folder, "results")
-    site = conf.html_dir if conf else _unused_folder(folder, "html")
+    results = _output_folder(folder, "results")
+    site = conf.html_dir if conf else _output_folder(folder, "html")
 
     files = {
         conf_path or folder / CONF: _new_conf(folder, top, results, site),
         benchmarks / "__init__.py": "",
         folder / PROJECT_PROFILE: _template("profile.toml"),
     }
-    sources = [path.read_bytes() for path in benchmarks.rglob("*.py")]
+    sources = [path.read_bytes() for path in python_files(benchmarks)]
     has_external = may_have_plain_benchmarks(benchmarks) or any(b"rlxbench.Command" in source for source in sources)
     if not has_external and not any(b"PatternSuite" in source for source in sources):
         name = "rlxbench_models.py" if (benchmarks / "models.py").exists() else "models.py"
@@ -92,9 +92,13 @@ def _code_folder(folder: Path, top: Path) -> Path:
     return folder if any(folder.rglob("*.py")) else top
 
 
-def _unused_folder(project: Path, usual_name: str) -> str:
-    """Return the usual name, unless the project has a folder of that name, whose files publishing might replace."""
-    return f"{_ASV_FOLDER}/{usual_name}" if (project / usual_name).exists() else usual_name
+def _output_folder(project: Path, usual_name: str) -> str:
+    """Return the usual name, or a place under .asv where that would do harm.
+
+    Publishing might replace the files of a folder that is there. setuptools takes a new one for a second package.
+    """
+    does_harm = (project / usual_name).exists() or _is_a_package(project) or (project / "setup.cfg").exists()
+    return f"{_ASV_FOLDER}/{usual_name}" if does_harm else usual_name
 
 
 def _new_conf(folder: Path, top: Path, results: str, site: str) -> str:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from rlxbench.measure.system import Reaper
+from rlxbench.project import build_settings
 from rlxbench.project.project import Project
 
 
@@ -26,7 +27,7 @@ def run_asv(
     process = subprocess.Popen(
         command,
         cwd=project.folder,
-        env={**os.environ, **(variables or {})},
+        env={**os.environ, build_settings.VARIABLE: build_settings.build_settings(), **(variables or {})},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE if is_quiet else None,
         stderr=subprocess.STDOUT if is_quiet else None,

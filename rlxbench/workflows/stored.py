@@ -17,7 +17,7 @@ from rlxbench.report.commands import as_options, least_option
 def compare_commits(base: str, head: str, *, results: Path | None, rig: str | None, least: float) -> Comparison:
     """Return the verdicts on two commits' stored results, with the command that gives them again."""
     folder, repository, _ = _locate(results)
-    comparison = compare_stored(folder, repository, [base, head], rig, least)
+    comparison = compare_stored(folder, repository, [base, head], rig, least, project_folder())
     command = ["rlxbench", "compare", comparison.base[:8], comparison.head[:8]]
     return replace(
         comparison,

@@ -137,7 +137,7 @@ def run_compare(folder, last, *options, status=0):
         ([*noisy([1] * 20, 0.08), 1.15], "inconclusive", 0, 1),
         ([*noisy([1] * 20, 0.005), ...], "inconclusive", 0, 1),
         ([*[1] * 19, ..., 20], "inconclusive", 0, 1),
-        ([*[None] * 20, math.nan], "inconclusive", 0, 1),
+        ([*[None] * 20, math.nan], "incomplete", 1, 1),
         ([*[...] * 20, 1], "passed", 0, 0),
         (noisy([1] * 20 + [2]), "worse", 1, 1),
     ],

@@ -21,7 +21,7 @@ def test_the_history_splits_and_no_commit_is_blamed(users_project, old, new, rea
     project.asv("run", f"{before[-1]}..HEAD")
 
     assert f"starts again after {before[-1][:8]}, as {reason}." in project.rlxbench("regressions")
-    report = project.json("compare", before[-1], after[0])
+    report = project.json("compare", before[-1], after[0], status=1)
     assert {(row["verdict"], row["reason"]) for row in report["cells"]} == {("incomparable", reason)}
-    assert report["outcome"] == "inconclusive" and report["settle"][0].startswith("rlxbench gate ")
+    assert report["outcome"] == "incomplete" and report["settle"][0].startswith("rlxbench gate ")
     assert "| x " in project.asv("compare", before[-1], after[0])

@@ -57,7 +57,8 @@ def test_the_users_package_is_the_code_under_test(own):
     (own.path / "src/net/__init__.py").write_text(MODEL.format(0.002))
     verdicts = {row["benchmark"]: row["verdict"] for row in own.json("gate", "mlp")["cells"]}
     assert verdicts == {TIME: "better", "models.MlpSuite.track_peak_memory_mlp": "same"}
-    assert [round(1000 * row["p50"]) for row in own.json("run") if row["pattern"] == "mlp"] == [2]
+    (seconds,) = [row["p50"] for row in own.json("run", "mlp")]
+    assert 0.002 <= seconds < 0.01  # It is the working tree's, and not the last commit's.
     assert (own.path / "html/rlxbench/index.html").exists()
     assert [line for line in own.git("status", "--porcelain").splitlines() if "pycache" not in line] == [
         "M src/net/__init__.py"

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 from support import GFLOPS, ROOT, TIME, ProtocolProject
 
-from rlxbench.core.series import is_rate
+from rlxbench.core.units import is_rate
 from rlxbench.patterns.built_in import PATTERNS
 
 

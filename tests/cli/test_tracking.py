@@ -37,7 +37,7 @@ def test_an_unfit_rig_refuses_and_a_marked_figure_raises_no_alarm(project):
     project.rlxbench("track", "--no-publish", RLX_ALLOW_THROTTLE="1")
     assert "other programs" in project.log(slow[0])[-1]["disturbed"]
     assert "busy or throttled" in project.rlxbench("compare", project.first, slow[0])
-    assert not project.json("regressions")["regressions"]
+    assert {row["state"] for row in project.json("regressions")["regressions"]} == {"unconfirmed"}
 
 
 def test_a_disturbed_figure_is_measured_again_even_after_the_rig_has_refused_once(project, tmp_path):

@@ -113,7 +113,8 @@ def test_a_crash_a_hang_or_unreadable_output_fails_that_command_alone(project, b
 
 def test_a_hang_fails_the_gate_though_its_timeout_is_beyond_the_budget(project, base):
     project.write("bench.sh", "sleep 100")
-    rows = project.verdicts("gate", "--budget=8", status=1)
+    project.profile(budget="timeout = 4")
+    rows = project.verdicts("gate", status=1)
     assert "far longer than the other commit takes" in rows["track_GB_per_s", "adamw"]["reason"]
 
 

@@ -56,7 +56,9 @@ def test_pip_installs_without_uv_and_only_when_the_requirements_change(users_pro
     options = write_wheels(tmp_path / "wheels", {"1.0": "SIZE = 1", "2.0": "SIZE = 2"})
     project.write("pyproject.toml", '[project]\ndependencies = ["helper"]')
     project.write("requirements/base.txt", f"{options}-c pins.txt")
-    cache = DependencyCache(tmp_path / "cache", ["requirements/base.txt"], kept=5)
+    cache = DependencyCache(
+        tmp_path / "cache", ["requirements/base.txt"], kept=5, benchmarks=project.path / "benchmarks"
+    )
     folders = []
     for number, version in enumerate(["1.0", "2.0", "1.0"]):
         project.write("requirements/pins.txt", f"helper=={version}")
@@ -72,7 +74,7 @@ def test_pip_installs_without_uv_and_only_when_the_requirements_change(users_pro
 def test_a_wheel_in_the_repository_is_installed_again_when_it_changes(users_project, tmp_path):
     project = users_project
     project.write("requirements.txt", "--no-index\n./wheels/helper-1.0-py3-none-any.whl")
-    cache = DependencyCache(tmp_path / "cache", None, kept=5)
+    cache = DependencyCache(tmp_path / "cache", None, kept=5, benchmarks=project.path / "benchmarks")
     for source in ("SIZE = 1", "SIZE = 9"):
         write_wheels(project.path / "wheels", {"1.0": source})
         project.commit()
@@ -104,5 +106,7 @@ def test_uvs_lock_file_holds_back_a_newer_version(users_project, tmp_path):
     write_wheels(tmp_path / "wheels", {"2.0": "SIZE = 2"})
     code = tmp_path / "code"
     code.mkdir()
-    DependencyCache(tmp_path / "cache", None, kept=5).install_for(project.path, code)
+    DependencyCache(tmp_path / "cache", None, kept=5, benchmarks=project.path / "benchmarks").install_for(
+        project.path, code
+    )
     assert (dependencies_of(code) / "helper.py").read_text() == "SIZE = 1"

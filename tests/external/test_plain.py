@@ -155,6 +155,7 @@ track_is_slow.params = [[set("abcdefgh")], [[object()]]]
 
 def test_a_parameter_that_is_spelled_differently_in_each_process_is_still_measured(project, base):
     project.write("benchmarks/suite.py", UNSTEADY_NAMES)
+    project.commit()
     package(project, seconds=2)
     (row,) = project.json("gate", status=1)["cells"]
     assert (row["verdict"], row["base"], row["head"]) == ("worse", 0, 1)
@@ -162,6 +163,7 @@ def test_a_parameter_that_is_spelled_differently_in_each_process_is_still_measur
 
 def test_an_editable_install_does_not_supply_a_module_that_the_commit_lacks(project, base):
     project.write("benchmarks/suite.py", "def track_size():\n    import helper\n    return helper.SIZE")
+    project.commit()
     project.write("src/helper.py", "SIZE = 1")
     (row,) = project.json("gate", status={0, 1}, PYTHONPATH=str(project.path / "src"))["cells"]
     assert (row["base"], row["head"]) == (None, 1)

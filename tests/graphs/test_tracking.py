@@ -66,6 +66,18 @@ def test_the_gate_catches_a_slower_graph_and_names_the_node(project):
     assert leading == {("MatMul", "/wide", 0, 1), ("MatMul", "/y", 0, 1)}
 
 
+def test_a_graph_that_gains_an_input_or_that_git_ignores_is_a_gap(project):
+    write_product(project.graph)
+    project.commit()
+    write_graph(project.graph, "g (float[rows, 64] x, float[64, 64] w) => (float[rows, 64] y) { y = MatMul(x, w) }")
+    assert project.json("gate", "HEAD", status=1)["outcome"] == "incomplete"
+
+    project.git("rm", "--quiet", "--cached", "models/mine.onnx")
+    project.write(".gitignore", "*.onnx\n")
+    project.commit()
+    assert project.json("gate", "HEAD", status=1)["outcome"] == "incomplete"
+
+
 def test_a_node_that_torch_exported_is_shown_at_its_module_even_when_fused(tmp_path):
     text = "g (float[2, 8, 64] x) => (float[2, 8, 64] y) { p = MatMul(x, w)\n q = Add(p, b)\n y = Erf(q) }"
     path = write_graph(tmp_path / "g.onnx", text, w=(64, 64), b=(64,))
@@ -96,7 +108,7 @@ def test_each_commit_is_measured_on_its_own_file_and_other_inputs_are_other_work
         flops = 1e9 * project.stored(commit) * project.stored(commit, "models.MineSuite.track_gflops_mine")
         assert math.isclose(flops, 2 * 256 * width**2, rel_tol=0.01)
     for command in ("compare", "gate"):
-        assert {row["verdict"] for row in project.json(command, narrow, wide)["cells"]} == {"incomparable"}
+        assert {row["verdict"] for row in project.json(command, narrow, wide, status=1)["cells"]} == {"incomparable"}
 
 
 def test_no_path_into_the_project_reads_the_working_trees_file_for_a_commit(tmp_path):

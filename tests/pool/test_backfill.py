@@ -10,6 +10,7 @@ from sleeping import roughly
 from support import press_ctrl_c, stored_cells, wait_for
 
 from rlxbench.core.errors import UsageError
+from rlxbench.store.settlements import read_settlements
 
 pytestmark = pytest.mark.slow
 
@@ -164,3 +165,12 @@ def test_a_port_that_stays_silent_is_no_scheduler(tmp_path, monkeypatch):
     monkeypatch.setattr(connection, "_CONNECTING_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(UsageError, match="another kind of server"):
         connection.Cluster(f"127.0.0.1:{server.getsockname()[1]}", tmp_path)
+
+
+def test_a_host_settles_a_doubt_and_the_caller_stores_that(users_project, cluster):
+    project = users_project
+    cluster.add_worker("only")
+    project.profile(settle=60)
+    (slow,) = commits_taking(project, [5])
+    assert "measured in turn" in project.rlxbench(*on_pool(cluster, "ALL"))
+    assert (slow, "p50", "worse") in {(s.until, s.series, s.verdict) for s in read_settlements(project.results / "rig")}

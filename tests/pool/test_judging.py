@@ -24,7 +24,7 @@ def slowdowns(folder, records):
     ("hosts", "state"),
     [
         ("a" * 12 + "s" * 12, FindingState.UNCONFIRMED),
-        ("a" * 12 + "s" * 8 + "a" + "s" * 8, FindingState.ENVIRONMENT),
+        ("s" + "a" * 11 + "s" * 12, FindingState.ENVIRONMENT),
     ],
     ids=["no host on both sides", "one host on both sides"],
 )
@@ -61,3 +61,9 @@ def test_a_faster_host_does_not_recover_a_slowdown(tmp_path):
 def test_compare_calls_a_change_only_if_the_hosts_cannot_explain_it(tmp_path, hosts, factor, verdict):
     comparison = compare_last_two(tmp_path, history(hosts, [1] * 12 + [factor]))
     assert verdicts(comparison) == {"kernel_p50": verdict}
+
+
+def test_a_slow_host_that_takes_every_other_commit_hides_no_slowdown(tmp_path):
+    hosts = "assaasasssaaasasaassasas"
+    assert slowdowns(tmp_path / "slowed", history(hosts, [1] * 12 + [1.1] * 12)) == [(FindingState.OPEN, commit(12))]
+    assert slowdowns(tmp_path / "unchanged", history(hosts)) == []

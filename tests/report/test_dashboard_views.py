@@ -11,7 +11,7 @@ from fleet import STATES, make_fleet
 from histories import rlxbench
 from playwright.sync_api import expect
 
-from rlxbench.core.series import is_rate
+from rlxbench.core.units import is_rate
 from rlxbench.report.numbers import figure, percent
 from rlxbench.store.names import parse_name
 
@@ -131,7 +131,7 @@ def test_a_findings_page_has_every_row_of_the_json_with_its_graph(show, site):
     lists = ("regressions", "environment_changes", "failures")
     rows = [row for name in lists for row in site.regressions[name]]
     ids = {row["group"] for row in rows}
-    assert len(ids) == 7
+    assert len(ids) == 8
     for finding in ids:
         main = show(view="finding", id=finding)
         own = [row for row in rows if row["group"] == finding]
@@ -188,8 +188,8 @@ def test_another_pair_has_plain_ratios_that_are_marked_as_such(show, site, page)
 
 def test_the_first_view_has_what_is_wrong_first_and_every_cell(show):
     main = show()
-    assert texts(main.locator("h1")) == ["6 open findings, 4 failing cells"]
-    assert main.locator(".findings:visible a.bad").count() == 6
+    assert texts(main.locator("h1")) == ["7 open findings, 4 failing cells"]
+    assert main.locator(".findings:visible a.bad").count() == 7
     assert main.locator(".heat a.figure").count() == 28
     assert "+20 %" in texts(main.locator(".trend .tick.y"))
     assert "this CPU has no bf16" in main.text_content() and not main.locator(".heat td:empty").count()

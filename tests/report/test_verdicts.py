@@ -19,7 +19,8 @@ EFFECTS = {
     Verdict.BETTER: ("passed", "Better.", True),
     Verdict.UNSURE: ("inconclusive", "Inconclusive.", False),
     Verdict.NEW: ("passed", "No change.", False),
-    Verdict.INCOMPARABLE: ("inconclusive", "Inconclusive.", True),
+    Verdict.REMOVED: ("passed", "No change.", True),
+    Verdict.INCOMPARABLE: ("incomplete", "Incomplete.", True),
     Verdict.SAME: ("passed", "No change.", False),
 }
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rlxbench.backends.base import Backend, Unsupported
+from rlxbench.backends.base import Backend, NotInCommit, Unsupported
 from rlxbench.backends.ort.backend import OrtBackend
 from rlxbench.backends.ort.conversion import converted, written_once
 from rlxbench.backends.ort.graph_file import GraphFile
@@ -44,7 +44,7 @@ def open_graph(model: OnnxModel, working_tree: Path, commit: Path | None, folder
     for path in (commit / file, commit / file.as_posix().removeprefix("src/")):
         if path.exists():
             return GraphFile(path)
-    raise Unsupported(f"this commit has no {file}, or its wheel leaves that file out")
+    raise NotInCommit(f"this commit has no {file}, or its wheel leaves that file out")
 
 
 def _export(model: OnnxModel, path: Path) -> None:

@@ -1,17 +1,23 @@
 """Finding the card that a device's workers use, so that it is the one that is locked and whose sensors are read."""
 
+import platform
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from rlxbench.measure.conditions.amd import AmdGpu, amd_cards, card_of_hip
+from rlxbench.measure.conditions.check import read_sensor_text
 from rlxbench.measure.conditions.gpu import Gpu
 from rlxbench.measure.conditions.kfd import compute_nodes, hip_nodes
 from rlxbench.measure.conditions.nvidia import NvidiaGpu, card_of_cuda, nvidia_cards
 
 # The prefixes of the environment variables by which CUDA and ROCm choose a card.
 _CHOOSING_PREFIXES = ("CUDA_", "HIP_", "ROCR_")
+# The PCI ids by which JAX knows a TPU.
+_GOOGLE = "0x1ae0"
+_TPUS = ("0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076")
 
 
 class Adapter(NamedTuple):
@@ -55,6 +61,25 @@ class Cards:
             case _:
                 sees_one = False
         return self.in_use(hardware, variables).name() if sees_one else None
+
+    def has(self, hardware: str, variables: Mapping[str, str]) -> bool:
+        """Return whether the rig has that kind of hardware for such a worker, whichever frameworks are installed."""
+        match hardware:
+            case "cpu":
+                return True
+            case "cuda":
+                return bool(self._nvidia) and variables.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+            case "rocm":
+                return bool(hip_nodes(compute_nodes(self._sysfs), variables))
+            case "mps" | "metal" | "coreml":
+                return (sys.platform, platform.machine()) == ("darwin", "arm64")
+            case "gpu":
+                return any(self.has(kind, variables) for kind in ("cuda", "rocm", "metal"))
+            case "tpu":
+                folders = self._sysfs.glob("bus/pci/devices/*")
+                ids = ((read_sensor_text(each / "vendor"), read_sensor_text(each / "device")) for each in folders)
+                return any(vendor == _GOOGLE and device in _TPUS for vendor, device in ids)
+        return False
 
     def _find(self, hardware: str, variables: Mapping[str, str], adapter: Adapter | None) -> Gpu | None:
         match hardware:

@@ -1,30 +1,52 @@
 """One side of a command: building its program for a commit, running it, and reading what it reports."""
 
+import ast
 import hashlib
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from rlxbench.core.cell import Cell, Outcome, Status
-from rlxbench.core.command import Command
+from rlxbench.core.cell import Cause, Cell, Lacking, Outcome, Status
+from rlxbench.core.command import Command, OutputFormat, output_format
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import digest_of, locked_folder
-from rlxbench.core.output import last_words, why_build_failed
-from rlxbench.measure.external.formats import Report, Unreadable, read_reports
+from rlxbench.core.measurement import NOT_REPORTED
+from rlxbench.core.output import last_words, says_code_is_missing, why_build_failed
+from rlxbench.measure.external.formats import read_reports
+from rlxbench.measure.external.naming import in_known_folders, in_known_units
+from rlxbench.measure.external.reports import Metric, Report, Unreadable
 from rlxbench.measure.external.shell import end_of, run_shell, with_paths
 from rlxbench.measure.external.suite import ExternalSuite, measured, without_figure
+from rlxbench.measure.pace import UNHURRIED, Pace
 from rlxbench.measure.process import OutOfTime
 from rlxbench.measure.side import Side
+from rlxbench.project.benchmark_files import files_in
 from rlxbench.project.build_cache import mark_as_used
+from rlxbench.project.build_settings import build_settings
 from rlxbench.project.checkout import check_out
+from rlxbench.project.layer import make_layer, point_at_rig
+from rlxbench.project.startup.rlxbench_guard import RECORD
 from rlxbench.store.index import describe_metric
+from rlxbench.store.names import NAMESAKES, without_number
 
 
 class _Failed(Exception):
     """The command has no results. The message says why, in one line."""
+
+    def __init__(self, reason: str, printed: str = "") -> None:
+        super().__init__(reason)
+        self.lacking = Lacking.CODE if says_code_is_missing(printed) else None
+
+
+class _Built(NamedTuple):
+    folder: Path  # to run in
+    variables: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -33,60 +55,75 @@ class CommandResult:
 
     outcomes: Mapping[Cell, Outcome] = field(default_factory=dict)
     failure: str | None = None
+    lacking: Lacking | None = None
+    notes: Sequence[str] = ()
 
     def outcome_of(self, cell: Cell) -> Outcome:
         if self.failure:
-            return without_figure(cell, Status.FAILED, self.failure)
-        return self.outcomes.get(cell) or without_figure(cell, Status.SKIPPED, "the program did not report it")
+            return without_figure(cell, Status.FAILED, self.failure, self.lacking)
+        if cell in self.outcomes:
+            return self.outcomes[cell]
+        names = [repr(without_number(ast.literal_eval(name))) for name in cell.stored_params]
+        if Cell.of_benchmark(cell.pattern, names) in self.outcomes:
+            return Outcome(cell, Status.SKIPPED, "fewer lines have its name", Cause.VERSION, reference=None)
+        return without_figure(cell, Status.SKIPPED, NOT_REPORTED, Lacking.BENCHMARK)
 
 
 class CommandSide:
     """A failure is returned as a result, so that it costs only its own command."""
 
-    def __init__(self, suite: ExternalSuite, side: Side, scratch: Path, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, suite: ExternalSuite, side: Side, scratch: Path, notify: Callable[[str], None], pace: Pace = UNHURRIED
+    ) -> None:
         self._suite = suite
         self._side = side
         self._scratch = scratch
         self._notify = notify
-        self._built: dict[str, Path | str] = {}  # by the build's shell line: the folder to run in, or why it failed
+        self._pace = pace
+        self._built: dict[str, _Built | _Failed] = {}  # by the build's shell line
 
     def build(self, name: str) -> None:
         """Build the command's program, unless it is built. Commands that build in the same way share the result."""
         command = self._suite.commands[name]
         if command.build not in self._built:
             try:
-                self._built[command.build] = self._folder_with_build(name, command)
+                self._built[command.build] = self._checkout_with_build(name, command)
             except _Failed as failed:
-                self._built[command.build] = str(failed)
+                self._built[command.build] = failed
 
-    def run(self, name: str, seconds_left: float = math.inf, hang_seconds: float = math.inf) -> CommandResult:
+    def run(self, name: str, seconds_left: float = math.inf) -> CommandResult:
         """Run the program once. `build` has come first, and the caller holds the lock. Raises `OutOfTime`."""
         command = self._suite.commands[name]
-        folder = self._built[command.build]
-        if isinstance(folder, str):
-            return CommandResult(failure=folder)
         try:
-            reports = self._run(name, command, folder, seconds_left, hang_seconds)
+            reports = self._run(name, command, seconds_left)
         except _Failed as failed:
-            return CommandResult(failure=str(failed))
-        outcomes = [self._outcome(name, report) for report in reports]
-        return CommandResult({outcome.cell: outcome for outcome in outcomes})
+            return CommandResult(failure=str(failed), lacking=failed.lacking)
 
-    def _outcome(self, command: str, report: Report) -> Outcome:
-        """Return the report as its cell's outcome, and add that cell to the suite."""
-        name = f"{command}.{report.metric.method}"
-        cell = Cell.of_benchmark(name, [repr(report.name)])
-        (known,) = self._suite.benchmarks.get(name, {}).get("params", [[]])
-        if repr(report.name) not in known:
-            kind = self._suite.commands[command]
-            self._suite.add([describe_metric(command, kind, name, report.metric.unit, [*known, repr(report.name)])])
-        if report.status is Status.OK:
-            return measured(cell, report.value)
-        return without_figure(cell, report.status, report.reason)
+        @cache
+        def known(metric: Metric) -> dict[str, None]:
+            (names,) = self._suite.reported.get(f"{name}.{metric.method}", {}).get("params", [[]])
+            return dict.fromkeys(map(ast.literal_eval, names))
 
-    def _run(
-        self, name: str, command: type[Command], folder: Path, seconds_left: float, hang_seconds: float
-    ) -> list[Report]:
+        notes = []
+        if not isinstance(command.output, str):
+            matched = {report.metric.unit for report in reports}
+            notes = [f"No line of {name} fits its unit {unit}." for unit in command.output if unit not in matched]
+            reports = list(in_known_units(reports, command.output, known))
+        elif output_format(command.output) is OutputFormat.PYTEST_BENCHMARK and self._side.catalog:
+            reports = list(in_known_folders(reports, known))
+
+        for metric in dict.fromkeys(report.metric for report in reports):
+            names = known(metric) | {report.name: None for report in reports if report.metric == metric}
+            benchmark = describe_metric(name, command, f"{name}.{metric.method}", metric.unit, [*map(repr, names)])
+            self._suite.reported[benchmark["name"]] = benchmark
+        namesakes = Counter((report.metric, without_number(report.name)) for report in reports)
+        outcomes = [_outcome(name, each, namesakes[each.metric, without_number(each.name)]) for each in reports]
+        return CommandResult({outcome.cell: outcome for outcome in outcomes}, notes=notes)
+
+    def _run(self, name: str, command: type[Command], seconds_left: float) -> list[Report]:
+        built = self._built[command.build]
+        if isinstance(built, _Failed):
+            raise built
         with (
             tempfile.TemporaryDirectory(dir=self._scratch) as own,
             Path(own, "stdout").open("w+b") as stdout,
@@ -94,69 +131,74 @@ class CommandSide:
         ):
             output = Path(own, "output.json")
             reads_file = "{output}" in command.run
-            line = with_paths(command.run, output=output, benchmarks=self._suite.project.benchmarks.resolve())
-            timeout = min(command.timeout, hang_seconds, max(seconds_left, 0))
+            line = with_paths(command.run, output=output, benchmarks=self._suite.folder)
+            timeout = min(command.timeout, max(seconds_left, 0))
             try:
-                problem = run_shell(
-                    line, folder, self._suite.variables(self._side), timeout, stdout, stdout if reads_file else stderr
-                )
+                problem = run_shell(line, *built, timeout, stdout, stdout if reads_file else stderr, self._pace)
                 if problem is None:
-                    return read_reports(command.output, output if reads_file else Path(stdout.name))
+                    return read_reports(command.output, output if reads_file else Path(stdout.name), command.heading)
             except TimeoutError:
-                if timeout not in (command.timeout, hang_seconds):
+                if timeout != command.timeout:
                     raise OutOfTime(f"{name} had not ended after {timeout:.0f} s") from None
-                limit = "its `timeout`" if timeout == command.timeout else "far longer than the other commit takes"
-                problem = f"had not ended after {timeout:.3g} s, which is {limit}"
+                problem = f"had not ended after {timeout:.3g} s, which is its `timeout`"
             except Unreadable as unreadable:
                 problem = f"cannot be read, as {unreadable}"
             printed = "\n".join(map(end_of, (stdout, stderr)))
-            raise _Failed(f"{name} {problem}: {last_words(printed)}")
+            raise _Failed(f"{name} {problem}: {last_words(printed)}", printed)
 
-    def _folder_with_build(self, name: str, command: type[Command]) -> Path:
-        """Return the project's folder in a checkout that has been built. Two runs may ask at once."""
-        builds = self._suite.builds
-        subfolder = self._suite.project.conf.repo_subdir
-        if builds is None:
-            in_place = self._suite.repository.folder / subfolder
+    def _checkout_with_build(self, name: str, command: type[Command]) -> _Built:
+        """Return a checkout that has been built. Two runs may ask at once."""
+        suite = self._suite
+        subfolder = suite.project.conf.repo_subdir
+        if suite.builds is None:
+            in_place = _Built(suite.repository.folder / subfolder, suite.variables(self._side))
             self._build_in(in_place, name, command)
             return in_place
-        shared_sources = _digest_of_folder(self._suite.project.benchmarks) if "{benchmarks}" in command.build else None
-        recipe = repr((command.build, shared_sources, self._side.code.name, self._suite.python(self._side)))
-        cached = builds.folder / "commands" / f"{self._side.commit}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
+        shared_sources = digest_of(files_in(suite.folder)) if "{benchmarks}" in command.build else None
+        settings = command.build and build_settings()
+        recipe = repr((command.build, settings, shared_sources, self._side.code.name, suite.python(self._side)))
+        digest = hashlib.sha256(recipe.encode()).hexdigest()[:8]
+        cached = suite.builds.folder / "commands" / f"{self._side.commit}-{digest}"
+        source = cached / "source"
+        layer = cached / "layer"
+        built = _Built(source / subfolder, suite.variables(self._side, source, layer))
         # Build tools remember their own paths, so the folder cannot be renamed once it is ready.
         is_ready = cached / "ready"
         with locked_folder(cached.parent):
             if not is_ready.exists():
                 shutil.rmtree(cached, ignore_errors=True)
                 try:
-                    check_out(self._suite.repository, self._side.commit, cached / "source")
+                    check_out(suite.repository, self._side.commit, source)
                 except UsageError as error:
                     raise _Failed(f"{name} does not build: {error}") from None
-                self._build_in(cached / "source" / subfolder, name, command)
+                make_layer(layer)
+                self._build_in(built, name, command)
                 is_ready.touch()
-            mark_as_used(cached, builds.kept)
-        return cached / "source" / subfolder
+            point_at_rig(layer)
+            mark_as_used(cached, suite.builds.kept)
+        return built
 
-    def _build_in(self, folder: Path, name: str, command: type[Command]) -> None:
+    def _build_in(self, built: _Built, name: str, command: type[Command]) -> None:
         if not command.build:
             return
         commit = self._side.commit[:8] or "the working tree"
         self._notify(f"Building {name} at {commit}")
-        line = with_paths(command.build, benchmarks=self._suite.project.benchmarks.resolve())
+        line = with_paths(command.build, benchmarks=self._suite.folder)
+        # What only the build imports is nothing that the benchmarks use.
+        variables = {key: value for key, value in built.variables.items() if key != RECORD}
         with tempfile.TemporaryFile() as log:
             try:
-                problem = run_shell(line, folder, self._suite.variables(self._side), command.build_timeout, log, log)
+                problem = run_shell(line, built.folder, variables, command.build_timeout, log, log)
             except TimeoutError:
                 problem = f"had not ended after its `build_timeout` of {command.build_timeout:g} s"
             if problem:
                 why = why_build_failed(end_of(log))
                 self._notify(f"The build of {name} at {commit} {problem}:\n{why}")
-                raise _Failed(f"the build of {name} {problem}: {' '.join(why.split())[:400]}")
+                raise _Failed(f"the build of {name} {problem}: {' '.join(why.split())[:400]}", end_of(log))
 
 
-def _digest_of_folder(folder: Path) -> str:
-    """Return a digest of the files there, without Python's caches and hidden folders such as asv's own."""
-    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-    return digest_of(
-        folder / path for path in paths if not any(part.startswith((".", "__pycache__")) for part in path.parts)
-    )
+def _outcome(command: str, report: Report, namesakes: int) -> Outcome:
+    cell = Cell.of_benchmark(f"{command}.{report.metric.method}", [repr(report.name)])
+    if report.status is Status.OK:
+        return replace(measured(cell, report.value), work={NAMESAKES: str(namesakes)})
+    return without_figure(cell, report.status, report.reason)

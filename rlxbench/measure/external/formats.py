@@ -2,45 +2,28 @@
 
 import json
 import math
-import re
 import statistics
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from rlxbench.core.cell import Status
 from rlxbench.core.command import OutputFormat, method_for, output_format
-from rlxbench.core.series import TIME, is_rate
-from rlxbench.core.terminal import printable
-from rlxbench.core.text import decode
+from rlxbench.core.secrets import without_secrets
+from rlxbench.core.series import TIME
+from rlxbench.core.text import decode, read_lines_in_batches
+from rlxbench.core.units import SECONDS_IN, is_rate
+from rlxbench.measure.external.lines import read_lines
+from rlxbench.measure.external.reports import Metric, Report, Unreadable
+from rlxbench.store.names import numbered_name
 
-_SECONDS_IN = {"ps": 1e-12, "ns": 1e-9, "us": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
-
-
-class Unreadable(Exception):
-    """The output is not in the format that the command names. The message says why."""
-
-
-class Metric(NamedTuple):
-    """One kind of figure that a program reports for its benchmarks."""
-
-    method: str  # the last part of its asv benchmark's name
-    unit: str
-
-
-class Report(NamedTuple):
-    """One figure of one of the program's benchmarks."""
-
-    metric: Metric
-    name: str
-    value: float = math.nan
-    status: Status = Status.OK
-    reason: str | None = None
-
+# These keep a program that prints without end from exhausting memory.
+_MOST_REPORTS = 200_000
+_MOST_JSON_BYTES = 1 << 29
 
 _REAL_TIME = Metric("time_real", TIME.unit)
 _BYTES_RATE = Metric("track_bytes_per_second", "bytes/s")
@@ -52,20 +35,35 @@ _NVBENCH_METRICS = {
 }
 
 
-def read_reports(output: str | Mapping[str, str], path: Path) -> list[Report]:
-    """Return one report per metric and benchmark, given a command's `output` setting. Raises `Unreadable`."""
+def read_reports(output: str | Mapping[str, str], path: Path, heading: str = "") -> list[Report]:
+    """Return one report per metric and benchmark, given a command's settings. Raises `Unreadable`.
+
+    Benchmarks that share a name may be of different sizes, so a median would hide a change in most of them.
+    They are numbered instead, as in `encode #2`.
+    """
     try:
-        reports = list(_READERS[output_format(output)](path) if isinstance(output, str) else _lines(output, path))
+        found = _READERS[output_format(output)](path) if isinstance(output, str) else read_lines(output, heading, path)
+        reports = list(islice(found, _MOST_REPORTS + 1))
     except FileNotFoundError:
         raise Unreadable("it wrote nothing to {output}") from None
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise Unreadable(f"its output is not that of {output}: {error}") from None
     if not reports:
         raise Unreadable("it reported no benchmark" if isinstance(output, str) else "no line of its output matches")
-    repeats: dict[tuple[Metric, str], list[Report]] = defaultdict(list)
-    for report in reports:
-        repeats[report.metric, report.name].append(_checked(report))
-    return [_median_of(same) for same in repeats.values()]
+    if len(reports) > _MOST_REPORTS:
+        raise Unreadable(f"it reported more than {_MOST_REPORTS} figures")
+    repetitions: dict[Hashable, list[Report]] = defaultdict(list)
+    for position, report in enumerate(reports):
+        repetitions[report.metric, report.name, report.identity or position].append(_checked(report))
+    # A program may run its repetitions in a random order.
+    benchmarks = sorted(map(_median_of, repetitions.values()), key=lambda report: report.identity or ())
+    uses: Counter[Hashable] = Counter()
+    numbered = []
+    for report in benchmarks:
+        name = without_secrets(report.name)
+        uses[report.metric, name] += 1
+        numbered.append(report._replace(name=numbered_name(name, uses[report.metric, name])))
+    return numbered
 
 
 def _checked(report: Report) -> Report:
@@ -84,6 +82,8 @@ def _median_of(repeats: list[Report]) -> Report:
 
 
 def _text_of(path: Path) -> str:
+    if path.stat().st_size > _MOST_JSON_BYTES:
+        raise Unreadable(f"its output has more than {_MOST_JSON_BYTES >> 20} MiB")
     return decode(path.read_bytes(), errors="replace")
 
 
@@ -94,30 +94,9 @@ def _load(text: str, kind: type[Any]) -> Any:
 
 def _time(name: str, value: float, unit: str) -> Report:
     """Return a time in seconds. criterion can also measure in a unit of the user's, such as cycles."""
-    if unit in _SECONDS_IN:
-        return Report(_REAL_TIME, name, value * _SECONDS_IN[unit])
+    if unit in SECONDS_IN:
+        return Report(_REAL_TIME, name, value * SECONDS_IN[unit])
     return Report(Metric(method_for(unit), unit), name, value)
-
-
-def _standard(text: str) -> str:
-    """Return the text with one form of each character. The micro sign and the Greek mu look the same."""
-    return unicodedata.normalize("NFKC", text)
-
-
-def _lines(expressions: Mapping[str, str], path: Path) -> Iterator[Report]:
-    lines = [printable(line) for line in _standard(_text_of(path)).splitlines()]
-    for unit, expression in expressions.items():
-        compiled = re.compile(_standard(expression))
-        uses: Counter[str] = Counter()
-        for match in filter(None, map(compiled.search, lines)):
-            try:
-                value = float(match["value"])
-            except (TypeError, ValueError):
-                raise Unreadable(f"{match['value']!r} is no number, in the line {match.string!r}") from None
-            # Lines with one name may be of different sizes, so a median would hide a change in most of them.
-            name = (match["name"] or "").strip()
-            uses[name] += 1
-            yield Report(Metric(method_for(unit), unit), name if uses[name] == 1 else f"{name} #{uses[name]}", value)
 
 
 class _PytestStatistics(msgspec.Struct):
@@ -141,6 +120,8 @@ def _pytest_benchmark(path: Path) -> Iterator[Report]:
 class _GoogleRun(msgspec.Struct):
     name: str
     run_name: str = ""  # without the suffix of an aggregate
+    family_index: int = 0
+    per_family_instance_index: int = 0
     aggregate_name: str = ""
     real_time: float = math.nan
     time_unit: str = "ns"
@@ -148,7 +129,7 @@ class _GoogleRun(msgspec.Struct):
     items_per_second: float | None = None
     error_occurred: bool = False
     error_message: str = ""
-    skipped: bool = False
+    skipped: bool | float = False  # A number is a counter that the user has given this name.
     skip_message: str = ""
 
 
@@ -157,18 +138,23 @@ class _GoogleFile(msgspec.Struct):
 
 
 def _google_benchmark(path: Path) -> Iterator[Report]:
-    """Of the aggregates, only the median is read. It leaves the median of the repetitions as it is."""
     for run in _load(_text_of(path), _GoogleFile).benchmarks:
-        name = run.run_name or run.name
-        if run.error_occurred:
-            yield Report(_REAL_TIME, name, status=Status.FAILED, reason=f"it reported an error: {run.error_message}")
-        elif run.skipped:
-            yield Report(_REAL_TIME, name, status=Status.SKIPPED, reason=f"it skips itself: {run.skip_message}")
-        elif run.aggregate_name in ("", "median"):
-            yield _time(name, run.real_time, run.time_unit)
-            for metric, rate in ((_BYTES_RATE, run.bytes_per_second), (_ITEMS_RATE, run.items_per_second)):
-                if rate is not None:
-                    yield Report(metric, name, rate)
+        identity = (run.family_index, run.per_family_instance_index)
+        yield from (report._replace(identity=identity) for report in _google_run(run))
+
+
+def _google_run(run: _GoogleRun) -> Iterator[Report]:
+    """Of the aggregates, only the median is read. It leaves the median of the repetitions as it is."""
+    name = run.run_name or run.name
+    if run.error_occurred:
+        yield Report(_REAL_TIME, name, status=Status.FAILED, reason=f"it reported an error: {run.error_message}")
+    elif run.skipped is True:
+        yield Report(_REAL_TIME, name, status=Status.SKIPPED, reason=f"it skips itself: {run.skip_message}")
+    elif run.aggregate_name in ("", "median"):
+        yield _time(name, run.real_time, run.time_unit)
+        for metric, rate in ((_BYTES_RATE, run.bytes_per_second), (_ITEMS_RATE, run.items_per_second)):
+            if rate is not None:
+                yield Report(metric, name, rate)
 
 
 class _CriterionInterval(msgspec.Struct):
@@ -201,7 +187,7 @@ def _criterion(path: Path) -> Iterator[Report]:
             estimates = _load(_text_of(described.with_name("estimates.json")), _CriterionEstimates)
             yield _time(_load(_text_of(described), _CriterionId).full_id, estimates.median.point_estimate, "ns")
         return
-    for line in _text_of(path).splitlines():
+    for line in chain.from_iterable(read_lines_in_batches(path)):
         if line.startswith("{") and '"benchmark-complete"' in line:
             message = _load(line, _CriterionMessage)
             if message.median:

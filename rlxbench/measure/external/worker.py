@@ -5,20 +5,26 @@ It imports nothing that is large, since a `peakmem_` benchmark counts the whole 
 
 import contextlib
 import faulthandler
+import functools
 import importlib
+import inspect
 import io
 import itertools
 import json
 import math
 import os
 import pickle
+import pkgutil
 import re
+import signal
 import socket
 import statistics
 import sys
 import traceback
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 _CACHE_FILE = "cache.pickle"  # asv's name for it
@@ -30,10 +36,29 @@ _ONE_BLOCK = {
     "warmup_time": 0,
     "min_run_count": 1,
 }
+NEVER_AWAITED = "was never awaited"
+"""The end of Python's warning about a coroutine."""
+NOT_RUN = "asv times only the making of a coroutine or a generator. Have the benchmark run it to its end"
+# A `timeraw_` benchmark fails with the output of its own Python.
+_MISSING_IN_SUBPROCESS = re.compile(r"Subprocess failed.*\n(ModuleNotFound|Import|Attribute)Error: [^\n]*\s*$", re.S)
+_GUARD: Any = getattr(sys.modules.get("rlxbench_guard"), "installed", None)
 
 
 class _Skipped(Exception):
-    pass
+    lacking: str | None = None
+
+
+class _NotThere(_Skipped):
+    """The file does not have that benchmark, or those parameters."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        # A parameter may be a function that the commit lacks.
+        self.lacking = "code" if _GUARD and _GUARD.stand_ins else "benchmark"
+
+
+class UsageError(Exception):
+    """The runner shows the message of an error with this name as it is."""
 
 
 class _Worker:
@@ -42,28 +67,78 @@ class _Worker:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._benchmark: Any = None
+        self._has_dropped_a_coroutine = False
+        self._discovery = _asv_runner("discovery")
+        self._discovery.update_sys_path(folder)
+        self._discovery.update_sys_path = lambda _: None  # It would add a further finder for every cell.
+        self._watch_for_coroutines()
 
     def discover(self) -> Any:
-        """Return each benchmark as benchmarks.json has it."""
-        listing = io.StringIO()
-        _asv_runner("discovery").list_benchmarks(self._folder, listing)
-        return json.loads(listing.getvalue())
+        """Return each benchmark as benchmarks.json has it, and the error of each module that cannot be imported."""
+        benchmarks = []
+        errors: dict[str, dict[str, Any]] = {}
+        for module in self._modules(Path(self._folder).name, errors):
+            listing = io.StringIO()
+            self._discovery.disc_modules = lambda *_, module=module, **__: [module]
+            try:
+                self._discovery.list_benchmarks(self._folder, listing)
+                benchmarks += json.loads(listing.getvalue())
+            except Exception as error:
+                errors[module.__name__] = _describe(error)
+        described = {name.partition(".")[2]: f"{error['error']} ({error['at']})" for name, error in errors.items()}
+        return benchmarks, described
 
-    def find(self, benchmark: str, params: list[tuple[str, int]], in_blocks: bool, cwd: str) -> None:
+    def _modules(self, name: str, errors: dict[str, dict[str, Any]]) -> Iterator[ModuleType]:
+        """Yield the module and those below it. asv_runner would stop at the first that cannot be imported."""
+        try:
+            module = importlib.import_module(name)
+        except BaseException as error:
+            errors[name] = _describe(error)
+            return
+        yield module
+        for found in pkgutil.iter_modules(getattr(module, "__path__", []), f"{name}."):
+            yield from self._modules(found.name, errors)
+
+    def _find_by_name(self, benchmark: str) -> Any:
+        errors: dict[str, dict[str, Any]] = {}
+        self._discovery.disc_modules = lambda name, **_: self._modules(name, errors)
+        try:
+            return self._discovery.get_benchmark_from_name(self._folder, benchmark)
+        except ValueError as error:
+            if not str(error).startswith("Could not find benchmark"):
+                raise
+        for name in errors:
+            if f"{Path(self._folder).name}.{benchmark}".startswith(f"{name}."):
+                importlib.import_module(name)  # This raises its error again.
+        raise _NotThere("the benchmark does not exist with this commit")
+
+    def _watch_for_coroutines(self) -> None:
+        show = warnings.showwarning
+
+        def note(message: Any, *details: Any, **more: Any) -> None:
+            self._has_dropped_a_coroutine |= NEVER_AWAITED in str(message)
+            show(message, *details, **more)
+
+        warnings.showwarning = note
+
+    def find(self, benchmark: str, params: list[tuple[str, int]] | None, in_blocks: bool, cwd: str) -> None:
         """Import the benchmark, and choose each parameter by its stored form and its usual position."""
         os.chdir(cwd)
-        discovery = _asv_runner("discovery")
-        try:
-            self._benchmark = discovery.get_benchmark_from_name(
-                self._folder, benchmark, _ONE_BLOCK if in_blocks else None
-            )
-        except ValueError:
-            if any(each.name == benchmark for each in discovery.disc_benchmarks(self._folder)):
-                raise
-            raise _Skipped("the benchmark does not exist with this commit") from None
+        find = functools.partial(self._find_by_name, benchmark)
+        self._benchmark = _GUARD.forgiving(find) if _GUARD else find()
+        if params is None:
+            return
+        function = self._benchmark.func
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UsageError(NOT_RUN)
+        if in_blocks:
+            # With a `setup`, asv_runner times each of a sample's calls alone, and runs `setup` again before each.
+            is_timed_singly = self._benchmark._setups and self._benchmark._setup_isolates_timed_calls
+            attributes = _ONE_BLOCK | ({"number": 1} if is_timed_singly else {})
+            self._benchmark._attr_sources.insert(0, type("OneBlock", (), attributes))
         chosen = [_position_of(*wanted, axis) for wanted, axis in zip(params, self._benchmark.params, strict=False)]
         if len(params) != len(self._benchmark.params) or None in chosen:
-            raise _Skipped("the benchmark lacks these parameters with this commit")
+            raise _NotThere("the benchmark lacks these parameters with this commit")
         all_positions: Iterable[tuple[int | None, ...]] = itertools.product(
             *(range(len(axis)) for axis in self._benchmark.params)
         )
@@ -79,6 +154,13 @@ class _Worker:
             self.tear_down()
             raise _Skipped("the benchmark skips itself")
 
+    def run_first(self) -> float:
+        """Do what `run` does, for the first time in this process. The runner allows that far longer."""
+        # The benchmark's own imports may have switched warnings off.
+        warnings.filterwarnings("always", f".*{NEVER_AWAITED}", RuntimeWarning)
+        self._has_dropped_a_coroutine = False
+        return self.run()
+
     def run(self) -> float:
         """Run the benchmark once, and return its figure."""
         try:
@@ -86,9 +168,11 @@ class _Worker:
         except _asv_runner("benchmarks.mark").SkipNotImplemented as skip:
             self.tear_down()
             raise _Skipped(f"the benchmark skips itself: {skip}") from None
+        if self._has_dropped_a_coroutine or inspect.iscoroutine(result):
+            raise UsageError(NOT_RUN)
         if isinstance(result, dict) and "samples" in result:
             result = statistics.median(result["samples"])
-        if not isinstance(result, int | float):
+        if not hasattr(result, "__float__"):
             raise TypeError(f"the benchmark returned {result!r}, which is no number")
         if not math.isfinite(result):
             self.tear_down()
@@ -123,14 +207,25 @@ def _answer(worker: _Worker, request: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"value": getattr(worker, request.pop("do"))(**request)}
     except _Skipped as skipped:
-        return {"refusal": "unsupported", "reason": str(skipped)}
+        return {"refusal": "unsupported", "reason": str(skipped), "lacking": skipped.lacking}
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        return {"error": f"{type(error).__name__}: {error}", "at": f"{Path(place.filename).name}:{place.lineno}"}
+        return _describe(error)
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    frames = traceback.extract_tb(error.__traceback__)
+    place = next(frame for frame in reversed(frames) if not re.search("rlxbench_guard|<frozen", frame.filename))
+    lacks_code = (_GUARD and _GUARD.missing_name(error)) or _MISSING_IN_SUBPROCESS.match(str(error))
+    return {
+        "error": f"{type(error).__name__}: {error}",
+        "at": f"{Path(place.filename).name}:{place.lineno}",
+        "lacking": "code" if lacks_code else None,
+    }
 
 
 def _main(folder: str, harness: str, channel: str, *locks: str) -> None:
     faulthandler.enable()
+    faulthandler.register(signal.SIGURG)
     sys.path.append(harness)  # Another interpreter than ours need not have asv_runner or rlxbench.
     for descriptor in (channel, *locks):
         os.set_inheritable(int(descriptor), False)

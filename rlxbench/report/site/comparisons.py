@@ -3,7 +3,6 @@
 from typing import Any
 
 from rlxbench.analysis.comparison import Comparison, Judgement
-from rlxbench.core.verdict import relative_change
 from rlxbench.report.commands import settling_commands
 from rlxbench.report.comparison import headline, notes_on
 from rlxbench.report.site.encoding import number, without_blanks
@@ -35,7 +34,7 @@ def _row(judgement: Judgement, pages: PagesByRig) -> dict[str, Any]:
         verdict=judgement.verdict,
         base=number(judgement.base),
         head=number(judgement.head),
-        change=number(relative_change(estimate.change)) if estimate else None,
+        change=number(judgement.change),
         interval=interval and [number(end) for end in interval],
         anchored=judgement.anchored,
         reason=judgement.reason or (judgement.verdict.is_finding and describe_work(judgement.work_changed)) or None,

@@ -69,7 +69,7 @@ class Explainer:
 
     def explain(self, base: Side, head: Side, known: Iterable[Explanation]) -> list[ExplanationWithTraces]:
         """Complete what is known of each cell. One whose wall times are known is not timed again."""
-        catalog = self.profile.catalog
+        catalog = head.catalog or self.profile.catalog
         evidence = {
             each.cell: _Evidence(replace(each, checked=catalog.patterns[each.cell.pattern].checked)) for each in known
         }

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlxbench.analysis.comparison import some_of
+from rlxbench.analysis.pins import changed_pins
 from rlxbench.core.cell import Status
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
+from rlxbench.project.builds import Builds
 from rlxbench.report.perfetto import write_trace
 from rlxbench.workflows.explain.explainer import Explainer, ExplanationWithTraces
-from rlxbench.workflows.gate.setup import GateRequest, GateSetup, set_up_gate
+from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, GateRequest, GateSetup, set_up_gate
+from rlxbench.workflows.track.plain import may_have_external_benchmarks
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,19 @@ class ExplainReport:
 def run_explain(request: GateRequest, traces: Path, notify: Callable[[str], None]) -> ExplainReport:
     """Explain each cell that the gate would measure, and write the traces into that folder."""
     with set_up_gate(request, notify) as setup:
-        if not setup.cells or (setup.selection and setup.selection.names):
+        cells = setup.pattern_cells(setup.project.catalog)
+        if not cells or setup.selection.names:
             raise UsageError("Only patterns can be explained. `asv profile` profiles a plain asv benchmark.")
-        explainer = Explainer(setup.profile, request.budget, request.least, notify, request.same_output)
-        explained = explainer.explain(*setup.build_sides(), [Explanation(cell=cell) for cell in setup.cells])
-        notes = setup.describe_left_out()
-        if setup.selection:
+        explainer = Explainer(
+            setup.profile, request.budget or DEFAULT_BUDGET, request.least, notify, request.same_output
+        )
+        builds = Builds(setup.project)
+        explained = explainer.explain(*setup.build_sides(builds), [Explanation(cell=cell) for cell in cells])
+        notes = []
+        pins = [str(pin) for pin in changed_pins(setup.git, setup.base.commit, setup.head.commit)]
+        if pins and setup.base.rig == setup.head.rig and not builds.has_own_dependencies:
+            notes.append(f"A pin changed, and was not applied: {some_of(pins)}.")
+        if may_have_external_benchmarks(setup.project) and not setup.asked.axes:
             notes.append("Plain asv benchmarks and commands are not explained.")
 
     skipped = [each for each in explained if each.ending and each.ending.is_skipped_by_both]
@@ -46,8 +56,8 @@ def run_explain(request: GateRequest, traces: Path, notify: Callable[[str], None
     if skipped:
         names = some_of((str(each.explanation.cell) for each in skipped), 1)
         notes.append(f"Both sides skip {names}: {some_of(reasons, 2)}.")
-    cells = [_with_traces(each, setup, traces) for each in explained if each not in skipped]
-    return ExplainReport(setup.base.commit, setup.head.commit, sorted(cells, key=_order), notes)
+    reports = [_with_traces(each, setup, traces) for each in explained if each not in skipped]
+    return ExplainReport(setup.base.commit, setup.head.commit, sorted(reports, key=_order), notes)
 
 
 def _with_traces(explained: ExplanationWithTraces, setup: GateSetup, folder: Path) -> CellReport:

@@ -2,60 +2,112 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from rlxbench.analysis.comparison import Judged, Judgement, describe_common_shifts, some_of
+from rlxbench.analysis.comparison import FELL_TO_ZERO, Files, Judged, Judgement, describe_common_shifts, some_of
 from rlxbench.core.catalog import Catalog
-from rlxbench.core.cell import Cause, Cell, Status
-from rlxbench.core.errors import UsageError
+from rlxbench.core.cell import Cell
+from rlxbench.core.onnx_model import OnnxModel
 from rlxbench.core.policy import Policy
 from rlxbench.core.series import COUNTED, JUDGED, MEAN, THROUGHPUT, TIME, VALUE, Series
 from rlxbench.core.verdict import Estimate, Verdict, with_mutual_support
-from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.side import Pair
 from rlxbench.store.history import differences
 from rlxbench.store.series_id import SeriesId
+from rlxbench.workflows.gate.attempts import Attempt, Attempts
+from rlxbench.workflows.gate.editions import Arrangement
+from rlxbench.workflows.gate.endings import ending_of
 from rlxbench.workflows.gate.rounds import CellEvidence, Rounds
 
-_OTHER_INPUTS = "the two graphs take inputs of different shapes or types"
+_FILES_USED = {
+    Files.BASE: "Both sides ran BASE's file for {cells}, as {why}.",
+    Files.OWN: "Each side ran its own file for {cells}, as {why}, and HEAD cannot run BASE's.",
+}
 
 
-def judge(rounds: Rounds, rig: str, catalog: Catalog, least: float, suite: ExternalSuite | None = None) -> Judged:
-    """Return a verdict on each series of each cell, or raise `UsageError` if both sides skip every cell."""
+def judge(rounds: Rounds, attempts: Attempts, rig: str, least: float, should_run: Callable[[Cell], bool]) -> Judged:
+    """Return a verdict on each series of each cell that is not skipped by both sides.
+
+    `should_run` tells whether a cell is a gap when its framework is missing.
+    """
     judgements: list[Judgement] = []
     skip_reasons: dict[Cell, str] = {}
     for cell, evidence in rounds.evidence_by_cell.items():
-        series_id = suite.series_id(cell) if suite and cell.is_external else SeriesId.of_cell(catalog, cell, TIME)
+        arrangement = attempts.arrangement_of(cell)
+        catalog = arrangement.head.catalog
         undecided = Judgement(
-            series_id,
+            arrangement.head.series_id(cell),
             rig,
             Verdict.UNSURE,
             pairs=len(evidence.pairs),
             checked=not cell.is_external and catalog.patterns[cell.pattern].checked,
             work_changed=evidence.work_changed,
+            files=attempts.editions.files_of(arrangement),
         )
-        if evidence.ending and evidence.ending.is_skipped_by_both:
-            skip_reasons[cell] = str(evidence.ending.head.reason)
-        if evidence.ending:
-            judgements += _judge_ending(undecided, evidence.ending)
-        elif evidence.pairs and cell.is_external:
-            judgements.append(_judge_external(undecided, evidence, rounds, least))
-        elif evidence.pairs and evidence.pairs[0].base.work != evidence.pairs[0].head.work:
-            judgements.append(replace(undecided, verdict=Verdict.INCOMPARABLE, reason=_OTHER_INPUTS))
-        elif evidence.pairs:
-            judgements += _judge_series(undecided, cell, rounds, catalog, least)
-        else:
+        if evidence.ending and evidence.ending.is_cut_short:
+            judgements.append(_judge_cut_short(undecided, evidence.ending))
+        elif evidence.ending:
+            tried = [*attempts.earlier[cell], Attempt(arrangement, evidence.ending)]
+            verdict, reason = ending_of(cell, tried, attempts.editions, lacks_framework=should_run(cell))
+            if evidence.pairs and verdict in (None, Verdict.NEW):  # Both sides did have figures before.
+                verdict = Verdict.INCOMPARABLE
+            if verdict is None:
+                skip_reasons[cell] = str(reason)
+            else:
+                judgements.append(replace(_with_figures(undecided, evidence.ending), verdict=verdict, reason=reason))
+        elif not evidence.pairs:
             reason = evidence.interruption or "the budget ended before it was reached"
-            judgements.append(replace(undecided, reason=reason))
-    if not judgements:
-        distinct_reasons = list(dict.fromkeys(skip_reasons.values()))
-        raise UsageError(f"No cell ran on either side: {'; '.join(distinct_reasons[:3])}.")
+            judgements.append(replace(undecided, reason=reason, is_unfinished=True))
+        elif reason := _how_work_differs(cell, evidence.pairs[0], arrangement):
+            judgement = _with_figures(undecided, evidence.pairs[0])
+            judgements.append(replace(judgement, verdict=Verdict.INCOMPARABLE, reason=reason))
+        elif cell.is_external:
+            judgements.append(_judge_external(undecided, evidence, rounds, least))
+        else:
+            judgements += _judge_series(undecided, cell, rounds, catalog, least)
 
-    notes = [*_describe_environments(rounds.evidence_by_cell), *describe_common_shifts(judgements)]
+    judgements = [_marked_if_unfinished(judgement, rounds) for judgement in judgements]
+    notes = [
+        *_describe_unreached(rounds.evidence_by_cell),
+        *_describe_environments(rounds.evidence_by_cell),
+        *_describe_files(rounds.evidence_by_cell, attempts),
+        *describe_common_shifts(judgements),
+    ]
+    if new := [each for each in judgements if each.verdict is Verdict.NEW]:
+        notes.append(f"New: {some_of((each.series_id.subject for each in new), 1)}, as {new[0].reason}.")
     if skip_reasons:
         notes.append(f"Both sides skip {some_of(map(str, skip_reasons), 1)}: {some_of(skip_reasons.values(), 2)}.")
-    return Judged(judgements, notes, list(_describe_unreached(rounds.evidence_by_cell)))
+    return Judged(judgements, notes, [])
+
+
+def _marked_if_unfinished(judgement: Judgement, rounds: Rounds) -> Judgement:
+    estimate = judgement.estimate
+    if judgement.verdict is Verdict.UNSURE and estimate and rounds.seems_much_slower(estimate.change):
+        return replace(judgement, is_unfinished=True, reason="it seems much slower, and was not decided")
+    return judgement
+
+
+def _how_work_differs(cell: Cell, pair: Pair, arrangement: Arrangement) -> str | None:
+    """Return why the two sides' figures are not of the same work, or None if they are."""
+    base = dict(pair.base.work)
+    head = dict(pair.head.work)
+    if cell.is_external:
+        return f"the number of {differences(base, head)}" if base != head else None
+    if arrangement.base.catalog.version_of(cell) != arrangement.head.catalog.version_of(cell):
+        return "the benchmark has another version"
+    are_inputs_alike = base.pop("inputs", None) == head.pop("inputs", None)
+    if base != head:
+        return f"its shape changed, {differences(base, head)}"
+    # A side's own file may pass a further argument. With one file, only an ONNX graph can change its inputs.
+    if not are_inputs_alike and (arrangement.base is arrangement.head or _is_a_graph(cell, arrangement)):
+        return "the two graphs take inputs of different shapes or types"
+    return None
+
+
+def _is_a_graph(cell: Cell, arrangement: Arrangement) -> bool:
+    return issubclass(arrangement.head.catalog.patterns[cell.pattern], OnnxModel)
 
 
 def _judge_series(
@@ -88,7 +140,10 @@ def _judge_external(undecided: Judgement, evidence: CellEvidence, rounds: Rounds
     head = statistics.median_low(pair.head.figures[VALUE.key] for pair in evidence.pairs)
     if undecided.series_id.is_timed and min(base, head) > 0:  # `_figures` says why.
         head = base * math.exp(-estimate.change if undecided.series_id.is_rate else estimate.change)
-    return replace(undecided, verdict=estimate.verdict(least), estimate=estimate, base=base, head=head)
+    judgement = replace(undecided, verdict=estimate.verdict(least), estimate=estimate, base=base, head=head)
+    if judgement.verdict is Verdict.BETTER and undecided.series_id.is_timed and head <= 0:
+        return replace(judgement, verdict=Verdict.FAILED, estimate=None, reason=FELL_TO_ZERO)
+    return judgement
 
 
 def _figures(evidence: CellEvidence, series: Series, estimate: Estimate) -> tuple[float, float]:
@@ -104,25 +159,36 @@ def _figures(evidence: CellEvidence, series: Series, estimate: Estimate) -> tupl
     return base, base * math.exp(estimate.change)
 
 
-def _judge_ending(undecided: Judgement, ending: Pair) -> Iterator[Judgement]:
-    """Yield the one judgement of a cell for which a side had no figure, or none if both sides simply skip it."""
-    base = ending.base
-    head = ending.head
-    key = VALUE.key if head.cell.is_external else TIME.key
-    judgement = replace(undecided, base=base.figures.get(key), head=head.figures.get(key))
-    at_base = f"at BASE, {base.reason}"
-    at_head = f"at HEAD, {head.reason}"
-    if head.status.is_finding:
-        yield replace(judgement, verdict=Verdict.FAILED, reason=head.reason)
-    elif Cause.VERSION in (base.cause, head.cause):
-        yield replace(judgement, verdict=Verdict.INCOMPARABLE, reason=at_base if base.cause else at_head)
-    elif base.status is Status.OK:
-        yield replace(judgement, verdict=Verdict.LOST, reason=head.reason)
-    elif head.status is Status.OK:
-        # A cell that BASE did measure in an earlier pair is not new.
-        yield replace(judgement, verdict=Verdict.UNSURE if judgement.pairs else Verdict.NEW, reason=at_base)
-    elif base.status.is_finding:
-        yield replace(judgement, verdict=Verdict.INCOMPARABLE, reason=f"{at_base}; {at_head}")
+def _with_figures(judgement: Judgement, pair: Pair) -> Judgement:
+    key = VALUE.key if pair.head.cell.is_external else TIME.key
+    return replace(judgement, base=pair.base.figures.get(key), head=pair.head.figures.get(key))
+
+
+def _judge_cut_short(undecided: Judgement, pair: Pair) -> Judgement:
+    """Return the judgement of a call that was not waited for. Its change is at least the one that is given."""
+    (change,) = pair.changes.values()
+    estimate = Estimate(change, change, math.inf, is_significant=True)
+    return replace(_with_figures(undecided, pair), verdict=Verdict.WORSE, estimate=estimate, reason=pair.head.reason)
+
+
+def _describe_files(evidence_by_cell: Mapping[Cell, CellEvidence], attempts: Attempts) -> Iterator[str]:
+    """Yield sentences on whose benchmark files were run, if the commits and the working tree differ in them."""
+    editions = attempts.editions
+    by_files: dict[Files, list[Cell]] = defaultdict(list)
+    for cell, evidence in evidence_by_cell.items():
+        if evidence.pairs or (evidence.ending and evidence.ending.is_cut_short):
+            by_files[editions.files_of(attempts.arrangement_of(cell))].append(cell)
+    todays = by_files.pop(Files.WORKING_TREE, None)
+    for files, cells in by_files.items():
+        outcomes = [outcome for each in attempts.earlier[cells[0]][:1] for outcome in (each.pair.base, each.pair.head)]
+        why = next(
+            (f"one side cannot run the working tree's ({each.reason})" for each in outcomes if each.reason), None
+        )
+        why = why or "the working tree lacks the benchmark"
+        yield _FILES_USED[files].format(cells=some_of(map(str, cells)), why=why)
+    if todays and editions.base not in (None, editions.todays):
+        which = " for the other cells" if by_files else ""
+        yield f"The benchmarks have been edited since BASE. Both sides ran the working tree's files{which}."
 
 
 def _describe_environments(evidence_by_cell: Mapping[Cell, CellEvidence]) -> Iterator[str]:

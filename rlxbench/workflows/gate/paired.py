@@ -1,16 +1,24 @@
 """One run of the gate."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rlxbench.analysis.comparison import Comparison, hardware_in, some_of
+from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import Series
+from rlxbench.measure.conditions.cards import Cards
 from rlxbench.measure.conditions.monitor import Unfit
-from rlxbench.measure.external.suite import ExternalSuite
+from rlxbench.measure.pace import Race
 from rlxbench.measure.pairs import PairBench
+from rlxbench.measure.process import worker_variables
 from rlxbench.measure.side import Side
 from rlxbench.project.profile import Profile
+from rlxbench.workflows.gate.attempts import Attempts
+from rlxbench.workflows.gate.benches import Benches, sides_for
+from rlxbench.workflows.gate.editions import Arrangement, Editions
 from rlxbench.workflows.gate.judging import judge
 from rlxbench.workflows.gate.rounds import Rounds
 
@@ -20,6 +28,7 @@ class Gate:
     """The cells to compare, and the rules for comparing them."""
 
     profile: Profile
+    editions: Editions
     cells: Sequence[Cell]
     seconds: float  # the budget
     least: float  # the smallest relative change that counts
@@ -27,17 +36,25 @@ class Gate:
     shows_rounds: bool = True
     only: Series | None = None  # the one series to judge
     same_output: bool = False  # whether a model must compute at HEAD what it did at BASE
-    suite: ExternalSuite | None = None  # of those cells that are external benchmarks
+    may_overrun: bool = False  # whether it goes on after the budget, until it can earn a pass
+    is_thorough: bool = False  # whether the size of a slowdown matters, and not only that there is one
 
     def compare(self, base: Side, head: Side) -> Comparison:
         """Measure rounds of pairs until every cell is decided or the budget ends. Raises `Unfit`."""
-        rounds = Rounds(sorted(self.cells, key=lambda cell: cell.device), self.least, self.only)
+        attempts = Attempts(self.editions)
+        rounds = Rounds(
+            sorted(self.cells, key=lambda cell: cell.device),
+            self.least,
+            self.only,
+            attempts=attempts,
+            may_overrun=self.may_overrun,
+            is_thorough=self.is_thorough,
+        )
+        race = Race(self.profile.budget.timeout, ends_slow_calls=not self.is_thorough)
         stopped = None
-        with PairBench(
-            base, head, self.profile, self.seconds, self.notify, same_output=self.same_output, suite=self.suite
-        ) as bench:
+        with contextlib.closing(Benches(attempts, partial(self._bench, (base, head), race))) as benches:
             try:
-                for number, undecided in enumerate(rounds.run(bench), 1):
+                for number, undecided in enumerate(rounds.run(benches), 1):
                     if self.shows_rounds:
                         compared = sum(not evidence.ending for evidence in rounds.evidence_by_cell.values())
                         self.notify(f"Round {number}: {undecided} of {compared} cells undecided")
@@ -46,17 +63,44 @@ class Gate:
                 if not has_all_results and not rounds.has_worse_cell():
                     raise
                 stopped = f"Measuring stopped early, as {unfit}."
-        judgements, notes, left_out = judge(rounds, head.rig.name, self.profile.catalog, self.least, self.suite)
-        if bench.disturbances:
-            notes.append(f"{head.rig.name} was disturbed while it measured: {some_of(bench.disturbances)}.")
+        measured = {cell: evidence.pairs[0] for cell, evidence in rounds.evidence_by_cell.items() if evidence.pairs}
+        should_run = partial(self._should_run, attempts, Cards(), head, {cell.pattern for cell in measured})
+        judgements, notes, _ = judge(rounds, attempts, head.rig.name, self.least, should_run)
+        notes += benches.notes
+        if benches.disturbances:
+            notes.append(f"{head.rig.name} was disturbed while it measured: {some_of(benches.disturbances)}.")
         if stopped:
             notes.append(stopped)
         elif undecided_cells := [cell for cell in rounds.undecided() if rounds.evidence_by_cell[cell].has_result]:
             notes.append(
                 f"The budget ended with {len(undecided_cells)} undecided. Raise --budget, or choose fewer cells."
             )
-        environments = [
-            evidence.pairs[0].head.environment for evidence in rounds.evidence_by_cell.values() if evidence.pairs
-        ]
-        hardware = {head.rig.name: hardware_in(environments)}
-        return Comparison(base.commit, head.commit, judgements, notes, left_out, hardware=hardware)
+        hardware = {head.rig.name: hardware_in(pair.head.environment for pair in measured.values())}
+        return Comparison(base.commit, head.commit, judgements, notes, hardware=hardware)
+
+    def _bench(self, sides: Sequence[Side], race: Race, arrangement: Arrangement) -> PairBench:
+        base, head = sides_for(self.editions, arrangement, sides)
+        return PairBench(
+            base,
+            head,
+            self.profile,
+            self.seconds,
+            self.notify,
+            same_output=self.same_output,
+            suites=[edition.suite for edition in arrangement if edition.suite],
+            race=race,
+            may_overrun=self.may_overrun,
+        )
+
+    def _should_run(self, attempts: Attempts, cards: Cards, head: Side, measured: set[str], cell: Cell) -> bool:
+        """Return whether it is a gap that the cell's framework is missing.
+
+        A pattern for every backend runs on those that the rig has. It needs one of them, and each that is named.
+        """
+        if cell.is_external:
+            return False
+        device = DEVICES[cell.device]
+        is_written_for_it = attempts.arrangement_of(cell).head.catalog.patterns[cell.pattern].backend is not None
+        is_named = not {device.name, device.backend}.isdisjoint(self.profile.choice.devices)
+        is_needed = is_written_for_it or is_named or cell.pattern not in measured
+        return is_needed and cards.has(device.hardware, worker_variables(head.rig, head.variables))

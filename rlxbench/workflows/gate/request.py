@@ -1,78 +1,149 @@
 """From what a user asks of `rlxbench gate` to a comparison, with an explanation of its worst cells."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from rlxbench.analysis.comparison import Comparison, some_of
+from rlxbench.analysis.acceptance import entries_of_change, with_acceptances
+from rlxbench.analysis.acknowledged_file import AcceptedEntry
+from rlxbench.analysis.comparison import Comparison, Files, some_of
+from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.series import COUNTED, TIME
 from rlxbench.core.verdict import Verdict
+from rlxbench.measure.side import Side
+from rlxbench.measure.system import scratch_folder
+from rlxbench.project.builds import Builds
+from rlxbench.project.own_code import UsageRecord
+from rlxbench.project.startup.rlxbench_guard import WATCHES_FILES
 from rlxbench.report.commands import as_options, least_option
 from rlxbench.workflows.explain.explainer import Explainer
-from rlxbench.workflows.gate.external import choose_external
+from rlxbench.workflows.gate.benches import sides_for
+from rlxbench.workflows.gate.discovery import find_editions, make_plan
+from rlxbench.workflows.gate.editions import Editions
+from rlxbench.workflows.gate.outside import describe_versions, gaps_outside
 from rlxbench.workflows.gate.paired import Gate
+from rlxbench.workflows.gate.renames import with_renames_judged
 from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, WORKING_TREE_NAME, GateRequest, GateSetup, set_up_gate
 
 _MOST_EXPLAINED = 3  # cells. Chosen by hand: slow cells mostly share a cause, and a comment must stay short.
 
 
 def run_gate(request: GateRequest, notify: Callable[[str], None]) -> Comparison:
-    """Measure the two sides in this project, and return the verdicts together with all that was left out."""
+    """Measure the two sides in each of this project's environments, and account for all of BASE's benchmarks."""
     with set_up_gate(request, notify) as setup:
-        base = setup.base
-        head = setup.head
-        comparison = _measure(setup, request, notify)
-        comparison = replace(
-            comparison,
-            left_out=[*comparison.left_out, *setup.describe_left_out()],
-            subjects=setup.git.subjects([base.commit, head.commit]),
-        )
+        commits = [setup.base.commit, setup.head.commit]
+        entries = entries_of_change(setup.git, setup.project.folder, *commits)
+        environments = Builds.for_each_environment(setup.project)
+        shared = replace(request, budget=request.budget and request.budget / len(environments))
+        by_environment = {}
+        for builds in environments:
+            with scratch_folder() as scratch:
+                by_environment[builds.asv_environment] = _measure(setup, builds, shared, entries, scratch, notify)
+        comparison = replace(_joined(by_environment), subjects=setup.git.subjects(commits))
         checked_out = setup.git.resolve("HEAD")
-    side_names = [side.name_in_commands(checked_out) for side in (base, head)]
+    side_names = [side.name_in_commands(checked_out) for side in (setup.base, setup.head)]
     return _with_commands(comparison, request, side_names, setup.names)
 
 
-def _measure(setup: GateSetup, request: GateRequest, notify: Callable[[str], None]) -> Comparison:
-    sides = setup.build_sides()
-    external = choose_external(setup, sides, notify)
-    cells = [*setup.cells, *external.cells]
+def _measure(
+    setup: GateSetup,
+    builds: Builds,
+    request: GateRequest,
+    entries: Sequence[AcceptedEntry],
+    scratch: Path,
+    notify: Callable[[str], None],
+) -> Comparison:
+    sides = setup.build_sides(builds)
+    editions = find_editions(setup, builds, sides, scratch)
+    plan = make_plan(setup, editions, sides, notify)
     gate = Gate(
         setup.profile,
-        cells,
-        request.budget,
+        editions,
+        plan.cells,
+        request.budget or DEFAULT_BUDGET,
         request.least,
         notify,
         same_output=request.same_output,
-        suite=external.suite,
+        may_overrun=request.budget is None,
+        is_thorough=any(entry.changes for entry in entries),
     )
-    comparison = gate.compare(*sides)
+    records = [UsageRecord(scratch / name) for name in ("used by base", "used by head")]
+    watched = [
+        replace(side, variables={**side.variables, **record.variables, WATCHES_FILES: "1"})
+        for side, record in zip(sides, records, strict=True)
+    ]
+    comparison = with_renames_judged(gate.compare(*watched), gate, watched)
+    if not (comparison.judgements or plan.failures or plan.gaps):
+        raise UsageError(f"No cell ran on either side. {' '.join(comparison.notes)}")
+
+    usages = [record.read(side.code) for record, side in zip(records, sides, strict=True)]
+    # With an interpreter for one side, the user has applied the pins.
+    outside = gaps_outside(setup.git, comparison, usages, has_pins=setup.base.rig == setup.head.rig)
     comparison = replace(
         comparison,
-        notes=[*comparison.notes, *setup.notes, *external.notes],
-        left_out=[*comparison.left_out, *external.left_out],
+        judgements=[*plan.failures, *comparison.judgements],
+        gaps=[*plan.gaps, *outside],
+        notes=[*comparison.notes, *describe_versions(usages), *plan.notes],
     )
+    comparison = with_acceptances(comparison, entries)
     seconds = setup.profile.budget.explain if request.explain_budget is None else request.explain_budget
-    worst = _slower_cells(comparison)[:_MOST_EXPLAINED]
-    if not (worst and seconds):
-        return comparison
-    notify(f"Worse: {some_of(str(each.cell) for each in worst)}.")
-    explainer = Explainer(setup.profile, seconds, request.least, notify)
-    return replace(comparison, explanations=explainer.explain_after_a_verdict(*sides, worst))
+    if seconds:
+        explainer = Explainer(setup.profile, seconds, request.least, notify)
+        comparison = replace(comparison, explanations=list(_explain(comparison, explainer, editions, sides)))
+    return comparison
 
 
-def _slower_cells(comparison: Comparison) -> list[Explanation]:
-    """Return what the gate knows of each of our cells that is worse in a time, in the order of its report."""
+def _explain(
+    comparison: Comparison, explainer: Explainer, editions: Editions, sides: Sequence[Side]
+) -> Iterator[Explanation]:
+    """Yield explanations of the worst cells that ran from the same files as the very worst."""
+    slower = _slower_cells(comparison)
+    if not slower:
+        return
+    files = slower[0][1]
+    known = [explanation for explanation, own in slower if own is files][:_MOST_EXPLAINED]
+    for arrangement in editions.arrangements(known[0].cell):
+        if editions.files_of(arrangement) is files:
+            explainer.notify(f"Worse: {some_of(str(each.cell) for each in known)}.")
+            base, head = sides_for(editions, arrangement, sides)
+            yield from explainer.explain_after_a_verdict(base, head, known)
+
+
+def _joined(by_environment: dict[str, Comparison]) -> Comparison:
+    first, *others = comparisons = list(by_environment.values())
+    if not others:
+        return first
+    return replace(
+        first,
+        judgements=[
+            replace(judgement, asv_environment=name)
+            for name, comparison in by_environment.items()
+            for judgement in comparison.judgements
+        ],
+        gaps=list(dict.fromkeys(gap for comparison in comparisons for gap in comparison.gaps)),
+        notes=list(dict.fromkeys(note for comparison in comparisons for note in comparison.notes)),
+        explanations=[each for comparison in comparisons for each in comparison.explanations],
+    )
+
+
+def _slower_cells(comparison: Comparison) -> list[tuple[Explanation, Files | None]]:
+    """Return what is known of each of our cells that is worse in a time, and its files, in the order of the report.
+
+    A call that was not waited for, which is the only `worse` with a reason, would take too long to profile.
+    """
     slower = {
-        judgement.cell
-        for judgement in comparison.judgements
-        if judgement.verdict is Verdict.WORSE and judgement.series_id.cell and judgement.series_id.series not in COUNTED
+        each.cell
+        for each in comparison.judgements
+        if each.fails and each.verdict is Verdict.WORSE and not each.reason
+        if each.series_id.cell and each.series_id.series not in COUNTED
     }
     wall_times = {each.cell: each for each in comparison.judgements if each.series_id.series is TIME}
     in_order = [wall_times[group.lead.cell] for group in comparison.groups if group.lead.cell in slower]
     return [
-        Explanation(cell=each.series_id.cell, base=each.base, head=each.head, work_changed=each.work_changed)
+        (Explanation(cell=cell, base=each.base, head=each.head, work_changed=each.work_changed), each.files)
         for each in in_order
-        if each.series_id.cell
+        if (cell := each.series_id.cell)
     ]
 
 
@@ -93,11 +164,15 @@ def _with_commands(
     command = ["rlxbench", "gate", *side_names, *settings, *least_option(request.least)]
     if request.same_output:
         command.append("--same-output")
+    if request.own_dependencies:
+        command.append("--own-dependencies")
     choice = as_options(device=request.devices, policy=request.policies, size=request.sizes, variant=request.variants)
     bench = [f"--bench={expression}" for expression in request.bench]
+    # Without the option, the gate has the default budget and may overrun it.
+    longer_budget = 2 * (request.budget or DEFAULT_BUDGET)
     return replace(
         comparison,
         notes=notes,
         command=[*command, *names, *choice, *bench, *as_options(budget=request.budget)],
-        gate_command=[*command, *as_options(budget=max(2 * request.budget, DEFAULT_BUDGET))],
+        gate_command=[*command, *as_options(budget=longer_budget if longer_budget > DEFAULT_BUDGET else None)],
     )

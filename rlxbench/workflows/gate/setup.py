@@ -5,10 +5,9 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
-from rlxbench.analysis.pins import unapplied_pins
+from rlxbench.analysis.pins import changed_pins
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import EXTERNAL, Cell
@@ -20,11 +19,13 @@ from rlxbench.project.asked import cells_asked_for, parse_choice
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.builds import Builds
 from rlxbench.project.choice import Choice
+from rlxbench.project.conf import DEPENDENCIES
 from rlxbench.project.git import Repository
 from rlxbench.project.profile import Profile
 from rlxbench.project.project import Project, settings_here, this_project
 from rlxbench.project.rigs import Rig
 from rlxbench.project.selection import Selection
+from rlxbench.project.settings import settings_for
 from rlxbench.project.snapshot import snapshot, with_scratch_objects
 from rlxbench.store.series_id import SeriesId
 
@@ -32,7 +33,6 @@ from rlxbench.store.series_id import SeriesId
 DEFAULT_BUDGET = 300.0
 WORKING_TREE_NAME = "."  # It stands for the working tree, in place of a commit's name.
 _DOTTED_NAME = re.compile(r"(?![0-9a-f]{7,}$)[^\W\d]\w*(\.\w+)*")  # as a benchmark has, and unlike a hash
-_ONLY_PATTERNS = "The options choose among patterns, so plain asv benchmarks and commands were not measured."
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,12 @@ class GateRequest:
     variants: Sequence[str] | None = None
     profile: str | None = None
     machine: str | None = None
-    budget: float = DEFAULT_BUDGET
+    budget: float | None = None  # None stands for the default, which the gate may overrun
     least: float = LEAST_CHANGE  # as a relative change
     base_python: str | None = None
     head_python: str | None = None
     same_output: bool = False
+    own_dependencies: bool = False  # whether to install each side's, if their pins differ
     explain_budget: float | None = None  # None stands for the profile's
 
 
@@ -83,29 +84,35 @@ class GateSetup:
     base: UnbuiltSide
     head: UnbuiltSide
     names: Sequence[str]  # of patterns and external benchmarks, as they were typed
-    cells: Sequence[Cell]  # of the patterns
-    selection: Selection | None  # of the external benchmarks, if any may be chosen
-    notes: Sequence[str]
+    asked: Choice  # of the patterns' cells
+    selection: Selection  # of the benchmarks, by what else was typed
+    profile_name: str | None
 
-    @cached_property
-    def builds(self) -> Builds:
-        return Builds(self.project)
+    def build_sides(self, builds: Builds) -> tuple[Side, Side]:
+        return self.base.build(builds, self.git), self.head.build(builds, self.git)
 
-    def build_sides(self) -> tuple[Side, Side]:
-        return self.base.build(self.builds, self.git), self.head.build(self.builds, self.git)
-
-    def describe_left_out(self) -> list[str]:
-        """Return sentences about changes to dependencies that were not applied."""
-        if self.base.rig != self.head.rig:  # With an interpreter for one side, the user has applied the pins.
+    def pattern_cells(self, catalog: Catalog) -> list[Cell]:
+        """Return the chosen cells among a catalog's patterns, which are the working tree's or a commit's own."""
+        profile = self.profile
+        if catalog is not profile.catalog:
+            rig = self.head.rig.name
+            _, profile = settings_for(rig, self.project.folder, profile.catalog, self.profile_name, self.asked, catalog)
+            cells = profile.cells()
+        elif profile.choice.patterns or catalog.default_names:
+            cells = [cell for cell in cells_asked_for(profile, self.asked) if not profile.why_excluded(cell)]
+            if not cells:
+                raise UsageError(f"The {profile.name} profile leaves out all of these cells. `rlxbench run` says why.")
+        else:
             return []
-        return unapplied_pins(
-            self.git, self.base.commit, self.head.commit, own_dependencies=self.builds.has_own_dependencies
-        )
+        if self.asked.patterns:
+            return cells
+        series_ids = {cell: SeriesId.of_cell(catalog, cell, TIME) for cell in cells}
+        return [cell for cell, each in series_ids.items() if self.selection.matches(each.benchmark, each.stored)]
 
 
 @contextlib.contextmanager
 def set_up_gate(request: GateRequest, notify: Callable[[str], None]) -> Iterator[GateSetup]:
-    """Find the commits and the cells in this project. A snapshot of the working tree lasts as long as the block."""
+    """Find the commits and the settings in this project. A snapshot of the working tree lasts as long as the block."""
     project = this_project()
     project.fetch_new_commits(notify)
     catalog = project.catalog
@@ -117,21 +124,12 @@ def set_up_gate(request: GateRequest, notify: Callable[[str], None]) -> Iterator
         rig, profile = settings_here(catalog, request.machine, request.profile, asked)
         base = _find_side(git, base_name, rig, request.base_python)
         head = _find_side(git, head_name, rig, request.head_python)
-
         selection = Selection.of([name for name in names if name not in patterns], request.bench)
-        has_patterns = bool(profile.choice.patterns or catalog.default_names)
-        if not (has_patterns or has_external):
-            raise UsageError(f"{project.benchmarks} has no benchmarks. `rlxbench init` writes an example.")
-        cells = _cells_to_measure(profile, asked, selection) if has_patterns else []
-        # The options of the axes choose among patterns, and an external benchmark has none of those axes.
-        is_only_for_patterns = bool(cells and asked.axes and selection.is_everything)
-        notes = [_ONLY_PATTERNS] if has_external and is_only_for_patterns and not patterns else []
         if base.commit == head.commit and base.rig == head.rig:
             notify("Both sides are the same code, so this measures only the rig's noise.")
-        external = selection if has_external and not is_only_for_patterns else None
-        if not (cells or external):
-            raise selection.nothing_matches()
-        yield GateSetup(project, git, profile, base, head, names, cells, external, notes)
+        if request.own_dependencies and any(changed_pins(git, base.commit, head.commit)):
+            setattr(project.conf, DEPENDENCIES, getattr(project.conf, DEPENDENCIES, False) or True)
+        yield GateSetup(project, git, profile, base, head, names, asked, selection, request.profile)
 
 
 def _parse_arguments(
@@ -170,14 +168,3 @@ def _with_python(rig: Rig, python: str) -> Rig:
         raise UsageError(f"There is no interpreter at {python}. Name one, such as other-venv/bin/python.")
     users = [EXTERNAL, *(device.backend for device in DEVICES.values())]
     return replace(rig, python=dict.fromkeys(users, str(Path(found).absolute())))
-
-
-def _cells_to_measure(profile: Profile, asked: Choice, selection: Selection) -> list[Cell]:
-    """Return the cells of the patterns that were named, or else those whose `time_` benchmark the selection has."""
-    cells = [cell for cell in cells_asked_for(profile, asked) if not profile.why_excluded(cell)]
-    if not cells:
-        raise UsageError(f"The {profile.name} profile leaves out all of these cells. `rlxbench run` says why.")
-    if asked.patterns:
-        return cells
-    series_ids = {cell: SeriesId.of_cell(profile.catalog, cell, TIME) for cell in cells}
-    return [cell for cell, series_id in series_ids.items() if selection.matches(series_id.benchmark, series_id.stored)]

@@ -27,12 +27,14 @@ def workflow_advice(folder: Path) -> list[str]:
 
 
 def _on_outdated_workflows(workflows: Mapping[str, str]) -> Iterator[str]:
-    """Yield a paragraph for each workflow of release 0.1.0, under whatever name it now has."""
+    """Yield a paragraph for each workflow of an earlier release, under whatever name it now has."""
     for name, text in workflows.items():
         path = WORKFLOWS_FOLDER / name
         if "rlxbench gate" in text and _TARGET_TRIGGER.search(text):
             fault = "it runs on `pull_request_target`, under which actions/checkout refuses a fork's code"
             yield f"{path} is outdated: {fault}. {_HOW_TO_UPDATE}"
+        elif "rlxbench gate" in text and "synchronize, labeled" in text:
+            yield f"{path} is outdated: any label makes a required check wait for ever. {_HOW_TO_UPDATE}"
         elif "rlxbench track" in text and "needs: track" in text:
             yield f"{path} is outdated: its publishing waits for any rig that is offline. {_HOW_TO_UPDATE}"
 

@@ -13,10 +13,9 @@ from rlxbench.workflows.github.gate_run import JOB_PREFIX
 from rlxbench.workflows.github.install_source import NoSource, install_source
 
 WORKFLOWS_FOLDER = Path(".github", "workflows")
-WORKFLOW_NAMES = ("rlxbench-gate.yml", "rlxbench-comment.yml", "rlxbench-nightly.yml", "rlxbench-publish.yml")
+WORKFLOW_NAMES = tuple(f"rlxbench-{name}.yml" for name in ("gate", "label", "comment", "nightly", "publish"))
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_DEPENDENCY_FILES = ("requirements.txt", "pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,6 @@ class WorkflowSettings:
     """What differs between two repositories' workflows. Paths are from the top of the repository."""
 
     project: PurePosixPath  # the folder with asv.conf.json
-    package: PurePosixPath  # the folder whose files list the project's dependencies
     site: PurePosixPath
     source: str  # what pip installs rlxbench from, or nothing if the user must fill that in
     python: str  # its version
@@ -40,10 +38,8 @@ def workflow_files(top: Path, project: Path, site: str) -> dict[Path, str]:
         source = install_source(top)
     except NoSource:
         source = ""  # `workflow_advice` tells the user why, and what to do.
-    project_from_top = _from_top(top, project)
     settings = WorkflowSettings(
-        project=project_from_top,
-        package=_nearest_package(top, project_from_top),
+        project=_from_top(top, project),
         site=_from_top(top, project / site),
         source=source,
         python=f"{sys.version_info.major}.{sys.version_info.minor}",
@@ -72,14 +68,6 @@ def _from_top(top: Path, path: Path) -> PurePosixPath:
     if not path.resolve().is_relative_to(top.resolve()):
         raise UsageError(f"The workflows cannot use {path}, which is outside the repository. Move it into {top}.")
     return PurePosixPath(path.resolve().relative_to(top.resolve()))
-
-
-def _nearest_package(top: Path, project: PurePosixPath) -> PurePosixPath:
-    """Return the nearest folder at or above the project's that lists dependencies, or else the project's."""
-    for folder in (project, *project.parents):
-        if any((top / folder / name).is_file() for name in _DEPENDENCY_FILES):
-            return folder
-    return project
 
 
 def _quoted(value: object) -> str:

@@ -32,7 +32,7 @@ from rlxbench.store.rig_folder import RigFolder
 from rlxbench.workflows.pool.admission import how_surveys_differ
 from rlxbench.workflows.pool.messages import Answer, Blame, Request, Survey
 from rlxbench.workflows.track.device_states import DeviceKey
-from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask
+from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, SettlementTask
 from rlxbench.workflows.track.this_machine import ThisMachine
 
 _UNWINDING_SECONDS = 3  # Chosen by hand: how long an interrupted agent may tidy up before all that it began is killed.
@@ -97,6 +97,9 @@ class _Agent:
 
     def store_ceilings(self, wanted: Wanted) -> None:
         self._machine.store_ceilings(wanted)
+
+    def settle(self, task: SettlementTask) -> None:
+        self._machine.settle(task)
 
     def explain(self, task: ExplanationTask) -> Explanation | None:
         return self._machine.explain(task)

@@ -29,7 +29,7 @@ from rlxbench.workflows.pool.members import Members
 from rlxbench.workflows.pool.messages import Files, Layout, Request
 from rlxbench.workflows.pool.parcel import Parcel
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
-from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, Stop
+from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, SettlementTask, Stop
 from rlxbench.workflows.track.plain import may_have_external_benchmarks
 
 _STAND_IN_DEVICE = "numpy-cpu"  # An external benchmark has no device. Every host has this one, which tells its CPU.
@@ -124,6 +124,9 @@ class Pool:
     def store_ceilings(self, wanted: Wanted) -> None:
         if lacking(wanted, read_ceilings(self._folder.path)):
             self._on_any_host("store_ceilings", wanted, name="the measuring of the ceilings")
+
+    def settle(self, task: SettlementTask) -> None:
+        self._on_any_host("settle", task, name=f"the doubt about {task.until[:8]}")
 
     def explain(self, task: ExplanationTask) -> Explanation | None:
         return self._on_any_host("explain", task, name=f"the explanation of {task.finding}")

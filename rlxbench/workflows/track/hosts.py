@@ -50,6 +50,18 @@ class ExplanationTask:
     cell: Cell
 
 
+@dataclass(frozen=True)
+class SettlementTask:
+    """Cells whose stored figures are slower at one commit than at an earlier one, perhaps for another reason."""
+
+    since: str
+    until: str
+    asv_environment: str
+    cells: Sequence[Cell]
+    smallest: float  # of their relative changes
+    seconds: float = 0  # the budget
+
+
 class Hosts(Protocol):
     """This machine, or a pool of others. Each method stores what it finds in the project's results."""
 
@@ -62,6 +74,9 @@ class Hosts(Protocol):
         """Yield each result. A task is drawn only when a host is free for it, so it can depend on earlier results."""
 
     def store_ceilings(self, wanted: WantedCeilings) -> None: ...
+
+    def settle(self, task: SettlementTask) -> None:
+        """Measure the two commits in turn, on one host."""
 
     def explain(self, task: ExplanationTask) -> Explanation | None:
         """Return the explanation, or None if none could be tried."""

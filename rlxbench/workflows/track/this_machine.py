@@ -11,6 +11,7 @@ from rlxbench.core.measurement import Measurement
 from rlxbench.core.verdict import LEAST_CHANGE
 from rlxbench.measure.ceilings import Wanted, ceilings, keep
 from rlxbench.measure.commit import CommitMeasurer
+from rlxbench.measure.conditions.monitor import Unfit
 from rlxbench.measure.side import Side
 from rlxbench.project.builds import Build, Builds
 from rlxbench.project.environment import Unbuilt
@@ -23,10 +24,12 @@ from rlxbench.store.explanations import StoredExplanation, store_explanation
 from rlxbench.store.index import Index
 from rlxbench.store.journal import timestamp
 from rlxbench.store.rig_folder import RigFolder
+from rlxbench.store.settlements import store_settlements
 from rlxbench.workflows.explain.explainer import Explainer
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceStarter, DeviceState
-from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, Stop
+from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, SettlementTask, Stop
 from rlxbench.workflows.track.plain import PlainBenchmarks, discover_plain
+from rlxbench.workflows.track.settling import settle
 
 
 class MeasuringProgress(Protocol):
@@ -72,6 +75,16 @@ class ThisMachine:
 
     def store_ceilings(self, wanted: Wanted) -> None:
         keep(self._folder.path, ceilings(self._rig, self._profile.budget, wanted, self._progress.notify))
+
+    def settle(self, task: SettlementTask) -> None:
+        notify = self._progress.notify
+        builds = self._environments[task.asv_environment]
+        try:
+            settlements = list(settle(task, self._project, builds, self._rig, self._profile, notify))
+        except (UsageError, Unfit) as error:
+            notify(f"{task.until[:8]} stays in doubt: {error}")
+        else:
+            store_settlements(self._folder.path, settlements)
 
     def explain(self, task: ExplanationTask) -> Explanation | None:
         builds = self._environments[task.asv_environment]

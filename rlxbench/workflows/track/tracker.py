@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Protocol
 
+from rlxbench.analysis.comparison import some_of
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.measure.ceilings import wanted_for
@@ -23,6 +24,7 @@ from rlxbench.workflows.track.missing import MissingCells, StoredCommit, Wanted
 from rlxbench.workflows.track.narrowing import next_to_narrow, skipped_between
 from rlxbench.workflows.track.order import coarse_to_fine
 from rlxbench.workflows.track.plain import PlainBenchmarks
+from rlxbench.workflows.track.settling import doubts_to_settle
 from rlxbench.workflows.track.upkeep import repair_result_files, store_carried_results
 
 RECENT_COMMITS = 3
@@ -114,9 +116,29 @@ class Tracker:
             tracked.add(result)
         tracked.has_figures = self._has_any_figure(tracked.measured or asked)
         self._store_ceilings(asked[0])
-        if tracked.measured and self._profile.budget.explain and not tracked.stop and not _is_spent(deadline, tracked):
-            self._explain_findings(tracked, deadline)
+        if tracked.measured and not tracked.stop:
+            if self._profile.budget.settle and not _is_spent(deadline, tracked):
+                self._settle_doubts({*asked, *tracked.measured}, tracked, deadline)
+            if self._profile.budget.explain and not _is_spent(deadline, tracked):
+                self._explain_findings(tracked, deadline)
         return tracked
+
+    def _settle_doubts(self, commits: Set[str], tracked: Tracked, deadline: float | None) -> None:
+        notify = self._progress.notify
+        try:
+            tasks = doubts_to_settle(self._project, self._rig.name, self._cells, self._environments, commits)
+        except UsageError as error:  # Measuring does not depend on what a search needs, such as acknowledged.toml.
+            notify(f"No doubt is settled: {error}")
+            return
+        end = time.monotonic() + self._profile.budget.settle
+        for number, task in enumerate(tasks):
+            # One doubt that cannot be settled must leave time for the others.
+            seconds = (end - time.monotonic()) / min(len(tasks) - number, 2)
+            if seconds <= 0 or _is_spent(deadline, tracked):
+                return
+            cells = some_of(map(str, task.cells), 1)
+            notify(f"{cells} may be slower at {task.until[:8]}, so it is measured in turn with {task.since[:8]}.")
+            self._hosts.settle(replace(task, seconds=seconds))
 
     def _explain_findings(self, tracked: Tracked, deadline: float | None) -> None:
         notify = self._progress.notify

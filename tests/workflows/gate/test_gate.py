@@ -90,7 +90,7 @@ def test_a_pattern_that_comes_goes_or_changes_version(protocol_project):
     project.extend("VERSIONS['ffn'] = 2")
     without = project.commit()
     project.undo()
-    rows, _ = gate(project, without, "main", "matmul", "ffn")
+    rows, _ = gate(project, without, "main", "matmul", "ffn", status=1)
     assert {name: row["verdict"] for name, row in rows.items()} == {TIME: "new", "models.Ffn.time_ffn": "incomparable"}
     assert gate(project, "main", without, status=1)[0][TIME]["verdict"] == "lost"
 

@@ -141,3 +141,12 @@ def test_one_series_can_be_asked_about_though_another_is_worse_sooner():
         return rounds.test.estimate(rounds.evidence_by_cell[cell()].changes["p50"]).verdict(0.02)
 
     assert (verdict(None), verdict(TIME)) == ("unsure", "worse")
+
+
+def test_a_budget_that_the_user_did_not_give_reaches_the_last_cells_of_a_wide_suite():
+    rig = Rig(0, "normal", plants={str(number): 9 for number in range(1960, 2000)}, calls=False)
+    rounds = Rounds([cell(size=str(number)) for number in range(2000)], 0.02, may_overrun=True)
+    rig.deadline = 30
+    list(rounds.run(rig))
+    verdicts = [rounds.test.estimate(each.changes["p50"]).verdict(0.02) for each in rounds.evidence_by_cell.values()]
+    assert [number for number, verdict in enumerate(verdicts) if verdict == "worse"] == list(range(1960, 2000))

@@ -6,7 +6,7 @@ import time
 import pytest
 from support import paced
 
-from rlxbench.analysis.pins import unapplied_pins
+from rlxbench.analysis.pins import Imported, changed_pins, unapplied_pins
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.git import Repository
 from rlxbench.project.snapshot import snapshot, with_scratch_objects
@@ -20,8 +20,8 @@ def project(users_project):
 def test_the_comment_says_what_was_measured_where_and_how_to_settle_it(project):
     project.write("mypkg.py", paced(0.4))
     project.git("commit", "--quiet", "--all", "--message=Wait <longer>")
-    comment = project.rlxbench("gate", "main~1", "--markdown", "--budget=4")
-    assert "### rlxbench: Inconclusive." in comment and "| unsure | mine small f32 on numpy-cpu |" in comment
+    comment = project.rlxbench("gate", "main~1", "--markdown", "--budget=4", status=1)
+    assert "### rlxbench: Incomplete." in comment and "| unsure | mine small f32 on numpy-cpu |" in comment
     assert "<details>" not in comment
     assert r"Wait \<longer\>" in comment and "- Hardware of rig: " in comment
     settle, reproduce = (shlex.split(block.partition("\n")[0]) for block in comment.split("```sh\n")[1:])
@@ -33,9 +33,9 @@ def test_the_comment_says_what_was_measured_where_and_how_to_settle_it(project):
 def test_the_budget_cuts_the_first_round_and_the_rest_is_named(project):
     project.write("mypkg.py", "import time\ndef f(x):\n    time.sleep(100)\n")
     start = time.monotonic()
-    report = project.json("gate", "--budget=4", "--size=8,16")
+    report = project.json("gate", "--budget=4", "--size=8,16", status=1)
     assert time.monotonic() - start < 90  # It did not wait for one call.
-    assert report["outcome"] == "inconclusive" and [row["pairs"] for row in report["cells"]] == [0, 0]
+    assert report["outcome"] == "incomplete" and [row["pairs"] for row in report["cells"]] == [0, 0]
     assert report["notes"][0].endswith("1 of 2 cells were reached: mine 16 f32 on numpy-cpu.")
     assert "first pair of mine 8 f32 on numpy-cpu: at HEAD, the worker had not answered" in report["notes"][1]
     assert not project.processes()
@@ -47,9 +47,9 @@ def test_a_cell_that_failed_and_is_now_skipped_is_listed(project):
     (project.path / "mypkg.py").unlink()
     head = project.commit()
     project.undo()
-    report = project.json("gate", base, head)
+    report = project.json("gate", base, head, status=1)
     (row,) = report["cells"]
-    assert (report["outcome"], row["verdict"]) == ("inconclusive", "incomparable")
+    assert (report["outcome"], row["verdict"]) == ("incomplete", "incomparable")
     assert "no good" in row["reason"] and "lacks" in row["reason"]
 
 
@@ -93,7 +93,7 @@ def test_every_kind_of_plain_benchmark_is_found(tmp_path, source, is_found):
     assert may_have_plain_benchmarks(tmp_path) == is_found
 
 
-def test_a_pin_that_was_not_applied_is_named(project):
+def test_the_pin_of_a_models_framework_is_a_gap(project):
     project.write("requirements.txt", "numpy==2.1.0\n")
     base = project.commit()
     project.write("requirements.txt", "numpy==2.2.0\n")
@@ -101,24 +101,26 @@ def test_a_pin_that_was_not_applied_is_named(project):
     project.asv("run", f"{base}~1..{head}")
     for command in ("gate", "compare"):
         # A busy machine can multiply a p95, and only the pin may decide the outcome.
-        report = project.json(command, base, head, "--least=10000")
-        assert report["outcome"] == "inconclusive" and "not applied: numpy==2.2.0." in report["notes"][0]
+        report = project.json(command, base, head, "--least=10000", status=1)
+        assert report["outcome"] == "incomplete" and "numpy from ==2.1.0 to ==2.2.0" in report["notes"][0]
 
 
-def test_only_dependencies_count_as_pins(project):
-    def named(file, before, after):
-        project.write(file, before)
+def test_a_pin_counts_if_it_would_change_the_version_of_an_imported_package(project):
+    imported = [Imported({"torch": "2.9", "numpy": "2.1"}, ())] * 2
+
+    def named(file, text, before, after):
+        project.write(file, text.format(before))
         base = project.commit()
-        project.write(file, after)
-        return "".join(unapplied_pins(Repository(project.path), base, project.commit()))
+        project.write(file, text.format(after))
+        return [gap.key for gap in unapplied_pins(Repository(project.path), base, project.commit(), imported)]
 
-    declared = 'version = "{}"\ndependencies = ["scipy>=1.13", "torch[opt] >= {}"]\n'
-    assert not named("pyproject.toml", declared.format(1, 2.7), declared.format(2, 2.7))
-    assert ": torch[opt] >= 2.8." in named("pyproject.toml", declared.format(1, 2.7), declared.format(1, 2.8))
-    assert ": numpy=2.2." in named("environment.yml", "  - numpy=2.1\r\n", "  - numpy=2.2\r\n")
-    assert ": uv.lock." in named("uv.lock", "a", "b")
-    assert not named("requirements-dev.txt", "ruff==0.1\npytest-xdist>=3\n", "ruff==0.2\npytest-xdist>=4\n")
-    assert not named("README.md", "torch==2.7", "torch==2.8")
+    assert not named("pyproject.toml", 'dependencies = ["torch[opt] >= {}"]', 2.7, 2.8)
+    assert named("pyproject.toml", 'dependencies = ["torch[opt] >= {}"]', 2.7, 3) == ["pin of torch"]
+    assert named("environment.yml", "  - numpy={}\r\n", 2.1, 2.2) == ["pin of numpy"]
+    assert named("uv.lock", 'name = "torch"\nversion = "{}"', 2.9, 2.8) == ["pin of torch"]
+    assert not named("uv.lock", 'name = "ruff"\nversion = "{}"', 1, 2)
+    assert not named("requirements-dev.txt", "ruff=={}", 0.1, 0.2)
+    assert not named("README.md", "torch=={}", 2.7, 2.8)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -127,5 +129,5 @@ def test_a_pin_is_noticed_however_its_file_was_saved(project, encoding):
     for version in ("2.1", "2.2"):
         (project.path / "requirements.txt").write_text(f"numpy=={version}\r\nscipy==1.13\r\n", encoding)
         commits.append(project.commit())
-    (note,) = unapplied_pins(Repository(project.path), *commits)
-    assert "not applied: numpy==2.2." in note
+    (pin,) = changed_pins(Repository(project.path), *commits)
+    assert str(pin) == "numpy from ==2.1 to ==2.2 in requirements.txt"

@@ -1,6 +1,6 @@
 """A stand-in for GitHub Actions, which runs a repository's workflows on this machine.
 
-Shell steps run as they are written, except that `python -m pip` only records its arguments and `sleep` does not wait.
+Shell steps run as they are written, except that an installation only records its arguments and `sleep` does not wait.
 Each `uses` step has a stand-in that keeps the rules of the real action on which our workflows depend.
 """
 
@@ -20,7 +20,7 @@ from workflows.github.stand_in_api import TOKEN, UPSTREAM
 _SHELLS = {None: ["bash", "-e", "-c"], "bash": ["bash", "-e", "-o", "pipefail", "-c"]}
 # Only a fresh interpreter runs the code that `Workspace.at_startup` writes.
 _PYTHON = """
-if [ "$2" = pip ]; then
+if [ "$2" = pip ] || [ "$3" = install ]; then
     echo "$*"
 elif [ "$1" = -m ] && [ ! -e {startup} ]; then
     exec {forked} "$@"

@@ -38,7 +38,7 @@ def pretend_installed(site, url, **record):
 
 def test_this_project_uses_the_workflows_that_init_writes():
     top = PurePosixPath()
-    settings = WorkflowSettings(project=top, package=top, site=top / "html", source=".", python="3.12", uses_lfs=False)
+    settings = WorkflowSettings(project=top, site=top / "html", source=".", python="3.12", uses_lfs=False)
     written = render_workflows(settings)
     assert written == {path.name: path.read_text() for path in ROOT.glob(".github/workflows/rlxbench-*.yml")}
 
@@ -127,6 +127,7 @@ def test_init_points_out_old_workflows_and_a_source_that_is_missing(repository):
     old = {
         "speed.yaml": "on:\n  pull_request_target:\njobs:\n  gate:\n    steps:\n      - run: rlxbench gate\n",
         "rlxbench-nightly.yml": "jobs:\n  track:\n    steps: [run: rlxbench track]\n  publish:\n    needs: track\n",
+        "old.yml": "on:\n  pull_request:\n    types: [synchronize, labeled]\njobs: [run: rlxbench gate]\n",
         "labels.yml": "on: pull_request_target\n",
     }
     for name, text in old.items():
@@ -134,6 +135,6 @@ def test_init_points_out_old_workflows_and_a_source_that_is_missing(repository):
     pretend_installed(repository.site, (repository.temp / "rlxbench.whl").as_uri())
 
     output = repository.rlxbench("init", "--workflows")
-    assert re.findall(r"workflows/(\S+) is outdated", output) == ["rlxbench-nightly.yml", "speed.yaml"]
-    assert "fill in RLXBENCH_SOURCE in rlxbench-gate.yml, rlxbench-comment.yml, rlxbench-publish.yml." in output
+    assert re.findall(r"workflows/(\S+) is outdated", output) == ["old.yml", "rlxbench-nightly.yml", "speed.yaml"]
+    assert "RLXBENCH_SOURCE in rlxbench-gate.yml, rlxbench-label.yml, rlxbench-comment.yml, rlxbench-publish" in output
     assert all((repository.path / ".github/workflows" / name).read_text() == text for name, text in old.items())

@@ -1,6 +1,7 @@
 """The workflows' steps, run in order against a local remote and stand-ins for GitHub."""
 
 import json
+import re
 
 import pytest
 from support import USERS_MODEL, Workspace, paced
@@ -67,7 +68,7 @@ def actions(tmp_path, api, monkeypatch):
 
 def start_gate(actions, pull_request, action="opened", base="main", label=None):
     event = {"action": action, "label": {"name": label}, "pull_request": {**pull_request, "base": {"ref": base}}}
-    return actions.start("gate", "pull_request", event)
+    return actions.start("label" if label else "gate", "pull_request", event)
 
 
 def test_a_forks_pull_request_is_gated_on_a_busy_hosted_runner_and_gets_a_comment(actions, api):
@@ -81,8 +82,7 @@ def test_a_forks_pull_request_is_gated_on_a_busy_hosted_runner_and_gets_a_commen
     assert (job.runs_on, job.result) == (HOSTED, "failure")
     assert job.summary.startswith("### rlxbench: Worse.")
     assert f"pip install {SOURCE}\n" in job.log
-    (requirements,) = project.home.glob("*/temp/requirements.txt")
-    assert requirements.read_text().split() == ["setuptools", "numpy>=2"]
+    assert "-m rlxbench install\n" in job.log
 
     (project.site / "sitecustomize.py").unlink()  # The next job has a machine of its own.
     event = run_event(pull_request, gate.id, conclusion="failure")
@@ -90,7 +90,7 @@ def test_a_forks_pull_request_is_gated_on_a_busy_hosted_runner_and_gets_a_commen
     assert (commenting.result, commenting.commit) == ("success", project.first)
     assert "sleep" not in commenting.log
     (body,) = api.bodies(7)
-    assert body.startswith(job.summary.partition("<!--")[0]) and "@everyone" not in body
+    assert body.startswith(job.summary.partition("<!--")[0]) and "@everyone" not in re.sub(r"(?s)```.*?```", "", body)
 
 
 def test_a_branch_is_gated_against_its_own_base_and_an_offline_rig_does_not_hold_up_the_comment(actions, api):
@@ -129,6 +129,8 @@ def test_where_a_pull_request_is_measured(actions, api):
     assert runners(FORK, action="labeled", label="rlxbench") == [["self-hosted", "rlxbench"]]
     assert runners(FORK, action="synchronize") == [HOSTED]
     assert runners(FORK, action="labeled", label="bug") == []
+    # A skipped run of the gate's own workflow would leave a required check waiting.
+    assert "labeled" not in actions.runs[0].workflow[True]["pull_request"]["types"]
 
 
 def test_the_dashboard_is_deployed_while_a_rig_is_offline(actions):

@@ -12,6 +12,7 @@ const STATES = new Map([
   ["open", ["●", "bad"]],
   ["lost", ["✕", "bad"]],
   ["worse", ["●", "bad"]],
+  ["incomparable", ["!", "bad"]],
   ["unconfirmed", ["○", "warn"]],
   ["disturbed", ["≈", "warn"]],
   ["quiet", ["!", "warn"]],
@@ -24,6 +25,7 @@ const STATES = new Map([
   ["better", ["●", "good"]],
   ["unchecked", ["?", "warn"]],
   ["measured", ["", "plain"]],
+  ["removed", ["–", "faint"]],
   ["skipped", ["–", "faint"]],
   ["not run", ["–", "faint"]],
 ]);

@@ -32,11 +32,17 @@ const AGES = [
   [3600, "hour"],
   [60, "minute"],
 ];
+const TIME = "([pnuµμm]?s|[num]?secs?|(milli|micro|nano)?seconds?|mins?|minutes?|hr?|hours?)";
+const PER = "(\\s*/\\s*|\\s*\\bper\\s+)";
+const PER_TIME = new RegExp(`${PER}${TIME}$`, "i");
+const TIME_PER = new RegExp(`^${TIME}${PER}`, "i");
+const RATE_IN_ONE_WORD = /^([kKMGTP]?(FLOPS|I?OPS|bps|Bps|Hz)|[fqrt]ps|[FQRT]PS)$/;
 const MOST_PLAIN_MAGNITUDE = 14; // A longer number would not fit its box.
 const MOST_DECIMALS = 100; // that `toFixed` allows
 
-/** Returns whether a unit counts something per second, and so is better when higher. @param {string} unit */
-export const isRate = (unit) => /(\/s|\/sec|\/second|per second)$/i.test(unit.trim());
+/** Returns whether a unit counts something per time, and so is better when higher. @param {string} unit */
+export const isRate = (unit) =>
+  RATE_IN_ONE_WORD.test(unit.trim()) || (PER_TIME.test(unit.trim()) && !TIME_PER.test(unit.trim()));
 
 /** Rounds as Python does, which takes an exact half to the even digit. @param {number} value @param {number} decimals */
 function fixed(value, decimals) {
@@ -61,7 +67,7 @@ export function scaleOf(value, unit) {
   if (unit === "seconds") scales = TIME_SCALES;
   if (unit === "bytes") scales = SIZE_SCALES;
   // A rate gets a prefix, unless it has one already, as GFLOP/s does.
-  if (isRate(unit) && !/^[kKMGTP]i?[A-Z]/.test(unit))
+  if (isRate(unit) && !RATE_IN_ONE_WORD.test(unit) && !/^[kKMGTP]i?[A-Z]/.test(unit))
     scales = COUNT_PREFIXES.map(([size, name]) => [size, name + unit]);
   return scales.find(([size]) => Math.abs(value) >= ROUNDS_TO_ONE * size) ?? scales[scales.length - 1];
 }

@@ -1,0 +1,46 @@
+"""What `track` has found by measuring two commits in turn, in results/<rig>/settlements.jsonl."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import msgspec
+
+from rlxbench.core.cell import Cell
+from rlxbench.core.verdict import Verdict
+from rlxbench.store.journal import append_lines, encode_line, parse_lines
+
+_FILE = "settlements.jsonl"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Settlement:
+    """The gate's verdict on one series. docs/formats.md explains each key."""
+
+    time: str
+    since: str  # the two commits that were measured
+    until: str
+    asv_environment: str
+    cell: Cell
+    series: str  # its key
+    verdict: Verdict
+    change: float | None  # These three are log ratios of costs, or None if there were too few pairs.
+    low: float | None
+    high: float | None
+    pairs: int
+
+
+def read_settlements(folder: Path) -> Iterator[Settlement]:
+    """Yield the rig's settlements, oldest first. Lines that make no sense are passed over."""
+    path = folder / _FILE
+    for line, record in parse_lines(path.read_bytes() if path.is_file() else b"").items():
+        if record.get("version") == _VERSION:
+            with contextlib.suppress(msgspec.DecodeError):
+                yield msgspec.json.decode(line, type=Settlement)
+
+
+def store_settlements(folder: Path, settlements: Iterable[Settlement]) -> None:
+    """Append them to the rig's. Raises `OSError`."""
+    append_lines(folder / _FILE, [encode_line({"version": _VERSION, **asdict(each)}) for each in settlements])

@@ -1,0 +1,134 @@
+"""Judging a benchmark that was renamed together with its code, and would pass as a removed one and a new one."""
+
+import io
+import keyword
+import tokenize
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import TypeVar
+
+from rlxbench.analysis.comparison import Comparison
+from rlxbench.core.cell import Cell
+from rlxbench.core.verdict import Verdict
+from rlxbench.measure.external.plain import Listing
+from rlxbench.measure.side import BASE, Side
+from rlxbench.workflows.gate.editions import Edition, Editions
+from rlxbench.workflows.gate.paired import Gate
+
+T = TypeVar("T")
+
+
+def with_renames_judged(comparison: Comparison, gate: Gate, sides: Sequence[Side]) -> Comparison:
+    """Return the comparison with each new benchmark that looks like a removed one measured against that."""
+    base = gate.editions.base
+    todays = gate.editions.todays
+    if base is None:
+        return comparison
+    removed = _by_likeness(comparison, Verdict.REMOVED, base)
+    new = _by_likeness(comparison, Verdict.NEW, todays)
+    old_names = {
+        name: old_name for likeness in removed for name, old_name in _matched(new.get(likeness, {}), removed[likeness])
+    }
+    if not old_names:
+        return comparison
+
+    cells = [each.series_id.measured_cell for each in comparison.judgements if each.verdict is Verdict.NEW]
+    chosen = [_whole(todays, cell) for cell in cells if _owner(todays, cell) in old_names]
+    editions = Editions(todays, _renamed(base, old_names), todays)
+    again = replace(gate, editions=editions, cells=list(dict.fromkeys(chosen))).compare(*sides)
+    judged = [each for each in again.judgements if each.estimate]
+    names = {_owner(todays, each.series_id.measured_cell) for each in judged}
+    replaced = {each.cell for each in judged}
+
+    def is_replaced(cell: Cell, verdict: Verdict) -> bool:
+        return verdict is Verdict.REMOVED and _owner(base, cell) in {old_names[name] for name in names}
+
+    kept = [
+        each
+        for each in comparison.judgements
+        if each.cell not in replaced and not is_replaced(each.series_id.measured_cell, each.verdict)
+    ]
+    notes = [
+        f"{name} is taken for {old_names[name]} under a new name. Each side ran its own file." for name in sorted(names)
+    ]
+    return replace(comparison, judgements=[*kept, *judged], notes=[*notes, *comparison.notes])
+
+
+def _owner(edition: Edition, cell: Cell) -> str:
+    """Return the name of the pattern, the plain benchmark or the command that the cell belongs to."""
+    return (edition.suite.command_of(cell) if edition.suite and cell.is_external else None) or cell.pattern
+
+
+def _whole(edition: Edition, cell: Cell) -> Cell:
+    owner = _owner(edition, cell)
+    return cell if owner == cell.pattern else Cell.of_benchmark(owner, ())
+
+
+def _by_likeness(comparison: Comparison, verdict: Verdict, edition: Edition) -> dict[Hashable, dict[str, float]]:
+    """Return the owners of the cells with that verdict, each with a figure, by what a rename would leave as it was."""
+    figures: dict[str, float] = {}
+    for each in comparison.judgements:
+        if each.verdict is verdict:
+            figures.setdefault(_owner(edition, each.series_id.measured_cell), each.base or each.head or 0)
+    owners: dict[Hashable, dict[str, float]] = defaultdict(dict)
+    for owner, figure in figures.items():
+        if owner in edition.catalog.patterns:
+            kind = edition.catalog.patterns[owner]
+            owners[kind.backend, repr(kind.sizes), kind.variants][owner] = figure
+        elif owner in edition.catalog.commands:
+            owners[repr(edition.catalog.commands[owner].output)][owner] = figure
+        elif edition.suite:
+            benchmark = edition.suite.benchmarks[owner]
+            owners[benchmark["type"], repr(benchmark["params"]), _without_names(benchmark["code"])][owner] = figure
+    return owners
+
+
+def _without_names(code: str) -> tuple[str, ...]:
+    tokens = tokenize.generate_tokens(io.StringIO(code).readline)
+    try:
+        kept = [token for token in tokens if token.type in (tokenize.NAME, tokenize.OP, tokenize.NUMBER)]
+    except (SyntaxError, tokenize.TokenError):
+        return (code,)
+    return tuple(token.string for token in kept if token.type != tokenize.NAME or keyword.iskeyword(token.string))
+
+
+def _matched(new: Mapping[str, float], removed: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+    """Yield new names with their old ones: first those that have only moved, and then the rest in their order.
+
+    If more have come than have gone, or fewer, each goes with the one whose figure is nearest.
+    """
+    by_last_part = {name.rpartition(".")[2]: name for name in removed}
+    moved = {name: by_last_part[last] for name in new if (last := name.rpartition(".")[2]) in by_last_part}
+    if len(set(moved.values())) < len(moved):
+        moved = {}
+    yield from moved.items()
+    others = [name for name in new if name not in moved]
+    old_others = [name for name in removed if name not in moved.values()]
+    if len(others) == len(old_others):
+        yield from zip(others, old_others, strict=True)
+        return
+    for name, old_name in sorted(product(others, old_others), key=lambda pair: abs(new[pair[0]] - removed[pair[1]])):
+        if name in others and old_name in old_others:
+            others.remove(name)
+            old_others.remove(old_name)
+            yield name, old_name
+
+
+def _renamed(base: Edition, old_names: Mapping[str, str]) -> Edition:
+    """Return BASE's edition with those of its benchmarks under their new names."""
+    assert base.suite
+    catalog = base.catalog
+
+    def of(by_old_name: Mapping[str, T]) -> dict[str, T]:
+        return {name: by_old_name[old] for name, old in old_names.items() if old in by_old_name}
+
+    catalog = replace(
+        catalog, patterns=of(catalog.patterns), sources=of(catalog.sources), commands=of(catalog.commands)
+    )
+    renamed = Edition(base.folder, catalog, base.suite.in_folder(base.folder, catalog), base.checkout)
+    plain = of({each["name"]: each for listing in base.listings.values() for each in listing.benchmarks})
+    benchmarks = [{**benchmark, "name": name, "name_in_file": benchmark["name"]} for name, benchmark in plain.items()]
+    renamed.add_listing(BASE, Listing(benchmarks, {}))
+    return renamed
