@@ -153,7 +153,7 @@ def output_keys(project: Path) -> Iterator[str]:
         ["doctor"],
     ]
     with tempfile.TemporaryDirectory() as stubs:
-        for framework in ("torch", "jax", "mlx", "wgpu", "cupy"):  # Starting them would only take time.
+        for framework in ("torch", "jax", "mlx", "wgpu", "cupy", "onnxruntime"):  # They would only take time.
             Path(stubs, f"{framework}.py").write_text("raise ImportError")
         path = os.pathsep.join(filter(None, [stubs, os.environ.get("PYTHONPATH")]))
         for command in commands:

@@ -50,7 +50,9 @@ class SequentialTest:
     """The test for each series of a gate with that many cells. `least` is the smallest relative change that counts."""
 
     def __init__(self, cells: int, least: float) -> None:
+        self.cells = cells
         self._least = least
+        self._estimates: dict[tuple[float, ...], Estimate] = {}
         # The sign test gets a quarter of the false alarms. If each process is fast or slow at random, one pair in four
         # shows a large slowdown, so this many pairs must agree.
         self.min_pairs = math.ceil(math.log(4 * cells / FALSE_ALARM_RATE, 4))
@@ -60,6 +62,13 @@ class SequentialTest:
 
     def estimate(self, changes: Sequence[float]) -> Estimate:
         """Return the estimated change in a series, given the change in each of its pairs."""
+        # Each round asks about every cell several times, and most have gained no pair.
+        key = tuple(changes)
+        if key not in self._estimates:
+            self._estimates[key] = self._estimate(changes)
+        return self._estimates[key]
+
+    def _estimate(self, changes: Sequence[float]) -> Estimate:
         if not any(changes):
             # Only counts agree exactly, and one such pair shows that they are the same.
             return Estimate(0, 0, 0, is_significant=False)

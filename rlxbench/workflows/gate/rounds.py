@@ -137,14 +137,14 @@ class Rounds:
         self._is_thorough = is_thorough
         self._commands: set[Cell] = set()  # those that have reported their cells
         self.evidence_by_cell = {cell: CellEvidence() for cell in cells}
-        self.test = self._make_test()
+        self.test = SequentialTest(max(1, len(cells)), least)
 
     def run(self, source: PairSource) -> Iterator[int]:
         """Measure until every cell is decided or the budget ends. Yield the number undecided after each round."""
         while cells := self._plan_round(source.seconds_left()):
             source.renew(cells, self.test.min_pairs + _SPARE_PAIRS)
             self._measure_round(cells, source)
-            self.test = self._make_test()
+            self._update_test()
             yield len(self.undecided())
 
     def seems_much_slower(self, change: float) -> bool:
@@ -159,10 +159,11 @@ class Rounds:
         """Return whether some cell is worse already, which decides the outcome of the gate."""
         return not self._is_thorough and any(map(self._is_worse, self.evidence_by_cell.values()))
 
-    def _make_test(self) -> SequentialTest:
-        """Return a test for the cells that still have figures on both sides, as only they can raise a false alarm."""
-        compared = sum(not evidence.ending for evidence in self.evidence_by_cell.values())
-        return SequentialTest(max(1, compared), self._least)
+    def _update_test(self) -> None:
+        """Allow for the cells that still have figures on both sides, as only they can raise a false alarm."""
+        compared = max(1, sum(not evidence.ending for evidence in self.evidence_by_cell.values()))
+        if compared != self.test.cells:
+            self.test = SequentialTest(compared, self._least)
 
     def _plan_round(self, seconds_left: float) -> list[Cell]:
         """Return the next round's cells: large slowdowns first, then cells not yet reached, then the most suspect."""
