@@ -24,7 +24,7 @@ run: $(STAMP)$(or $(EXTRAS),core)
 dev: $(STAMP)$(TEST_EXTRAS)
 
 test: dev $(if $(shell command -v npm),.venv/asv-libraries) $(if $(filter Linux-x86_64,$(PLATFORM)),.venv/openvino)
-	$(BIN)/python -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick: dev
 	$(BIN)/python -m pytest --numprocesses=2 --quick $(ARGS)

@@ -147,13 +147,13 @@ def output_keys(project: Path) -> Iterator[str]:
         ["run"],
         ["conform", "numpy-cpu"],
         ["compare", *slowdown["range"]],
-        ["gate", *slowdown["range"], "net", "--budget=5"],
+        ["gate", *slowdown["range"], "net", "--size=small", "--least=50"],
         ["regressions"],
         ["bisect", slowdown["group"], "--budget=5"],
         ["doctor"],
     ]
     with tempfile.TemporaryDirectory() as stubs:
-        for framework in ("torch", "jax", "mlx", "wgpu", "cupy", "onnxruntime"):  # They would only take time.
+        for framework in ("torch", "jax", "mlx", "wgpu", "cupy"):  # Starting them would only take time.
             Path(stubs, f"{framework}.py").write_text("raise ImportError")
         path = os.pathsep.join(filter(None, [stubs, os.environ.get("PYTHONPATH")]))
         for command in commands:

@@ -1,7 +1,7 @@
 """Running `python -m MODULE` in a forked process that has imported the libraries already.
 
-The tests run several hundred commands, and importing the libraries would be half of each one's time. rlxbench itself
-is never imported beforehand, so each command still finds its own devices and settings. `Workspace.start` and
+The tests run several hundred commands, and importing the libraries would be half of each one's time. So is the part
+of rlxbench that keeps no state but its list of devices, which each command then completes. `Workspace.start` and
 `.ci/installed` start fresh interpreters.
 """
 
@@ -24,13 +24,22 @@ LIBRARIES = [
     "psutil", "pynvml", "rich.markdown", "rich.progress", "rich.table", "scipy.stats", "tabulate", "threadpoolctl",
     "tomlkit", "typer", "typer._adapters",
 ]  # fmt: skip
+OUR_MODULES = [
+    f"rlxbench.workflows.{name}"
+    for name in ("bisect_finding", "doctor", "explain.request", "gate.request", "github.comment", "init", "install",
+                 "join", "pool.pool", "publish", "remote.hosts", "run", "sync", "track.tracker")
+]  # fmt: skip
 TIMEOUT_SECONDS = 300
 
 
 def run_module(module, arguments, *, cwd, env=None, joins_streams=False):
     """Return what `subprocess.run` would. With `joins_streams`, standard error goes to standard output."""
-    context = _fork_server()
     words = [str(argument) for argument in arguments]
+    if Path(cwd, "rlxbench").is_dir():  # Python would import that copy, and not the one that the server has.
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT if joins_streams else subprocess.PIPE}
+        command = [sys.executable, "-m", module, *words]
+        return subprocess.run(command, cwd=cwd, env=env, text=True, timeout=TIMEOUT_SECONDS, **streams)
+    context = _fork_server()
     with tempfile.TemporaryDirectory() as folder:
         stdout = Path(folder, "stdout")
         stderr = stdout if joins_streams else Path(folder, "stderr")
@@ -49,7 +58,7 @@ def _fork_server():
     with mock.patch.object(tempfile, "tempdir", "/tmp"):  # Its socket's path must be short, whatever TMPDIR is.
         multiprocessing.util.get_temp_dir()
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(LIBRARIES)
+    context.set_forkserver_preload([*LIBRARIES, *OUR_MODULES])
     return context
 
 
@@ -73,6 +82,8 @@ def _become(module, arguments, cwd, env, interpreters_path, stdout, stderr):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for descriptor, path in enumerate((os.devnull, stdout, stderr)):
         os.dup2(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND), descriptor)
+    devices = sys.modules["rlxbench.backends.devices"]
+    devices.DEVICES.update({device.name: device for device in devices._plugin_devices()})
     try:
         runpy.run_module(module, run_name="__main__", alter_sys=True)
     finally:

@@ -160,7 +160,8 @@ class LoadedModel(LoadedCell):
             if remembers:
                 on_old.append(time_call(roll, feeds=False) or seconds)
                 remembers = _is_far_slower(min(on_new), min(on_old))
-        if remembers:
+        # On a busy rig, nearly every call may stall, and one on an old input escape by luck.
+        if remembers and _is_far_slower(min(on_new), statistics.median(on_old)):
             raise WrongOutput(
                 f"it remembers its answer: a call takes {min(on_new) / usual:.0f} times as long when `{name}` is new"
             )

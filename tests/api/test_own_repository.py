@@ -37,7 +37,9 @@ def own(tmp_path):
 @pytest.mark.slow
 def test_the_users_package_is_the_code_under_test(own):
     own.rlxbench("init")
-    own.replace("rlxbench.toml", '"warn"', '"ignore"\ndevices = "numpy"\nanchor = false')
+    own.replace(
+        "rlxbench.toml", '"warn"', '"ignore"\ndevices = "numpy"\nanchor = false\nbudget = {explain = 0, settle = 0}'
+    )
     own.replace(
         "benchmarks/models.py", "return lambda x, w: np.tanh(x @ w) @ w", "from net import model\n        return model"
     )

@@ -28,8 +28,13 @@ class ReleasedProject(Workspace):
         with tarfile.open(self.data / "results.tar.gz") as archive:
             archive.extractall(self.path, filter="data")
 
+    def skip_following_up(self):
+        """Keep `track` from settling and explaining the stored findings, which would take most of a test's time."""
+        self.replace("profiles/nightly.toml", "[budget]", "[budget]\nexplain = 0\nsettle = 0")
+
     def adopt_results(self):
         """Make the results this Python's own, so that measuring adds to them and starts no second environment."""
+        self.skip_following_up()
         for path in list(self.results.rglob("*.json*")):
             text = path.read_text().replace(STORED_ENVIRONMENT, ENVIRONMENT)
             path.unlink()

@@ -139,6 +139,7 @@ def test_sync_adds_to_the_branch_and_loses_nothing_on_either_side(released):
     values = stored_values(released.results)
     lines = log_lines(released)
     tip = released.git("-C", released.origin, "rev-parse", "rlxbench-results")
+    released.skip_following_up()
     new = released.commit()
     released.rlxbench("track", "HEAD", "--no-publish", "--machine=laptop", status=1)
     released.rlxbench("sync")

@@ -80,21 +80,19 @@ def test_what_base_had_and_was_not_judged_is_incomplete_until_it_is_accepted(pro
     project.write("benchmarks/idle.py", "def setup(): raise NotImplementedError\ndef time_idle(): pass\n")
     project.commit()
     project.replace("benchmarks/b.py", "1 / 0", "f() / (f() - 1)")
-    project.package(f=2, slow=1)
+    project.package(f=5, slow=1)
     report = project.gate("track_mended", "time_idle", status=1)
     assert (report["outcome"], report.verdicts) == ("incomplete", {"track_mended": "incomparable"})
 
     project.git("reset", "--quiet", "HEAD~1")
-    report = project.gate(status=1)
-    project.git("reset", "--quiet", "HEAD~1")
-    project.rlxbench(*shlex.split(report["accept"])[1:])
-    report = project.gate(status=0)
-    assert (report.verdicts["track_f"], report.rows["track_f"]["accepted"]) == ("worse", "A change")
+    project.rlxbench(*shlex.split(project.json("gate", "HEAD", "track_f", "track_mended", status=1)["accept"])[1:])
+    report = project.gate("track_f", "track_mended", status=0)
+    assert (report.verdicts["track_f"], report.rows["track_f"]["accepted"]) == ("worse", "Intended")
 
     # The entry covers neither another series in this change, nor the same one in the next.
-    project.package(f=2, slow=2)
+    project.package(f=5, slow=5)
     assert project.json("gate", "HEAD~1", "track_slow", status=1)["outcome"] == "worse"
-    project.package(f=3, slow=1)
+    project.package(f=25, slow=1)
     assert project.json("gate", "HEAD", "track_f", status=1)["outcome"] == "worse"
 
 

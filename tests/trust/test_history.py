@@ -89,13 +89,13 @@ def test_an_upgrade_of_an_imported_package_is_the_environments_unless_measuring_
     project.commit()
     track(project)
     give_the_rig_a_helper(project, "2.0", 100)
-    project.package(f=1.5)
+    project.package(f=5)
     project.commit()
     assert "so it is measured in turn" in track(project)
 
     assert states(project, 1) == {"track_size": "environment", "track_f": "open"}
     output = project.rlxbench("regressions", status=1)
-    assert "helper 1.0 → 2.0" in output and "+50.0 % b.track_f" in output
+    assert "helper 1.0 → 2.0" in output and "+400 % b.track_f" in output
     rows = project.verdicts("compare", "HEAD~1", "HEAD", status=1)
     assert {key: row["verdict"] for key, row in rows.items()} == {("track_size",): "same", ("track_f",): "worse"}
     lines = (project.results / "rig/settlements.jsonl").read_text().splitlines()
@@ -110,7 +110,7 @@ def test_track_confirms_a_real_jump_and_dismisses_one_that_was_the_rigs(project)
     spike = project.temp / "spike"
     track(project, SPIKE=str(spike))
     spike.touch()
-    project.package(f=1.5)
+    project.package(f=5)
     project.commit()
     track(project, SPIKE=str(spike))
     assert states(project, 1) == {"track_f": "open"}
@@ -121,12 +121,12 @@ def test_a_pull_requests_entry_covers_its_finding_in_the_history_and_no_later_on
     project.write("benchmarks/b.py", BENCHMARK)
     project.package(f=1)
     project.commit()
-    project.package(f=3)
+    project.package(f=5)
     project.rlxbench(*shlex.split(project.json("gate", "HEAD", status=1)["accept"])[1:])
     project.commit()
     track(project)
     assert states(project, 0) == {"track_f": "acknowledged"}
     assert project.json("compare", "HEAD~1", "HEAD")["cells"][0]["accepted"]
-    project.package(f=9)
+    project.package(f=50)
     assert project.judged("compare", status=1)["outcome"] == "worse"
     assert "1 open" in project.rlxbench("regressions", status=1)

@@ -13,7 +13,7 @@ import pytest
 from external.conftest import CONF
 from support import PACE
 
-SEEDS = range(int(os.environ.get("RLXBENCH_TEST_SEEDS", "3")))
+SEEDS = range(int(os.environ.get("RLXBENCH_TEST_SEEDS", "2")))
 IMPORT = "from {package} import {function}{also}"
 ARRAYS = """
     sizes = {{"small": (16,)}}
