@@ -17,6 +17,8 @@ from rlxbench.project.git import Repository
 from rlxbench.store.series_id import SeriesId
 
 _WORD = re.compile(r"[^\W\d]\w*")
+_HOOKS = {"setup", "setup_cache"}  # asv calls them for a benchmark.
+_CODE = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".rs", ".go", ".sh", ".jl", ".js", ".onnx")
 _Node = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -55,43 +57,54 @@ class BenchmarkFiles:
         return any(self._definitions_of(series_id))
 
     def fate_of(self, series_id: SeriesId) -> Fate:
-        gone = [
-            each for path, name, each in self._definitions_of(series_id) if name not in self._read(self._head, path)
-        ]
-        if not gone:
-            return Fate.KEPT
-        if any(definition.body in self._added_bodies for definition in gone):
+        definitions = self._definitions_of(series_id)
+        gone = [(path, each) for path, name, each in definitions if name not in self._read(self._head, path)]
+        if any(definition.body in self._added_bodies for path, definition in gone if self._is_a_benchmark(path)):
             return Fate.RENAMED
-        has_lost_code = any(definition.words & self._deleted_code for definition in gone)
-        return Fate.DELETED_WITH_ITS_CODE if has_lost_code else Fate.DELETED
+        if any(self._has_lost_code(path, definition) for path, definition in gone):
+            return Fate.DELETED_WITH_ITS_CODE
+        return Fate.DELETED if any(self._is_a_benchmark(path) for path, _ in gone) else Fate.KEPT
 
     def _definitions_of(self, series_id: SeriesId) -> Iterator[tuple[str, tuple[str, ...], _Definition]]:
         """Yield what BASE defines under the series' name. What a command reports may be named in any file."""
         parts = series_id.benchmark.split(".")
-        reported = set(_WORD.findall(series_id.arguments)) if series_id.is_reported else set()
-        is_a_plain_method = not series_id.cell and not reported
-        for path in self._files_at_base:
-            module = list(PurePosixPath(path).relative_to(self._folder).with_suffix("").parts)
-            module = module[:-1] if module[-1] == "__init__" else module
-            name = tuple(parts[len(module) :]) if parts[: len(module)] == module and path.endswith(".py") else ()
-            may_be_reported = reported and path in self._changed
-            definitions = self._read(self._base, path) if name or may_be_reported else {}
+        is_a_plain_method = not (series_id.cell or series_id.is_reported)
+        for path, module in self._modules_at_base.items():
+            name = tuple(parts[len(module) :]) if parts[: len(module)] == module else ()
+            definitions = self._read(self._base, path) if name else {}
             # A class that has only inherited the method, or that stands for a pattern or a command, lacks it.
             if name in definitions:
                 yield path, name, definitions[name]
             elif name[:1] in definitions and not (is_a_plain_method and name in self._read(self._head, path)):
                 yield path, name[:1], definitions[name[:1]]
-            for other, definition in definitions.items() if may_be_reported else ():
-                if reported.issuperset(other):
-                    yield path, other, definition
+        reported = set(_WORD.findall(series_id.arguments))
+        for path in self._changed if series_id.is_reported else ():
+            if self._is_a_benchmark(path) or path.endswith(_CODE):
+                definitions = self._read(self._base, path)
+                yield from ((path, name, each) for name, each in definitions.items() if reported.issuperset(name))
+
+    def _has_lost_code(self, own_path: str, definition: _Definition) -> bool:
+        """Return whether the definition names a file, a class or a function that HEAD has deleted elsewhere."""
+        for word, path in self._deleted_code:
+            is_named = word in definition.words and path != own_path
+            # Outside Python, any word stands for a definition, so it must be gone from all the code.
+            search = ("grep", "-qwF", "-e", word, self._head, "--", *(f":(top)*{suffix}" for suffix in _CODE))
+            if is_named and (path.endswith(".py") or self._repository.try_ask(*search) is None):
+                return True
+        return False
 
     @cached_property
     def _changed(self) -> set[str]:
         return set(self._repository.changed_files(self._base, self._head))
 
     @cached_property
-    def _files_at_base(self) -> list[str]:
-        return [path for path in self._repository.files_at(self._base) if self._is_a_benchmark(path)]
+    def _modules_at_base(self) -> dict[str, list[str]]:
+        """The parts of each Python file's dotted name, by its path."""
+        paths = [path for path in self._repository.files_at(self._base) if path.endswith(".py")]
+        within = {path: PurePosixPath(path).relative_to(self._folder) for path in paths if self._is_a_benchmark(path)}
+        return {
+            path: [part for part in each.with_suffix("").parts if part != "__init__"] for path, each in within.items()
+        }
 
     @cached_property
     def _added_bodies(self) -> set[str]:
@@ -104,17 +117,17 @@ class BenchmarkFiles:
         }
 
     @cached_property
-    def _deleted_code(self) -> set[str]:
-        """The names of the files and the definitions, outside the benchmarks, that only BASE has."""
-        paths = [path for path in self._changed if not self._is_a_benchmark(path)]
+    def _deleted_code(self) -> list[tuple[str, str]]:
+        """The names of the files and the definitions outside the benchmarks that only BASE has, each with its path."""
+        paths = [path for path in self._changed if path.endswith(_CODE) and not self._is_a_benchmark(path)]
 
-        def names_at(commit: str) -> set[str]:
-            present = set(self._repository.files_at(commit))
-            files = [PurePosixPath(path) for path in paths if path in present]
-            names = {file.parent.name if file.stem == "__init__" else file.stem for file in files}
-            return names | {name[-1] for file in files for name in self._read(commit, str(file))}
+        def names_at(commit: str) -> Iterator[tuple[str, str]]:
+            for file in map(PurePosixPath, set(paths).intersection(self._repository.files_at(commit))):
+                yield file.parent.name if file.stem == "__init__" else file.stem, str(file)
+                yield from ((name[-1], str(file)) for name in self._read(commit, str(file)))
 
-        return names_at(self._base) - names_at(self._head)
+        at_head = {name for name, _ in names_at(self._head)}
+        return [(name, path) for name, path in names_at(self._base) if name not in at_head]
 
     def _is_a_benchmark(self, path: str) -> bool:
         return PurePosixPath(path).is_relative_to(self._folder)
@@ -146,12 +159,12 @@ def _python_definitions(module: ast.Module) -> _Definitions:
     own_words = {name: set(_WORD.findall(ast.unparse(node))) for name, node in nodes.items()}
 
     def reached_from(name: tuple[str, ...]) -> frozenset[str]:
-        words = own_words[name] | {"setup", "setup_cache"}
+        words = own_words[name] | _HOOKS
         while True:
             reached = (each for each in nodes if each[-1] in words and each[:-1] in ((), name[:-1]))
             further = {word for each in reached for word in own_words[each]}
             if further <= words:
-                return frozenset(words)
+                return frozenset(words - _HOOKS)
             words |= further
 
     return {name: _Definition(ast.dump(ast.Module(node.body, [])), reached_from(name)) for name, node in nodes.items()}

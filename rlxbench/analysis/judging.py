@@ -213,8 +213,10 @@ class _RigComparison:
         elif head_state == State.SKIPPED:
             self._decide(row, Verdict.LOST, reason)
         elif history.values[row, _BASE:].min() <= 0 and not history.may_be_zero(row):
-            if history.values[row, _HEAD] <= 0:
+            if history.values[row, _BASE] > 0:
                 self._decide(row, Verdict.FAILED, FELL_TO_ZERO)
+            elif history.values[row, _HEAD] <= 0:
+                self._decide(row, Verdict.UNSURE, "a time or a rate of zero or less was stored")
             else:
                 self._decide(row, Verdict.NEW if series_id.is_rate else Verdict.INCOMPARABLE, "it was zero at BASE")
         else:

@@ -63,11 +63,19 @@ class ChangedPin(NamedTuple):
 
 
 def changed_pins(repository: Repository, base: str, head: str) -> Iterator[ChangedPin]:
-    for path in filter(_MAY_HOLD_PINS.search, repository.changed_files(base, head)):
-        # The files are read whole, since git gives no diff of one in UTF-16.
-        before, after = (_pins_in(path, repository.file_at(commit, path) or b"") for commit in (base, head))
+    """Yield each pin that differs, unless it has only moved to another file."""
+    # The files are read whole, since git gives no diff of one in UTF-16.
+    by_file = {
+        path: [_pins_in(path, repository.file_at(commit, path) or b"") for commit in (base, head)]
+        for path in filter(_MAY_HOLD_PINS.search, repository.changed_files(base, head))
+    }
+
+    def in_all_files(package: str, side: int) -> set[str]:
+        return {pin for sides in by_file.values() for pin in sides[side].get(package, ())}
+
+    for path, (before, after) in by_file.items():
         for package in sorted(before.keys() | after.keys()):
-            if before[package] != after[package]:
+            if before[package] != after[package] and in_all_files(package, 0) != in_all_files(package, 1):
                 yield ChangedPin(package, path, [frozenset(before[package]), frozenset(after[package])])
 
 
@@ -104,9 +112,18 @@ def _pins_in(path: str, content: bytes) -> dict[str, set[str]]:
     text = "\n".join(decode(content, errors="replace").splitlines())
     pins: dict[str, set[str]] = defaultdict(set)
     for name, pin in _locked(path, text) if _LOCK_FILE.search(path) else _required(text):
-        is_a_version = pin[:1].isdecimal()
-        pins[canonicalize_name(_CONDA_NAMES.get(name, name))].add(f"=={pin}" if is_a_version else pin.replace(" ", ""))
+        pins[canonicalize_name(_CONDA_NAMES.get(name, name))].add(_as_pip_has_it(pin.replace(" ", "")))
     return pins
+
+
+def _as_pip_has_it(pin: str) -> str:
+    """Poetry's ^1.2 keeps the first number that is not zero, and its ~1.2.3 keeps the first two."""
+    if poetrys := re.fullmatch(r"([\^~])(\d+(?:\.\d+)*)", pin):
+        numbers = list(map(int, poetrys[2].split(".")))
+        last = len(numbers) - 1
+        kept = min(1, last) if poetrys[1] == "~" else next((at for at, number in enumerate(numbers) if number), last)
+        return f">={poetrys[2]},<{'.'.join(map(str, [*numbers[:kept], numbers[kept] + 1]))}"
+    return f"=={pin}" if pin[:1].isdecimal() else pin
 
 
 def _required(text: str) -> Iterator[tuple[str, str]]:

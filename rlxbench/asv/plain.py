@@ -1,5 +1,6 @@
 """Having asv run one cell of a plain benchmark, and stepping in where its own way of doing so cannot succeed."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,7 @@ _UNSAFE_TO_FORK = frozenset(("torch", "jax", "tensorflow", "mlx", "cupy", "wgpu"
 # These are what asv_runner prints about a NumPy scalar, and about a `setup` that it runs `number` times per sample.
 _CANNOT_STORE = "is not JSON serializable"
 _REPEATS_SETUP = "setup hooks re-run"
+_GENERATOR_FLAGS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _SAMPLES = 10  # as many as asv takes by default
 
 
@@ -49,6 +51,8 @@ class PlainRun:
 
     def run(self, stock: Stock, benchmark: Benchmark, spawner: Any, index: int, **kwargs: Any) -> Any:
         """Return asv's `BenchmarkResult` for the cell."""
+        if _is_a_generator(benchmark):
+            return _failure(NOT_RUN)
         spawner = self.safe_spawner(spawner)
         result = stock(benchmark, spawner, index, **kwargs)
         has_timed_out = result.errcode == util.TIMEOUT_RETCODE
@@ -79,6 +83,18 @@ class PlainRun:
         if is_a_time:
             return runner.BenchmarkResult([True], [samples], [1], 0, "", None)
         return runner.BenchmarkResult([first], [None], [None], 0, "", None)
+
+
+def _is_a_generator(benchmark: Benchmark) -> bool:
+    """asv's own process has only the benchmark's source."""
+    name = benchmark["name"].rpartition(".")[2]
+    try:
+        codes = [compile(benchmark["code"], name, "exec")]
+    except SyntaxError:
+        return False
+    for code in codes:
+        codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
+    return any(code.co_name == name and code.co_flags & _GENERATOR_FLAGS for code in codes)
 
 
 def _failure(reason: str) -> Any:

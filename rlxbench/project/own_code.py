@@ -44,7 +44,7 @@ def own_code(
     source = project_source()
     packages = top_level_of(code)
     if source:
-        packages += packages_below(source).values()
+        packages += filter(_may_be_code, packages_below(source).values())
         is_a_wheel = any(code.glob("*.dist-info"))  # It leaves out most of what lies at the top.
         packages += [path for path in top_level_of(source) if not is_a_wheel or path.stem == project_name(source)]
     settings: dict[str, Iterable[Path | str | None]] = {

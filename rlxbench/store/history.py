@@ -10,7 +10,7 @@ import numpy as np
 from rlxbench.core.cell import Cause, Cell, Precision, Status
 from rlxbench.core.measurement import COMMITS_OWN
 from rlxbench.core.ops_digest import have_ops_changed
-from rlxbench.core.series import OPTIONAL, RESTATED, TIME, NoiseClass
+from rlxbench.core.series import OPTIONAL, RESTATED
 from rlxbench.stats.points import Points
 from rlxbench.store.anchor_track import AnchorTrack
 from rlxbench.store.asv_format import Run
@@ -161,10 +161,11 @@ class RigHistory:
         series_id = self.series_ids[row]
         if not series_id.is_timed:
             return True
-        if series_id.is_rate or series_id.unit == TIME.unit or series_id.noise_class is NoiseClass.RATIO:
+        if series_id.cell or series_id.is_external_ratio or ".track_" not in series_id.benchmark:
             return False
         is_positive = self.values[row, self.states[row] == State.MEASURED] > 0
-        return not is_positive[:1].all() or bool((is_positive[1:] > is_positive[:-1]).any())
+        has_come_back = bool((is_positive[1:] > is_positive[:-1]).any())
+        return not is_positive[:1].all() or (has_come_back and not series_id.is_rate)
 
     def lacks_optional_figure(self, row: int, run: int) -> bool:
         """Return whether the run measured the series' cell without this figure, which a cell need not have."""

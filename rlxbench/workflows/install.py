@@ -12,24 +12,25 @@ import build
 
 from rlxbench.core.errors import UsageError
 from rlxbench.project.dependencies import UV_LOCK
+from rlxbench.project.environment import PACKAGE_FILES
+from rlxbench.project.git import Repository
 from rlxbench.project.layout import read_pyproject
 from rlxbench.project.needs import needed_requirements
 from rlxbench.project.project import this_project
-
-_LISTING_FILES = ("requirements.txt", "pyproject.toml", "setup.py")
 
 
 def install_project() -> None:
     """Install this project's requirements and build tools, and then the project itself if it has a build."""
     project = this_project()
-    top = project.git.at_top().folder
+    top = Repository(project.folder).at_top().folder
     folders = [top / project.conf.repo_subdir] if project.conf.repo_subdir else []
     folders += [folder for folder in (project.folder, *project.folder.parents) if folder.is_relative_to(top)]
-    source = next((folder for folder in folders if any((folder / name).is_file() for name in _LISTING_FILES)), None)
+    for folder in dict.fromkeys(reversed(folders)):
+        if (folder / "requirements.txt").is_file():
+            _pip(folder, ["--requirement=requirements.txt"])
+    source = next((folder for folder in folders if any((folder / name).is_file() for name in PACKAGE_FILES)), None)
     if source is None:
         return
-    if (source / "requirements.txt").is_file():
-        _pip(source, ["--requirement=requirements.txt"])
     # The gate installs each side's own pins with uv, if one is in its lock file.
     _pip(source, [*needed_requirements(source, project.benchmarks), *(["uv"] if (source / UV_LOCK).is_file() else [])])
     if not ((source / "setup.py").is_file() or "build-system" in read_pyproject(source)):

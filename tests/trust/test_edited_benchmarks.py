@@ -1,9 +1,17 @@
 """The gate accounts for each of BASE's benchmarks, whatever a pull request does to their files."""
 
 import shlex
+from pathlib import Path
 
 from support import USERS_MODEL, paced
 from trust.conftest import BENCHMARK
+from trust.test_random_edits import KINDS, Tree
+
+ONLY_NUMPY_AND_JAX = """
+policies = ["f32"]
+when_unfit = "ignore"
+exclude = [{devices = ["torch", "mlx", "wgpu", "cupy", "ort", "jax-cuda", "jax-tpu"], reason = "they take time"}]
+"""
 
 
 def benchmarks_of(*functions):
@@ -107,3 +115,49 @@ def test_a_model_whose_framework_is_missing_is_a_gap_unless_the_hardware_is_too(
     assert report["outcome"] == "incomplete" and "this rig has the hardware" in str(report["cells"])
     project.profile(patterns=["mine", "other"], devices=["numpy-cpu", "torch-mps"])
     assert project.json("gate", "HEAD", "--budget=5", status=0)["outcome"] != "incomplete"
+
+
+def test_parameters_that_look_alike_are_all_judged_even_under_a_new_name(project):
+    params = '[{"rows": 10, "cols": 100}, {"rows": 100, "cols": 10}'
+    source = "import pkg\ndef track_{0}(shape): return max(pkg.{0}(), shape['rows'])\ntrack_{0}.params = {1}]"
+    project.package(old=1)
+    project.write("benchmarks/b.py", source.format("old", params))
+    project.commit()
+    project.package(new=100)
+    project.write("benchmarks/b.py", source.format("new", params + ', {"rows": 1}'))
+    assert sorted(project.gate(status=1).verdicts.values()) == ["new", "same", "worse"]
+
+
+def test_a_command_that_is_deleted_with_its_script_is_still_run(project):
+    project.write("cost.txt", "1")
+    project.write("benchmarks/bench.sh", "echo a $(cat cost.txt) ms")
+    project.command("sh benchmarks/bench.sh")
+    project.commit()
+    project.write("cost.txt", "10")
+    project.delete("benchmarks/bench.sh")
+    project.delete("benchmarks/c.py")
+    assert project.gate(status=1).verdicts == {"track_ms a": "worse"}
+
+
+def test_a_programs_benchmark_is_removed_only_together_with_its_function(project):
+    def write(functions, benchmarks):
+        project.write("library.sh", "".join(f"{name}() {{ echo 1; }}\n" for name in functions))
+        project.write("bench.sh", ". ./library.sh\n" + "".join(f"echo BM_{name} $({name}) ms\n" for name in benchmarks))
+
+    project.command("sh bench.sh")
+    write(["kept", "gone", "unwatched"], ["kept", "gone", "unwatched"])
+    project.commit()
+    write(["kept", "unwatched"], ["kept", "unwatched"])
+    assert project.gate(status=0).verdicts["track_ms BM_gone"] == "removed"
+    write(["kept", "unwatched"], ["kept"])
+    assert project.gate(status=1).verdicts["track_ms BM_unwatched"] == "lost"
+
+
+def test_a_new_pattern_for_every_backend_needs_only_one_of_them(project):
+    (project.site / "jax.py").write_text("raise ModuleNotFoundError(\"No module named 'jax'\", name='jax')")
+    Path(project.env["RLXBENCH_PROFILE"]).write_text(ONLY_NUMPY_AND_JAX)
+    project.package(f=1)
+    project.commit()
+    project.package(f=1, g=1)
+    project.write("benchmarks/b.py", KINDS["pattern"].format(**vars(Tree(function="g"))))
+    assert set(project.gate(status=0).verdicts.values()) == {"new"}

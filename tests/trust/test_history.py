@@ -57,6 +57,8 @@ def test_compare_accounts_for_deleted_renamed_and_mended_benchmarks(project):
     project.package(**dict.fromkeys(names, 1) | {"mended": "1 / 0"})
     project.write("benchmarks/b.py", "import pkg\n" + "".join(f"def track_{f}(): return pkg.{f}()\n" for f in names))
     project.write("benchmarks/lines.txt", "first 1 ms\nsecond 1 ms")
+    project.write("benchmarks/idle.py", 'def track_pause(): return 0\ntrack_pause.unit = "seconds"')
+    project.write("README.md", "It will return to setup")
     project.command("cat {benchmarks}/lines.txt")
     project.commit()
     track(project, "HEAD")
@@ -67,10 +69,13 @@ def test_compare_accounts_for_deleted_renamed_and_mended_benchmarks(project):
         "import pkg\n" + "".join(f"def track_{b}(): return pkg.{f}()\n" for b, f in functions.items()),
     )
     project.write("benchmarks/lines.txt", "first 1 ms")
+    project.delete("README.md")
 
     report = project.judged("compare", status=1)
     assert report["outcome"] == "incomplete" and "HEAD has renamed b.track_renamed" in report.text
-    assert {name: verdict for name, verdict in report.verdicts.items() if "first" not in name} == {
+    assert {
+        name: verdict for name, verdict in report.verdicts.items() if "first" not in name and "pause" not in name
+    } == {
         "track_gone": "removed",
         "track_unwatched": "incomparable",
         "track_mended": "incomparable",
@@ -78,6 +83,7 @@ def test_compare_accounts_for_deleted_renamed_and_mended_benchmarks(project):
         "track_added": "new",
         "track_other_name": "new",
     }
+    assert report.verdicts["track_pause"] in ("same", "unsure")
     assert "deleted from the benchmarks" in project.rlxbench("regressions")
 
 

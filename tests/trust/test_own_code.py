@@ -1,12 +1,16 @@
 """Each side runs its own commit's code and its own pins, or the gate does not pass."""
 
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from external.test_dependencies import write_wheels
 from trust.conftest import BENCHMARK
 
 from rlxbench.project.layout import import_roots
+from rlxbench.project.startup import rlxbench_guard as guard
 
 IMPORTS_HELPER = "def track_size():\n    import helper\n    return helper.SIZE\n"
 WHEEL = "python -m build --wheel --no-isolation --skip-dependency-check --outdir {build_cache_dir} {build_dir}"
@@ -139,3 +143,21 @@ def test_an_environment_among_the_benchmarks_is_left_out(project):
     (environment,) = project.path.glob("benchmarks/env/*/")
     (environment / "stray.py").write_text("import rlxbench\nclass Stray(rlxbench.Model): 1 / 0\n")
     assert project.gate(status=0).verdicts == {"track_f": "same"}
+
+
+def test_a_source_file_of_another_language_hides_no_package(project):
+    give_the_rig_a_helper(project, "1.0", 1)
+    project.write("src/helper.rs", "")
+    project.write("benchmarks/b.py", IMPORTS_HELPER)
+    project.commit()
+    assert project.gate(status=0).verdicts == {"track_size": "same"}
+
+
+@pytest.mark.slow
+def test_a_python_that_lies_in_the_checkout_still_starts(tmp_path):
+    settings = {
+        guard.COMMIT: str(tmp_path),
+        guard.COPIES: sys.base_prefix,
+        "PYTHONPATH": str(Path(guard.__file__).parent),
+    }
+    subprocess.run([sys.executable, "-c", "import json"], env=settings, check=True)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+from external.conftest import CONF
 from external.test_dependencies import write_wheels
 from support import Workspace
 
@@ -42,7 +43,9 @@ def test_the_benchmarks_get_the_smallest_extras_and_groups_that_they_import(tmp_
 
 def test_install_builds_a_setup_script_that_imports_a_requirement(project, tmp_path):
     write_wheels(tmp_path / "wheels", {"1.0": "SIZE = 1"})
-    project.write("requirements.txt", "helper")
+    project.write("perf/requirements.txt", "helper")
+    project.write("perf/asv.conf.json", CONF.replace('"."', '".."'))
+    project.delete("asv.conf.json")
     project.write("setup.py", SETUP)
     project.package(f=1)
     make_layer(tmp_path / "runner")

@@ -65,8 +65,8 @@ def test_a_coroutine_or_a_generator_that_never_runs_is_refused(project):
     rows = project.verdicts("gate", "HEAD", "HEAD", status=1)
     assert [row["verdict"] for row in rows.values()] == ["failed"] * 3
     assert all("Have the benchmark run it" in row["reason"] for row in rows.values())
-    project.asv("run", "HEAD^!", "--bench=time_[ab]", "--attribute=rounds=1", status=2)
-    assert list(project.values(commit).values()) == [None, None]
+    project.asv("run", "HEAD^!", "--attribute=rounds=1", status=2)
+    assert list(project.values(commit).values()) == [None] * 3
 
 
 def test_a_slow_setup_with_a_large_number_and_a_numpy_scalar_are_measured(project):

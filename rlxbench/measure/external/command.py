@@ -30,8 +30,9 @@ from rlxbench.project.benchmark_files import files_in
 from rlxbench.project.build_cache import mark_as_used
 from rlxbench.project.build_settings import build_settings
 from rlxbench.project.checkout import check_out
+from rlxbench.project.git import Repository
 from rlxbench.project.layer import make_layer, point_at_rig
-from rlxbench.project.startup.rlxbench_guard import RECORD
+from rlxbench.project.startup.rlxbench_guard import FORGIVES, RECORD
 from rlxbench.store.index import describe_metric
 from rlxbench.store.names import NAMESAKES, without_number
 
@@ -154,7 +155,8 @@ class CommandSide:
             in_place = _Built(suite.repository.folder / subfolder, suite.variables(self._side))
             self._build_in(in_place, name, command)
             return in_place
-        shared_sources = digest_of(files_in(suite.folder)) if "{benchmarks}" in command.build else None
+        is_bases = FORGIVES in self._side.variables  # HEAD is running BASE's benchmarks.
+        shared_sources = digest_of(files_in(suite.folder)) if "{benchmarks}" in command.build or is_bases else None
         settings = command.build and build_settings()
         recipe = repr((command.build, settings, shared_sources, self._side.code.name, suite.python(self._side)))
         digest = hashlib.sha256(recipe.encode()).hexdigest()[:8]
@@ -171,6 +173,8 @@ class CommandSide:
                     check_out(suite.repository, self._side.commit, source)
                 except UsageError as error:
                     raise _Failed(f"{name} does not build: {error}") from None
+                if is_bases:
+                    _restore_benchmarks(suite.folder, source)
                 make_layer(layer)
                 self._build_in(built, name, command)
                 is_ready.touch()
@@ -195,6 +199,16 @@ class CommandSide:
                 why = why_build_failed(end_of(log))
                 self._notify(f"The build of {name} at {commit} {problem}:\n{why}")
                 raise _Failed(f"the build of {name} {problem}: {' '.join(why.split())[:400]}", end_of(log))
+
+
+def _restore_benchmarks(folder: Path, checkout: Path) -> None:
+    """Give a checkout the files that it lacks from that folder of benchmarks, since those are not its code."""
+    path = Repository(folder).path_from_top(folder)
+    for file in files_in(folder) if path and path != "." else ():
+        copy = checkout / str(path) / file.relative_to(folder)
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
 
 
 def _outcome(command: str, report: Report, namesakes: int) -> Outcome:

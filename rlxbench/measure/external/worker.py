@@ -41,6 +41,7 @@ NEVER_AWAITED = "was never awaited"
 NOT_RUN = "asv times only the making of a coroutine or a generator. Have the benchmark run it to its end"
 # A `timeraw_` benchmark fails with the output of its own Python.
 _MISSING_IN_SUBPROCESS = re.compile(r"Subprocess failed.*\n(ModuleNotFound|Import|Attribute)Error: [^\n]*\s*$", re.S)
+_SET = re.compile(r"(?<=\{)[^{}:]*(?=\})")
 _GUARD: Any = getattr(sys.modules.get("rlxbench_guard"), "installed", None)
 
 
@@ -187,7 +188,7 @@ class _Worker:
 def lasting_form(value: str) -> str:
     """Return a parameter's stored form without what differs between processes: addresses, and the order of a set."""
     value = re.sub(r" at 0x[0-9a-fA-F]+", "", value)
-    return "".join(sorted(value)) if "{" in value else value
+    return _SET.sub(lambda items: ", ".join(sorted(items[0].split(", "))), value)
 
 
 def _position_of(value: str, usual_position: int, axis: list[str]) -> int | None:

@@ -39,6 +39,7 @@ FORGIVES = "_RLXBENCH_FORGIVES"
 
 _HARNESS = ("rlxbench", "asv_runner", "sitecustomize")
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_STANDARD_LIBRARY = os.path.realpath(os.path.dirname(os.__file__))  # With pixi or conda, it may lie in the checkout.
 
 installed: Guard | None = None
 
@@ -165,7 +166,8 @@ class Guard:
 
     def _is_in_another_checkout(self, file: str) -> bool:
         """What git ignores there is no part of the project. It may be an installed package, or a compiler's cache."""
-        if not _is_within(file, self._checkouts) or any(part in file for part in _INSTALLED):
+        is_installed = any(part in file for part in _INSTALLED) or _is_within(file, [_STANDARD_LIBRARY])
+        if is_installed or not _is_within(file, self._checkouts):
             return False
         folder = os.path.dirname(file)
         if folder not in self._ignored_folders:

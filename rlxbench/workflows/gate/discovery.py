@@ -23,7 +23,7 @@ from rlxbench.project.selection import Selection, is_named
 from rlxbench.store.index import command_of
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.gate.benches import sides_for
-from rlxbench.workflows.gate.editions import Arrangement, Edition, Editions, identity_of
+from rlxbench.workflows.gate.editions import Arrangement, Edition, Editions
 from rlxbench.workflows.gate.setup import WORKING_TREE_NAME, GateSetup
 
 _ONLY_PATTERNS = "The options choose among patterns, so plain asv benchmarks and commands were not measured."
@@ -132,7 +132,7 @@ def _choose_external(
     def is_chosen(cell: Cell) -> bool:
         return selection.matches(cell.pattern, cell.stored_params)
 
-    plain = {identity_of(cell): cell for edition in editions[::-1] for cell in edition.plain_cells()}
+    plain = {key: cell for edition in editions[::-1] for key, cell in edition.plain_cells().items()}
     reported = [(command_of(each), cell) for each in suites[0].reported.values() for cell in cells_of(each)]
     chosen = {command for command, cell in reported if is_chosen(cell)}
     wholes = [cell for name in commands if is_chosen(cell := Cell.of_benchmark(name, ())) or name in chosen]

@@ -3,7 +3,8 @@
 A pull request may edit the benchmarks. The gate starts from BASE's list, and looks for files that both sides can run.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -39,8 +40,15 @@ class Edition:
         self.listings[side] = listing
         self._listed[side] = {identity_of(cell) for benchmark in listing.benchmarks for cell in cells_of(benchmark)}
 
-    def plain_cells(self) -> Iterator[Cell]:
-        return (cell for listing in self.listings.values() for each in listing.benchmarks for cell in cells_of(each))
+    def plain_cells(self) -> dict[Hashable, Cell]:
+        """Return the cells that either side has listed. Parameters that look alike are told apart by their order."""
+        cells: dict[Hashable, Cell] = {}
+        for listing in self.listings.values():
+            counts: Counter[Hashable] = Counter()
+            for cell in (cell for benchmark in listing.benchmarks for cell in cells_of(benchmark)):
+                counts[identity_of(cell)] += 1
+                cells[identity_of(cell), counts[identity_of(cell)]] = cell
+        return cells
 
     def has(self, cell: Cell, side: int | None = None) -> bool:
         """Return whether the edition has the cell, on one side or on any. Only a run lists a command's cells."""

@@ -64,7 +64,10 @@ class Gate:
                     raise
                 stopped = f"Measuring stopped early, as {unfit}."
         measured = {cell: evidence.pairs[0] for cell, evidence in rounds.evidence_by_cell.items() if evidence.pairs}
-        should_run = partial(self._should_run, attempts, Cards(), head, {cell.pattern for cell in measured})
+        endings = [evidence.ending for evidence in rounds.evidence_by_cell.values() if evidence.ending]
+        outcomes = [outcome for pair in (*measured.values(), *endings) for outcome in (pair.base, pair.head)]
+        have_run = {outcome.cell.pattern for outcome in outcomes if outcome.figures}
+        should_run = partial(self._should_run, attempts, Cards(), head, have_run)
         judgements, notes, _ = judge(rounds, attempts, head.rig.name, self.least, should_run)
         notes += benches.notes
         if benches.disturbances:
@@ -92,7 +95,7 @@ class Gate:
             may_overrun=self.may_overrun,
         )
 
-    def _should_run(self, attempts: Attempts, cards: Cards, head: Side, measured: set[str], cell: Cell) -> bool:
+    def _should_run(self, attempts: Attempts, cards: Cards, head: Side, have_run: set[str], cell: Cell) -> bool:
         """Return whether it is a gap that the cell's framework is missing.
 
         A pattern for every backend runs on those that the rig has. It needs one of them, and each that is named.
@@ -102,5 +105,5 @@ class Gate:
         device = DEVICES[cell.device]
         is_written_for_it = attempts.arrangement_of(cell).head.catalog.patterns[cell.pattern].backend is not None
         is_named = not {device.name, device.backend}.isdisjoint(self.profile.choice.devices)
-        is_needed = is_written_for_it or is_named or cell.pattern not in measured
+        is_needed = is_written_for_it or is_named or cell.pattern not in have_run
         return is_needed and cards.has(device.hardware, worker_variables(head.rig, head.variables))

@@ -1,5 +1,6 @@
 """Judging a benchmark that was renamed together with its code, and would pass as a removed one and a new one."""
 
+import inspect
 import io
 import keyword
 import tokenize
@@ -38,7 +39,7 @@ def with_renames_judged(comparison: Comparison, gate: Gate, sides: Sequence[Side
     chosen = [_whole(todays, cell) for cell in cells if _owner(todays, cell) in old_names]
     editions = Editions(todays, _renamed(base, old_names), todays)
     again = replace(gate, editions=editions, cells=list(dict.fromkeys(chosen))).compare(*sides)
-    judged = [each for each in again.judgements if each.estimate]
+    judged = [each for each in again.judgements if each.estimate or each.is_unfinished]
     names = {_owner(todays, each.series_id.measured_cell) for each in judged}
     replaced = {each.cell for each in judged}
 
@@ -76,12 +77,12 @@ def _by_likeness(comparison: Comparison, verdict: Verdict, edition: Edition) -> 
     for owner, figure in figures.items():
         if owner in edition.catalog.patterns:
             kind = edition.catalog.patterns[owner]
-            owners[kind.backend, repr(kind.sizes), kind.variants][owner] = figure
+            owners[kind.backend, inspect.unwrap(kind.inputs).__code__.co_code][owner] = figure  # Bytecode has no names.
         elif owner in edition.catalog.commands:
             owners[repr(edition.catalog.commands[owner].output)][owner] = figure
         elif edition.suite:
             benchmark = edition.suite.benchmarks[owner]
-            owners[benchmark["type"], repr(benchmark["params"]), _without_names(benchmark["code"])][owner] = figure
+            owners[benchmark["type"], len(benchmark["params"]), _without_names(benchmark["code"])][owner] = figure
     return owners
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from rlxbench.analysis.acceptance import entries_of_change, with_acceptances
 from rlxbench.analysis.acknowledged_file import AcceptedEntry
-from rlxbench.analysis.comparison import Comparison, Files, some_of
+from rlxbench.analysis.comparison import Comparison, Files, Judgement, some_of
+from rlxbench.analysis.definitions import Fate, benchmark_files
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
+from rlxbench.core.measurement import NOT_REPORTED
 from rlxbench.core.series import COUNTED, TIME
 from rlxbench.core.verdict import Verdict
 from rlxbench.measure.side import Side
@@ -82,7 +84,7 @@ def _measure(
     outside = gaps_outside(setup.git, comparison, usages, has_pins=setup.base.rig == setup.head.rig)
     comparison = replace(
         comparison,
-        judgements=[*plan.failures, *comparison.judgements],
+        judgements=[*plan.failures, *_with_removals(comparison, setup)],
         gaps=[*plan.gaps, *outside],
         notes=[*comparison.notes, *describe_versions(usages), *plan.notes],
     )
@@ -92,6 +94,15 @@ def _measure(
         explainer = Explainer(setup.profile, seconds, request.least, notify)
         comparison = replace(comparison, explanations=list(_explain(comparison, explainer, editions, sides)))
     return comparison
+
+
+def _with_removals(comparison: Comparison, setup: GateSetup) -> Iterator[Judgement]:
+    """Yield the judgements. For a program that is built in the checkout, only its sources tell what was removed."""
+    files = benchmark_files(setup.git, comparison.base, comparison.head, setup.project.folder)
+    for each in comparison.judgements:
+        is_unreported = each.verdict is Verdict.LOST and each.reason == NOT_REPORTED
+        is_removed = is_unreported and files and files.fate_of(each.series_id) is Fate.DELETED_WITH_ITS_CODE
+        yield replace(each, verdict=Verdict.REMOVED) if is_removed else each
 
 
 def _explain(

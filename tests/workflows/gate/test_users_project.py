@@ -121,6 +121,13 @@ def test_a_pin_counts_if_it_would_change_the_version_of_an_imported_package(proj
     assert not named("uv.lock", 'name = "ruff"\nversion = "{}"', 1, 2)
     assert not named("requirements-dev.txt", "ruff=={}", 0.1, 0.2)
     assert not named("README.md", "torch=={}", 2.7, 2.8)
+    assert not named("pyproject.toml", 'torch = "^{}"', 2.7, 2.8)
+    assert named("pyproject.toml", 'torch = "~{}"', 2.8, 2.9) == ["pin of torch"]
+
+    project.write("old.txt", "numpy<3")
+    base = project.commit()
+    project.git("mv", "old.txt", "new.txt")
+    assert not unapplied_pins(Repository(project.path), base, project.commit(), imported)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
