@@ -15,6 +15,7 @@ from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.op_profile import OpProfile
 from rlxbench.core.series import COUNTED, JUDGED, TIME, VALUE
 from rlxbench.measure.capacity import workers_that_fit
+from rlxbench.measure.conditions.load import CpuLoad
 from rlxbench.measure.conditions.monitor import RigMonitor
 from rlxbench.measure.external.pairs import ExternalPairs
 from rlxbench.measure.external.suite import ExternalSuite
@@ -24,6 +25,7 @@ from rlxbench.measure.process import OutOfTime, end_together
 from rlxbench.measure.runner import NoFigures, Runner
 from rlxbench.measure.side import BASE, HEAD, Pair, Side
 from rlxbench.measure.trial import log_ratios
+from rlxbench.measure.turns import fastest_in
 from rlxbench.measure.two_sides import measure_ratio, order_of_sides, trial_of_both
 from rlxbench.project.profile import Profile, WhenUnfit
 
@@ -128,6 +130,12 @@ class PairBench:
 
     def measure(self, cell: Cell, *, counts: bool) -> Pair:
         """Measure one pair, with its counts and digests too if `counts` is set. Raises `Unfit` and `OutOfTime`."""
+        load = CpuLoad(self._worker_pids)
+        pair = self._measure_in_race(cell, counts)
+        is_on_cpu = cell.is_external or not DEVICES[cell.device].is_accelerator
+        return replace(pair, is_disturbed=is_on_cpu and load.takes_a_core())
+
+    def _measure_in_race(self, cell: Cell, counts: bool) -> Pair:
         if not self._race:
             return self._measure(cell, counts)
         command = self._suite.command_of(cell) if self._suite and cell.is_external else None
@@ -249,7 +257,7 @@ class PairBench:
             replace(outcome, environment=runner.environment(cell.device))
             for outcome, runner in zip(result.outcomes, self._runners, strict=True)
         )
-        return Pair(base, head, result.changes)
+        return Pair(base, head, result.changes, fastest=result.fastest)
 
     def _measure_one_after_the_other(self, cell: Cell) -> Pair:
         """Run a trial for each side alone, since the device or its memory holds only one, or one side has no figure."""
@@ -267,7 +275,8 @@ class PairBench:
             if DEVICES[cell.device].is_exclusive:
                 self._end_used_workers()
         changes = log_ratios(_judged_figures(outcomes[BASE]), _judged_figures(outcomes[HEAD]))
-        return Pair(outcomes[BASE], outcomes[HEAD], changes)
+        turns = [(outcomes[BASE].figures[TIME.key], outcomes[HEAD].figures[TIME.key])] if TIME.key in changes else []
+        return Pair(outcomes[BASE], outcomes[HEAD], changes, fastest=fastest_in(turns))
 
     @contextlib.contextmanager
     def _blaming(self, cell: Cell, side: int) -> Iterator[None]:

@@ -36,7 +36,7 @@ from rlxbench.core.series import (
 from rlxbench.measure import sampling
 from rlxbench.measure.conditions.load import usable_cores
 from rlxbench.measure.loaded_cell import LoadedCell
-from rlxbench.measure.turns import Turn, change_in, take_turns
+from rlxbench.measure.turns import Turn, change_in, fastest_in, take_turns
 from rlxbench.project.profile import Budget
 
 T = TypeVar("T")
@@ -69,6 +69,7 @@ _ONE_SIDE_HAS_OPS = "Only one side's backend tells its ops, so the rows are line
 class TrialResult:
     outcomes: Sequence[Outcome]  # by side
     changes: Mapping[str, float]  # with two sides, by series key: the logarithm of HEAD's figure over BASE's
+    fastest: Sequence[float] = ()  # with two sides: as `fastest_in` gives it, for the wall time
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,7 @@ class Trial:
         for series, times in ((TIME, wall), (KERNEL_TIME, device)):
             if times.change is not None:
                 changes[series.key] = times.change
-        return TrialResult(outcomes, changes)
+        return TrialResult(outcomes, changes, fastest_in(list(zip(*wall.by_side, strict=True))))
 
     def turns_for_a_ratio(self, seconds: float, *, warm: bool) -> list[Turn]:
         """Take turns for about that many timed seconds, as `take_turns` does, with short blocks that start awake."""

@@ -44,6 +44,11 @@ def take_turns(time_block: TimeBlock, order: Sequence[int], seconds: float, *, w
     return turns
 
 
+def fastest_in(turns: Sequence[Turn]) -> list[float]:
+    """Return the logarithm of the time of each side's fastest block."""
+    return [math.log(min(times)) for times in zip(*turns, strict=True)]
+
+
 def change_in(turns: Sequence[Turn]) -> float:
     """Return the logarithm of HEAD's time over BASE's."""
     log_ratios = [math.log(head / base) for base, head in turns]

@@ -7,7 +7,9 @@ enough pairs and passes any of three tests:
 - Student's one-sample t-test, which needs few pairs for a clear change.
 - Wilcoxon's signed-rank test, which uses only the order of the changes' sizes, and so withstands outliers.
 
-Two pairs are enough if both show a fourfold change, which lies far beyond any noise that two processes have shown.
+Two pairs are enough if both show a fourfold change. That does not hold for a series that was *disturbed* by other
+programs on the CPU. A process with threads may then run a hundred times more slowly than the next, so that nearly every
+pair shows a large change by chance. Such a series needs as many pairs as a sign test does for tosses of a coin.
 
 When nothing has changed, the two sides are alike and the changes are symmetric about zero. The last two tests then keep
 their error rate even under heavy tails, which a test of the trimmed mean does not. Their alpha has a Bonferroni
@@ -22,6 +24,7 @@ The gate runs all this for every series between measurements, out of its own tim
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -56,16 +59,23 @@ class SequentialTest:
         # The sign test gets a quarter of the false alarms. If each process is fast or slow at random, one pair in four
         # shows a large slowdown, so this many pairs must agree.
         self.min_pairs = math.ceil(math.log(4 * cells / FALSE_ALARM_RATE, 4))
+        self._min_disturbed_pairs = math.ceil(math.log2(4 * cells / FALSE_ALARM_RATE))
         # Each of the other two tests gets half.
         # tests/workflows/gate/test_rounds.py checks the rate of all three together.
         self._alpha = FALSE_ALARM_RATE / 2 / cells / _REPEATED_TEST_FACTOR
 
-    def estimate(self, changes: Sequence[float]) -> Estimate:
+    def pairs_needed(self, *, is_disturbed: bool) -> int:
+        """Return how many pairs must all show a large change for it to be significant."""
+        return self._min_disturbed_pairs if is_disturbed else self.min_pairs
+
+    def estimate(self, changes: Sequence[float], *, is_disturbed: bool = False) -> Estimate:
         """Return the estimated change in a series, given the change in each of its pairs."""
         # Each round asks about every cell several times, and most have gained no pair.
         key = tuple(changes)
         if key not in self._estimates:
             self._estimates[key] = self._estimate(changes)
+        if is_disturbed and len(changes) < self._min_disturbed_pairs:
+            return replace(self._estimates[key], is_significant=False)
         return self._estimates[key]
 
     def _estimate(self, changes: Sequence[float]) -> Estimate:
@@ -100,11 +110,11 @@ class SequentialTest:
         least = LARGE_CHANGE if changes.shape[-1] >= self.min_pairs else HUGE_CHANGE
         return (changes.min(axis=-1) >= least) | (changes.max(axis=-1) <= -least)
 
-    def is_decided(self, changes: Sequence[float]) -> bool:
+    def is_decided(self, changes: Sequence[float], *, is_disturbed: bool = False) -> bool:
         """Return whether the series needs no more pairs."""
         if len(changes) >= MAX_PAIRS or not any(changes):
             return True
-        estimate = self.estimate(changes)
+        estimate = self.estimate(changes, is_disturbed=is_disturbed)
         if len(changes) < self.min_pairs and not estimate.is_significant:
             return False
         verdict = estimate.verdict(self._least)

@@ -1,5 +1,8 @@
 """The worse a commit is, the sooner the gate fails. Each commit here would otherwise outlast the tests' timeout."""
 
+import subprocess
+import sys
+
 import pytest
 from support import paced
 
@@ -93,3 +96,17 @@ def test_a_library_that_has_begun_threads_at_import_is_not_forked(project, libra
     commit = project.commit()
     project.asv("run", "HEAD^!")
     assert project.values(commit) == {("b.track_f", ()): 1}
+
+
+def test_two_pairs_decide_nothing_while_another_program_keeps_a_core_busy(project):
+    project.write("pkg.py", "COST = 1")
+    project.write("benchmarks/b.py", "import pkg, random\ndef track_cost(): return pkg.COST + random.random() / 100")
+    project.commit()
+    project.write("pkg.py", "COST = 10")
+    project.commit()
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other_program:
+        try:
+            (row,) = project.verdicts("gate", "HEAD~1", "HEAD", status=1).values()
+        finally:
+            other_program.kill()
+    assert (row["verdict"], row["pairs"]) == ("worse", 8)

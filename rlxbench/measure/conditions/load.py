@@ -21,6 +21,7 @@ _MAX_SHARE_FOR_CPU_CELL = 0.25
 _MAX_SHARE_FOR_GPU_CELL = 0.75
 # On a rig with few cores, the system's own background work must not reach the limit.
 _ALWAYS_TOLERATED_CORES = 0.6
+_SHARE_OF_A_CORE_IN_USE = 0.4  # A program that shares its core with a worker's thread gets about half of it.
 
 
 class _Counters(NamedTuple):
@@ -41,7 +42,7 @@ class CpuLoad:
 
     def check(self, *, on_cpu: bool) -> Check:
         """Judge the load so far, for a cell on the CPU or for one on a GPU."""
-        used = _Counters(*(now - then for now, then in zip(self._read(), self._start, strict=True)))
+        used = self._used()
         if used.total <= 0:
             return Check("cpu load", Fitness.UNKNOWN, "the system does not count CPU time")
         others_seconds = max(used.busy - used.own, 0)
@@ -52,6 +53,14 @@ class CpuLoad:
         if others_seconds > _LEAST_SECONDS and others_cores > max(_ALWAYS_TOLERATED_CORES, cores * max_share):
             return Check("cpu load", Fitness.UNFIT, detail, "Stop them, or wait for them. `top` shows which.")
         return Check("cpu load", Fitness.OK, detail)
+
+    def takes_a_core(self) -> bool:
+        """Return whether other programs have kept even one core busy, which can stall a worker's threads."""
+        used = self._used()
+        return used.busy - used.own > max(_LEAST_SECONDS, _SHARE_OF_A_CORE_IN_USE * used.wall)
+
+    def _used(self) -> _Counters:
+        return _Counters(*(now - then for now, then in zip(self._read(), self._start, strict=True)))
 
     def _read(self) -> _Counters:
         """Return the counters as they stand now."""

@@ -17,7 +17,7 @@ from rlxbench.measure.pace import UNHURRIED, Race, TooSlow
 from rlxbench.measure.runner import NoFigures
 from rlxbench.measure.side import BASE, HEAD, Pair, Side
 from rlxbench.measure.system import scratch_folder
-from rlxbench.measure.turns import Turn, change_with_stalls, take_turns
+from rlxbench.measure.turns import Turn, change_with_stalls, fastest_in, take_turns
 from rlxbench.measure.two_sides import order_of_sides
 from rlxbench.project.profile import Budget
 
@@ -111,7 +111,7 @@ class ExternalPairs:
         before, after = self._suite.series_id(base.cell).costs(
             np.array([base.figures[VALUE.key], head.figures[VALUE.key]])
         )
-        return Pair(base, head, {VALUE.key: float(after - before)})
+        return Pair(base, head, {VALUE.key: float(after - before)}, fastest=(float(before), float(after)))
 
     def _end_workers(self) -> None:
         for side in self._plain:
@@ -146,7 +146,9 @@ class _PlainPair:
         self._on_each_side(partial(PlainSide.ask, request="tear_down"))
 
         pair = self._as_pair(*map(self._outcome, (BASE, HEAD)))
-        return Pair(pair.base, pair.head, {VALUE.key: change_with_stalls(turns)}) if turns and pair.changes else pair
+        if not (turns and pair.changes):
+            return pair
+        return Pair(pair.base, pair.head, {VALUE.key: change_with_stalls(turns)}, fastest=fastest_in(turns))
 
     def _take_turns(self, seconds: float) -> list[Turn]:
         """The clock ends the turns, since a benchmark's `setup` may take far longer than its timed call."""

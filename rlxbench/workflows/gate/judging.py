@@ -14,12 +14,14 @@ from rlxbench.core.policy import Policy
 from rlxbench.core.series import COUNTED, JUDGED, MEAN, THROUGHPUT, TIME, VALUE, Series
 from rlxbench.core.verdict import Estimate, Verdict, with_mutual_support
 from rlxbench.measure.side import Pair
+from rlxbench.stats.sequential import LARGE_CHANGE
 from rlxbench.store.history import differences
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.gate.attempts import Attempt, Attempts
 from rlxbench.workflows.gate.editions import Arrangement
 from rlxbench.workflows.gate.endings import ending_of
-from rlxbench.workflows.gate.rounds import CellEvidence, Rounds
+from rlxbench.workflows.gate.evidence import CellEvidence
+from rlxbench.workflows.gate.rounds import Rounds
 
 _FILES_USED = {
     Files.BASE: "Both sides ran BASE's file for {cells}, as {why}.",
@@ -68,7 +70,6 @@ def judge(rounds: Rounds, attempts: Attempts, rig: str, least: float, should_run
         else:
             judgements += _judge_series(undecided, cell, rounds, catalog, least)
 
-    judgements = [_marked_if_unfinished(judgement, rounds) for judgement in judgements]
     notes = [
         *_describe_unreached(rounds.evidence_by_cell),
         *_describe_environments(rounds.evidence_by_cell),
@@ -82,11 +83,11 @@ def judge(rounds: Rounds, attempts: Attempts, rig: str, least: float, should_run
     return Judged(judgements, notes, [])
 
 
-def _marked_if_unfinished(judgement: Judgement, rounds: Rounds) -> Judgement:
-    estimate = judgement.estimate
-    if judgement.verdict is Verdict.UNSURE and estimate and rounds.seems_much_slower(estimate.change):
-        return replace(judgement, is_unfinished=True, reason="it seems much slower, and was not decided")
-    return judgement
+def _marked_if_unfinished(judgement: Judgement, rounds: Rounds, evidence: CellEvidence, key: str) -> Judgement:
+    if judgement.verdict is not Verdict.UNSURE or not rounds.seems_much_slower(evidence, key):
+        return judgement
+    where = " at its fastest" if rounds.estimate(evidence, key).change < LARGE_CHANGE else ""
+    return replace(judgement, is_unfinished=True, reason=f"it seems much slower{where}, and was not decided")
 
 
 def _how_work_differs(cell: Cell, pair: Pair, arrangement: Arrangement) -> str | None:
@@ -116,11 +117,12 @@ def _judge_series(
     """Yield a judgement for each series of a cell that both sides measured."""
     evidence = rounds.evidence_by_cell[cell]
     measured = [series for series in JUDGED if series.key in evidence.changes]
-    estimates = [rounds.test.estimate(evidence.changes[series.key]) for series in measured]
+    estimates = [rounds.estimate(evidence, series.key) for series in measured]
     pattern = catalog.pattern_of(cell)
     for series, estimate in zip(measured, with_mutual_support(estimates, least), strict=True):
         base, head = _figures(evidence, series, estimate)
         judgement = replace(undecided, verdict=estimate.verdict(least), estimate=estimate)
+        judgement = _marked_if_unfinished(judgement, rounds, evidence, series.key)
         yield replace(judgement, series_id=SeriesId.of_cell(catalog, cell, series), base=base, head=head)
         if series is TIME:
             # A series that restates the time in another unit, such as GFLOP/s, shares the time's verdict.
@@ -135,7 +137,7 @@ def _judge_series(
 
 def _judge_external(undecided: Judgement, evidence: CellEvidence, rounds: Rounds, least: float) -> Judgement:
     """Return the judgement of an external benchmark's one figure."""
-    estimate = rounds.test.estimate(evidence.changes[VALUE.key])
+    estimate = rounds.estimate(evidence, VALUE.key)
     base = statistics.median_low(pair.base.figures[VALUE.key] for pair in evidence.pairs)
     head = statistics.median_low(pair.head.figures[VALUE.key] for pair in evidence.pairs)
     if undecided.series_id.is_timed and min(base, head) > 0:  # `_figures` says why.
@@ -143,7 +145,7 @@ def _judge_external(undecided: Judgement, evidence: CellEvidence, rounds: Rounds
     judgement = replace(undecided, verdict=estimate.verdict(least), estimate=estimate, base=base, head=head)
     if judgement.verdict is Verdict.BETTER and undecided.series_id.is_timed and head <= 0:
         return replace(judgement, verdict=Verdict.FAILED, estimate=None, reason=FELL_TO_ZERO)
-    return judgement
+    return _marked_if_unfinished(judgement, rounds, evidence, VALUE.key)
 
 
 def _figures(evidence: CellEvidence, series: Series, estimate: Estimate) -> tuple[float, float]:

@@ -10,18 +10,18 @@ not been reached or that seem much slower.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from statistics import median, stdev
 from typing import Protocol
 
 from rlxbench.core.cell import Cell
-from rlxbench.core.series import COUNTED, MEAN, TIME, Series
-from rlxbench.core.verdict import SAME_WITHIN, Verdict
+from rlxbench.core.series import Series
+from rlxbench.core.verdict import SAME_WITHIN, Estimate, Verdict
 from rlxbench.measure.process import OutOfTime
 from rlxbench.measure.side import Pair
-from rlxbench.measure.turns import MEAN_PARTS_FROM_MEDIAN
 from rlxbench.stats.sequential import HUGE_CHANGE, LARGE_CHANGE, SequentialTest
 from rlxbench.workflows.gate.attempts import Attempts
+from rlxbench.workflows.gate.evidence import CellEvidence
 
 # A round takes one of these shares of the time that is left. A likely slowdown needs many pairs, and so short rounds.
 # Without one, long rounds spend less on starting workers. Both were tuned with scripts/gate_speed.py and gate_study.py.
@@ -30,7 +30,6 @@ _LONG_ROUND_SHARE = 0.3
 
 # These were chosen by hand. They only share out the time, and are no part of the test.
 _MIN_ROUND_SECONDS = 4.0
-_USUAL_PAIR_SIGMA = 0.04  # The standard deviation that is assumed for one pair's change
 _MIN_PAIR_SIGMA = 0.02  # A few pairs may agree by luck, so their standard deviation is taken to be at least this.
 _LIKELY_STANDARD_ERRORS = 2.8  # A slowdown of this many standard errors is likely to be real.
 _REPEATS = 3  # Measurements per pair, for a likely slowdown that is too small to see in one
@@ -38,8 +37,6 @@ _SPARE_PAIRS = 2  # Pairs of workers that start ahead, beyond the fewest that ca
 
 # An external figure may be rounded, so one pair can agree exactly by chance. Chosen by hand.
 _FEWEST_EXTERNAL_PAIRS = 3
-
-_COUNTED_KEYS = {series.key for series in COUNTED}
 
 
 class PairSource(Protocol):
@@ -53,63 +50,6 @@ class PairSource(Protocol):
 
     def measure(self, cell: Cell, *, counts: bool) -> Pair:
         """Measure the cell on both sides. With `counts`, take its peak memory and its launches too."""
-
-
-@dataclass
-class CellEvidence:
-    """What the gate has measured of one cell so far."""
-
-    pairs: list[Pair] = field(default_factory=list)
-    changes: dict[str, list[float]] = field(default_factory=dict)  # By series key: one log ratio per pair
-    mean_changes: list[float] = field(default_factory=list)  # They are in `changes` only while the mean is judged.
-    ending: Pair | None = None  # A pair that lacks a figure or was cut short, which ends the measuring of the cell
-    interruption: str | None = None  # What the gate was waiting for when the budget ended
-    seconds: float = math.inf  # The time that the quickest measurement took
-
-    @property
-    def has_result(self) -> bool:
-        return bool(self.pairs or self.ending)
-
-    @property
-    def work_changed(self) -> bool | None:
-        """Whether the two sides run different ops, which the first pair tells if anything does."""
-        return self.pairs[0].work_changed if self.pairs else None
-
-    @property
-    def needs_counts(self) -> bool:
-        """Whether the next pair must take the counted series. Counts that were equal once are not taken again."""
-        return not self.pairs or any(any(changes) for key, changes in self.changes.items() if key in _COUNTED_KEYS)
-
-    @property
-    def largest_change(self) -> float:
-        """The size of the largest median change among the cell's series."""
-        return max(abs(median(changes)) for changes in self.changes.values())
-
-    @property
-    def largest_plausible_change(self) -> float:
-        """That size plus two standard errors, so that a cell is not passed over for a few lucky pairs."""
-        return self.largest_change + 2 * _USUAL_PAIR_SIGMA / math.sqrt(len(self.pairs))
-
-    def add(self, repeats: Sequence[Pair]) -> None:
-        """Add measurements that were made in the same two workers. They steady the figure, but count as one pair."""
-        if not self.pairs:
-            self.changes = {key: [] for key in repeats[0].changes}
-        has_mean_beside_median = MEAN.key in repeats[0].changes and TIME.key in repeats[0].changes
-        if has_mean_beside_median:
-            self.changes.pop(MEAN.key, None)
-        for key in list(self.changes):
-            measured = [pair.changes[key] for pair in repeats if key in pair.changes]
-            if measured:
-                self.changes[key].append(median(measured))
-            elif any(self.changes[key]):
-                # A series that has stopped coming could never be decided.
-                del self.changes[key]
-        self.pairs.append(repeats[0])
-
-        if has_mean_beside_median:
-            self.mean_changes.append(median(pair.changes[MEAN.key] for pair in repeats))
-            if abs(median(self.mean_changes) - median(self.changes[TIME.key])) >= MEAN_PARTS_FROM_MEDIAN:
-                self.changes[MEAN.key] = self.mean_changes
 
 
 class Rounds:
@@ -131,6 +71,7 @@ class Rounds:
         If the gate `is_thorough`, a slowdown may have been accepted, and so settles neither its cell nor the outcome.
         """
         self._least = least
+        self._large_change = max(LARGE_CHANGE, math.log1p(least))
         self._only = only
         self._attempts = attempts
         self._may_overrun = may_overrun
@@ -147,9 +88,18 @@ class Rounds:
             self._update_test()
             yield len(self.undecided())
 
-    def seems_much_slower(self, change: float) -> bool:
-        """Return whether a series with that estimated change must be decided before the gate can pass."""
-        return change >= max(LARGE_CHANGE, math.log1p(self._least))
+    def estimate(self, evidence: CellEvidence, key: str) -> Estimate:
+        """Return the estimated change in one of a cell's series."""
+        return self.test.estimate(evidence.changes[key], is_disturbed=evidence.is_disturbed(key))
+
+    def seems_much_slower(self, evidence: CellEvidence, key: str) -> bool:
+        """Return whether the series must be decided before the gate can pass.
+
+        The mean of disturbed pairs would often seem so by chance, and could as well hide a real slowdown.
+        """
+        if evidence.is_disturbed(key) and evidence.fastest:
+            return max(evidence.change_at_fastest, min(evidence.changes[key])) >= self._large_change
+        return self.estimate(evidence, key).change >= self._large_change
 
     def undecided(self) -> list[Cell]:
         """Return the cells that need more pairs."""
@@ -206,8 +156,7 @@ class Rounds:
                 return True
             if len(evidence.pairs) == 1:  # A lone pair counts only if it shows no sign of noise.
                 return evidence.largest_change >= (HUGE_CHANGE if fails_anyway else math.log1p(SAME_WITHIN))
-            changes = [self.test.estimate(each).change for each in evidence.changes.values()]
-            return not fails_anyway and any(map(self.seems_much_slower, changes))
+            return not fails_anyway and any(self.seems_much_slower(evidence, key) for key in evidence.changes)
 
         return [cell for cell in self.undecided() if is_owed(self.evidence_by_cell[cell])]
 
@@ -295,13 +244,15 @@ class Rounds:
             return False  # It is a finding, whatever its other series would say.
         if evidence.pairs[0].base.cell.is_external and len(evidence.pairs) < _FEWEST_EXTERNAL_PAIRS:
             return True
-        return not all(map(self.test.is_decided, evidence.changes.values()))
+        return not all(
+            self.test.is_decided(changes, is_disturbed=evidence.is_disturbed(key))
+            for key, changes in evidence.changes.items()
+        )
 
     def _is_worse(self, evidence: CellEvidence) -> bool:
         if evidence.ending:
             return evidence.ending.is_cut_short
-        estimates = map(self.test.estimate, evidence.changes.values())
-        return any(estimate.verdict(self._least) is Verdict.WORSE for estimate in estimates)
+        return any(self.estimate(evidence, key).verdict(self._least) is Verdict.WORSE for key in evidence.changes)
 
     def _is_likely_worse(self, evidence: CellEvidence) -> bool:
         """Return whether a series seems slower. This only shares out the time, so it may often be wrong."""
@@ -314,6 +265,8 @@ class Rounds:
 
     def _looks_much_worse(self, evidence: CellEvidence) -> bool:
         """Return whether every pair so far has shown a large slowdown, but there are too few to decide."""
-        if evidence.ending or len(evidence.pairs) >= self.test.min_pairs:
-            return False
-        return any(self.seems_much_slower(min(changes)) for changes in evidence.changes.values())
+        return not evidence.ending and any(
+            len(evidence.pairs) < self.test.pairs_needed(is_disturbed=evidence.is_disturbed(key))
+            and min(changes) >= self._large_change
+            for key, changes in evidence.changes.items()
+        )

@@ -7,7 +7,7 @@ from support import cell
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.series import TIME
 from rlxbench.measure.side import Pair
-from rlxbench.measure.turns import change_in, take_turns
+from rlxbench.measure.turns import change_in, fastest_in, take_turns
 from rlxbench.stats.sequential import FALSE_ALARM_RATE, MAX_PAIRS, SequentialTest
 from rlxbench.workflows.gate.rounds import Rounds
 
@@ -150,3 +150,31 @@ def test_a_budget_that_the_user_did_not_give_reaches_the_last_cells_of_a_wide_su
     list(rounds.run(rig))
     verdicts = [rounds.test.estimate(each.changes["p50"]).verdict(0.02) for each in rounds.evidence_by_cell.values()]
     assert [number for number, verdict in enumerate(verdicts) if verdict == "worse"] == list(range(1960, 2000))
+
+
+class BusyRig(Rig):
+    """A process is held up tenfold from start to end, or it is not."""
+
+    def measure(self, cell, counts):
+        self.now += 0.5
+        times = np.exp(self.rng.normal(0, 0.03, 2)) * self.rng.choice([1, 10], 2)
+        times[1] *= 1 + (self.plants or {}).get(cell.size, 0)
+        turns = [tuple(times)] * 2
+        return Pair(
+            *[Outcome(cell, Status.OK)] * 2, {"p50": change_in(turns)}, fastest=fastest_in(turns), is_disturbed=True
+        )
+
+    def failing_cells(self, count):
+        rounds = Rounds([cell(size=str(number)) for number in range(count)], 0.02, may_overrun=True)
+        self.deadline = 40
+        list(rounds.run(self))
+        return [
+            each.size
+            for each, evidence in rounds.evidence_by_cell.items()
+            if rounds.estimate(evidence, "p50").verdict(0.02) == "worse" or rounds.seems_much_slower(evidence, "p50")
+        ]
+
+
+def test_processes_that_a_busy_rig_holds_up_fail_no_gate_and_hide_no_slowdown():
+    assert sum(bool(BusyRig(seed).failing_cells(5)) for seed in range(30)) <= 1
+    assert all("3" in BusyRig(seed, plants={"3": 1}).failing_cells(5) for seed in range(10))

@@ -1,0 +1,85 @@
+"""What the gate has measured of one cell, pair by pair."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from rlxbench.core.series import COUNTED, MEAN, TIME, VALUE
+from rlxbench.measure.side import BASE, HEAD, Pair
+from rlxbench.measure.turns import MEAN_PARTS_FROM_MEDIAN
+
+_USUAL_PAIR_SIGMA = 0.04  # Chosen by hand, to share out the time: the standard deviation of one pair's change
+_COUNTED_KEYS = {series.key for series in COUNTED}
+_WALL_KEYS = {TIME.key, MEAN.key, VALUE.key}  # of the series that other programs can disturb
+
+
+@dataclass
+class CellEvidence:
+    """What the gate has measured of one cell so far."""
+
+    pairs: list[Pair] = field(default_factory=list)
+    changes: dict[str, list[float]] = field(default_factory=dict)  # By series key: one log ratio per pair
+    mean_changes: list[float] = field(default_factory=list)  # They are in `changes` only while the mean is judged.
+    ending: Pair | None = None  # A pair that lacks a figure or was cut short, which ends the measuring of the cell
+    interruption: str | None = None  # What the gate was waiting for when the budget ended
+    seconds: float = math.inf  # The time that the quickest measurement took
+    fastest: Sequence[float] = ()  # by side: the least of what the pairs give
+
+    @property
+    def has_result(self) -> bool:
+        return bool(self.pairs or self.ending)
+
+    @property
+    def work_changed(self) -> bool | None:
+        """Whether the two sides run different ops, which the first pair tells if anything does."""
+        return self.pairs[0].work_changed if self.pairs else None
+
+    @property
+    def needs_counts(self) -> bool:
+        """Whether the next pair must take the counted series. Counts that were equal once are not taken again."""
+        return not self.pairs or any(any(changes) for key, changes in self.changes.items() if key in _COUNTED_KEYS)
+
+    @property
+    def largest_change(self) -> float:
+        """The size of the largest median change among the cell's series."""
+        return max(abs(median(changes)) for changes in self.changes.values())
+
+    @property
+    def largest_plausible_change(self) -> float:
+        """That size plus two standard errors, so that a cell is not passed over for a few lucky pairs."""
+        return self.largest_change + 2 * _USUAL_PAIR_SIGMA / math.sqrt(len(self.pairs))
+
+    def is_disturbed(self, key: str) -> bool:
+        """Return whether other programs may have moved the series. One that repeats exactly has not been moved."""
+        changes = self.changes[key]
+        repeats_exactly = len(changes) > 1 and len(set(changes)) == 1
+        return key in _WALL_KEYS and not repeats_exactly and any(pair.is_disturbed for pair in self.pairs)
+
+    @property
+    def change_at_fastest(self) -> float:
+        """The change between the two sides' fastest blocks in all pairs. A disturbance can only slow a block."""
+        return self.fastest[HEAD] - self.fastest[BASE]
+
+    def add(self, repeats: Sequence[Pair]) -> None:
+        """Add measurements that were made in the same two workers. They steady the figure, but count as one pair."""
+        if not self.pairs:
+            self.changes = {key: [] for key in repeats[0].changes}
+        has_mean_beside_median = MEAN.key in repeats[0].changes and TIME.key in repeats[0].changes
+        if has_mean_beside_median:
+            self.changes.pop(MEAN.key, None)
+        for key in list(self.changes):
+            measured = [pair.changes[key] for pair in repeats if key in pair.changes]
+            if measured:
+                self.changes[key].append(median(measured))
+            elif any(self.changes[key]):
+                # A series that has stopped coming could never be decided.
+                del self.changes[key]
+        self.pairs.append(repeats[0])
+        known = filter(None, [self.fastest, *(pair.fastest for pair in repeats)])
+        self.fastest = [min(of_side) for of_side in zip(*known, strict=True)]
+
+        if has_mean_beside_median:
+            self.mean_changes.append(median(pair.changes[MEAN.key] for pair in repeats))
+            if abs(median(self.mean_changes) - median(self.changes[TIME.key])) >= MEAN_PARTS_FROM_MEDIAN:
+                self.changes[MEAN.key] = self.mean_changes
