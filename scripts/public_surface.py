@@ -149,7 +149,7 @@ def output_keys(project: Path) -> Iterator[str]:
         ["compare", *slowdown["range"]],
         ["gate", *slowdown["range"], "net", "--size=small", "--least=50"],
         ["regressions"],
-        ["bisect", slowdown["group"], "--budget=5"],
+        ["bisect", slowdown["group"]],
         ["doctor"],
     ]
     with tempfile.TemporaryDirectory() as stubs:
