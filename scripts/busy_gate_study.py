@@ -1,9 +1,9 @@
 """Count the gates that fail with no change, while another program keeps one core busy.
 
     python scripts/busy_gate_study.py /tmp/study torch-cpu numpy-cpu
-    OMP_NUM_THREADS=1 python scripts/busy_gate_study.py /tmp/study numpy-cpu --policy f32,f64
+    OMP_NUM_THREADS=1 python scripts/busy_gate_study.py /tmp/study torch-cpu numpy-cpu
 
-The cells are the model patterns at two sizes. The gate has its default settings,
+The cells are the model patterns in f32, at two sizes. The gate has its default settings,
 except that it measures on a busy rig, as it does under the profile that `init` writes.
 Each report is kept in the folder, so a second call goes on where the first stopped.
 """
@@ -31,7 +31,7 @@ def gate(args: argparse.Namespace, number: int) -> dict[str, Any]:
         project.create()
         project.commit("unchanged", NO_PLANT)
         start = time.monotonic()
-        report = project.gate("unchanged", "--size=tiny,small", f"--policy={args.policy}")
+        report = project.gate("unchanged", "--size=tiny,small", "--policy=f32")
         path.write_text(json.dumps(report | {"seconds": time.monotonic() - start}))
     return json.loads(path.read_text())
 
@@ -41,7 +41,6 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("devices", nargs="+")
     parser.add_argument("--gates", type=int, default=30)
-    parser.add_argument("--policy", default="f32")
     args = parser.parse_args()
     os.environ["RLX_ALLOW_THROTTLE"] = "1"
 
