@@ -75,7 +75,9 @@ def changed_pins(repository: Repository, base: str, head: str) -> Iterator[Chang
 
     for path, (before, after) in by_file.items():
         for package in sorted(before.keys() | after.keys()):
-            if before[package] != after[package] and in_all_files(package, 0) != in_all_files(package, 1):
+            is_in_both = before[package] and after[package]
+            has_moved = not is_in_both and in_all_files(package, 0) == in_all_files(package, 1)
+            if before[package] != after[package] and not has_moved:
                 yield ChangedPin(package, path, [frozenset(before[package]), frozenset(after[package])])
 
 

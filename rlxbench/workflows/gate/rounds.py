@@ -95,11 +95,14 @@ class Rounds:
     def seems_much_slower(self, evidence: CellEvidence, key: str) -> bool:
         """Return whether the series must be decided before the gate can pass.
 
-        The mean of disturbed pairs would often seem so by chance, and could as well hide a real slowdown.
+        Disturbed pairs that swing both ways would often seem so by chance, and could as well hide a real slowdown.
+        The fastest blocks then decide alone.
         """
-        if evidence.is_disturbed(key) and evidence.fastest:
-            return max(evidence.change_at_fastest, min(evidence.changes[key])) >= self._large_change
-        return self.estimate(evidence, key).change >= self._large_change
+        is_slower_on_average = self.estimate(evidence, key).change >= self._large_change
+        if not (evidence.is_disturbed(key) and evidence.fastest):
+            return is_slower_on_average
+        has_large_speed_up = min(evidence.changes[key]) <= -self._large_change
+        return evidence.change_at_fastest >= self._large_change or (is_slower_on_average and not has_large_speed_up)
 
     def undecided(self) -> list[Cell]:
         """Return the cells that need more pairs."""

@@ -178,3 +178,13 @@ class BusyRig(Rig):
 def test_processes_that_a_busy_rig_holds_up_fail_no_gate_and_hide_no_slowdown():
     assert sum(bool(BusyRig(seed).failing_cells(5)) for seed in range(30)) <= 1
     assert all("3" in BusyRig(seed, plants={"3": 1}).failing_cells(5) for seed in range(10))
+
+
+def test_a_busy_rig_does_not_excuse_a_slowdown_in_only_some_processes():
+    rounds = Rounds([cell()], 0.02)
+    evidence = rounds.evidence_by_cell[cell()]
+    for seconds in (10, 1, 10.1, 9.9, 1.01, 10):
+        turns = [(1, seconds)] * 2
+        outcomes = [Outcome(cell(), Status.OK)] * 2
+        evidence.add([Pair(*outcomes, {"p50": change_in(turns)}, fastest=fastest_in(turns), is_disturbed=True)])
+    assert rounds.seems_much_slower(evidence, "p50")

@@ -129,6 +129,13 @@ def test_a_pin_counts_if_it_would_change_the_version_of_an_imported_package(proj
     project.git("mv", "old.txt", "new.txt")
     assert not unapplied_pins(Repository(project.path), base, project.commit(), imported)
 
+    project.write("used.txt", "numpy==1.0")
+    project.write("next.txt", "numpy==2.0")
+    base = project.commit()
+    project.write("used.txt", "numpy==2.0")
+    project.write("next.txt", "numpy==1.0")
+    assert unapplied_pins(Repository(project.path), base, project.commit(), imported)
+
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_pin_is_noticed_however_its_file_was_saved(project, encoding):
