@@ -85,13 +85,13 @@ class BenchmarkFiles:
 
     def _has_lost_code(self, own_path: str, definition: _Definition) -> bool:
         """Return whether the definition names a file, a class or a function that HEAD has deleted elsewhere."""
-        for word, path in self._deleted_code:
-            is_named = word in definition.words and path != own_path
-            # Outside Python, any word stands for a definition, so it must be gone from all the code.
-            search = ("grep", "-qwF", "-e", word, self._head, "--", *(f":(top)*{suffix}" for suffix in _CODE))
-            if is_named and (path.endswith(".py") or self._repository.try_ask(*search) is None):
-                return True
-        return False
+        named = [(word, path) for word, path in self._deleted_code if word in definition.words and path != own_path]
+        # Outside Python, any word stands for a definition, so it must be gone from all the code.
+        return any(path.endswith(".py") or not self._is_in_heads_code(word) for word, path in named)
+
+    def _is_in_heads_code(self, word: str) -> bool:
+        files = [f":(top)*{suffix}" for suffix in _CODE]
+        return self._repository.try_ask("grep", "-qwF", "-e", word, self._head, "--", *files) is not None
 
     @cached_property
     def _changed(self) -> set[str]:

@@ -33,7 +33,7 @@ class Pair:
     changes: Mapping[str, float] = field(default_factory=dict)  # by series key: the logarithm of HEAD's over BASE's
     reported: Sequence[Cell] = ()  # A command is one cell until its first pair has shown which cells it has.
     is_cut_short: bool = False  # HEAD's call was not waited for, so its figure is only a lower bound.
-    fastest: Sequence[float] = ()  # by side: the logarithm of the wall time of its fastest block, or its figure's cost
+    fastest: Sequence[float] = ()  # by side: the log time of its fastest block, or of its only figure
     is_disturbed: bool = False  # The cell runs on the CPU, and other programs used that meanwhile.
 
     @property

@@ -59,6 +59,7 @@ class SequentialTest:
         # The sign test gets a quarter of the false alarms. If each process is fast or slow at random, one pair in four
         # shows a large slowdown, so this many pairs must agree.
         self.min_pairs = math.ceil(math.log(4 * cells / FALSE_ALARM_RATE, 4))
+        # Among disturbed pairs, one in two may show a large slowdown.
         self._min_disturbed_pairs = math.ceil(math.log2(4 * cells / FALSE_ALARM_RATE))
         # Each of the other two tests gets half.
         # tests/workflows/gate/test_rounds.py checks the rate of all three together.

@@ -46,8 +46,9 @@ class Edition:
         for listing in self.listings.values():
             counts: Counter[Hashable] = Counter()
             for cell in (cell for benchmark in listing.benchmarks for cell in cells_of(benchmark)):
-                counts[identity_of(cell)] += 1
-                cells[identity_of(cell), counts[identity_of(cell)]] = cell
+                identity = identity_of(cell)
+                counts[identity] += 1
+                cells[identity, counts[identity]] = cell
         return cells
 
     def has(self, cell: Cell, side: int | None = None) -> bool:

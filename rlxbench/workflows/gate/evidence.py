@@ -24,7 +24,7 @@ class CellEvidence:
     ending: Pair | None = None  # A pair that lacks a figure or was cut short, which ends the measuring of the cell
     interruption: str | None = None  # What the gate was waiting for when the budget ended
     seconds: float = math.inf  # The time that the quickest measurement took
-    fastest: Sequence[float] = ()  # by side: the least of what the pairs give
+    fastest: Sequence[float] = ()  # by side: the log time of its fastest block in any pair
 
     @property
     def has_result(self) -> bool:
