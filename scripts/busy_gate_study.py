@@ -1,4 +1,4 @@
-"""Count the gates that fail with no change, while another program keeps one core busy.
+"""Count the gates that fail, with no change and with the small matmul twice as slow, beside a busy core.
 
     python scripts/busy_gate_study.py /tmp/study torch-cpu numpy-cpu
     OMP_NUM_THREADS=1 python scripts/busy_gate_study.py /tmp/study torch-cpu numpy-cpu
@@ -19,21 +19,37 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from study_project import NO_PLANT, StudyProject
+from study_project import NO_PLANT, StudyProject, pattern_of, waiting_plant
+
+PLANTS = {"unchanged": NO_PLANT, "planted": waiting_plant([("matmul", "small", "f32")], factor=2)}
 
 
-def gate(args: argparse.Namespace, number: int) -> dict[str, Any]:
+def gate(args: argparse.Namespace, head: str, number: int) -> dict[str, Any]:
     """Return the report of one gate, with the seconds that it took."""
-    folder = args.folder.resolve() / str(number)
+    folder = args.folder.resolve() / f"{head}-{number}"
     path = folder / "report.json"
     if not path.exists():
         project = StudyProject(folder, args.devices)
         project.create()
-        project.commit("unchanged", NO_PLANT)
+        project.commit(head, PLANTS[head])
         start = time.monotonic()
-        report = project.gate("unchanged", "--size=tiny,small", "--policy=f32")
+        report = project.gate(head, "--size=tiny,small", "--policy=f32")
         path.write_text(json.dumps(report | {"seconds": time.monotonic() - start}))
     return json.loads(path.read_text())
+
+
+def study(args: argparse.Namespace, head: str) -> None:
+    """Print the outcomes of the gates on one commit, and how many of them name the small matmul."""
+    reports = [gate(args, head, number) for number in range(args.gates)]
+    outcomes = Counter(report["outcome"] for report in reports)
+    named = sum(any(map(fails_the_small_matmul, report["cells"])) for report in reports)
+    seconds = statistics.median(report["seconds"] for report in reports)
+    print(f"{head}: {dict(outcomes)}, the small matmul named in {named}, {seconds:.0f} s at the median", flush=True)
+
+
+def fails_the_small_matmul(row: dict[str, Any]) -> bool:
+    is_failing = row["verdict"] == "worse" or "seems much slower" in (row["reason"] or "")
+    return is_failing and pattern_of(row) == "matmul" and row["params"]["size"] == "small"
 
 
 def main() -> None:
@@ -44,16 +60,12 @@ def main() -> None:
     args = parser.parse_args()
     os.environ["RLX_ALLOW_THROTTLE"] = "1"
 
-    reports = []
     other_program = subprocess.Popen([sys.executable, "-c", "while True: pass"])
     try:
-        for number in range(1, args.gates + 1):
-            reports.append(report := gate(args, number))
-            print(f"{number}: {report['outcome']} in {report['seconds']:.0f} s", flush=True)
+        for head in PLANTS:
+            study(args, head)
     finally:
         other_program.kill()
-    outcomes = Counter(report["outcome"] for report in reports)
-    print(f"{dict(outcomes)}, in {statistics.median(report['seconds'] for report in reports):.0f} s at the median")
 
 
 if __name__ == "__main__":
