@@ -17,7 +17,7 @@ from rlxbench.core.explanation import OpChange, OpRow
 from rlxbench.core.op_profile import PYTHON, Cost, GraphBreak, Op, OpProfile, Site
 
 PAIRS_FOR_A_SPEED = 3
-"""The fewest pairs on which an op is called slower or faster. Chosen by hand, and tried with explain_study.py."""
+"""The fewest pairs on which an op is called slower or faster. Chosen by hand, and tried with studies/explain.py."""
 # Chosen by hand: a row must move at least this share of the cell's time, and this share of the cell's change.
 LEAST_SHARE_OF_TIME = 0.005
 _LEAST_SHARE_OF_CHANGE = 0.02

@@ -28,7 +28,7 @@ from rlxbench.stats.segmentation import Segmentation
 FALSE_ALARM_RATE = 0.05
 """The highest probability that a history in which nothing changed has an open finding. The manual states it."""
 
-# These were tuned on the simulations of scripts/simulate.py.
+# These were tuned on the simulations of studies/simulate.py.
 _SHARE_PER_TEST = 0.08  # Each test's share of the false alarms. The rest is room for what their models leave out.
 _OUTLIER_SIGMAS = 3.5
 _PRIOR_DEGREES_OF_FREEDOM = 6  # A short series' noise has the rig's usual as a floor, which is worth this many runs.

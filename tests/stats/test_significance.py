@@ -1,4 +1,4 @@
-"""Both error rates of `regressions`, on seeded noise. scripts/simulate.py measures them more closely."""
+"""Both error rates of `regressions`, on seeded noise. studies/simulate.py measures them more closely."""
 
 import math
 import runpy
@@ -10,7 +10,7 @@ from support import ROOT
 
 from rlxbench.analysis.review import review
 
-SIMULATE = runpy.run_path(str(ROOT / "scripts" / "simulate.py"))
+SIMULATE = runpy.run_path(str(ROOT / "studies" / "simulate.py"))
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ class AttentionTile:
         return heads * ceil_div(seq, self.queries)
 
 
-# Largest first. They were tuned on an H200 and on no other card, with scripts/wgpu_against_torch.py.
+# Largest first. They were tuned on an H200 and on no other card, with studies/wgpu_against_torch.py.
 TILES = (AttentionTile(64, 64, 4, 16), AttentionTile(32, 32, 4, 8), AttentionTile(8, 16, 4, 4))
 # The largest tile is used only if it leaves enough workgroups to occupy a GPU, and the heads are wide enough to keep
 # its threads busy. WebGPU does not report a GPU's size, so both were chosen by hand.

@@ -50,7 +50,7 @@ class MatmulTile:
         return ceil_div(m, self.m) * ceil_div(n, self.n)
 
 
-# Largest first. They were tuned on an H200 and on no other card, with scripts/wgpu_against_torch.py.
+# Largest first. They were tuned on an H200 and on no other card, with studies/wgpu_against_torch.py.
 TILES = (MatmulTile(128, 128, 16, 8, 8), MatmulTile(64, 64, 16, 8, 4), MatmulTile(32, 32, 16, 4, 4))
 # In half precision, a longer step spreads the cost of adding each partial f16 sum to the f32 total.
 HALF_TILES = (MatmulTile(128, 128, 64, 8, 8), MatmulTile(64, 64, 64, 4, 4), MatmulTile(32, 32, 16, 4, 4))

@@ -24,7 +24,7 @@ from rlxbench.workflows.gate.attempts import Attempts
 from rlxbench.workflows.gate.evidence import CellEvidence
 
 # A round takes one of these shares of the time that is left. A likely slowdown needs many pairs, and so short rounds.
-# Without one, long rounds spend less on starting workers. Both were tuned with scripts/gate_speed.py and gate_study.py.
+# Without one, long rounds spend less on starting workers. Both were tuned with studies.gate_speed and studies.gate.
 _SHORT_ROUND_SHARE = 0.05
 _LONG_ROUND_SHARE = 0.3
 

@@ -1,6 +1,6 @@
 """Measure the false alarms and the catches of `compare` and `regressions` on simulated noise.
 
-    python scripts/simulate.py
+    python -m studies.simulate
 
 Every series has 2 % noise, of the kind that each row names. A slowdown is planted in the first series, which never has
 two speeds.

@@ -1,7 +1,7 @@
 """Join a real project's asv suite, and measure how often the gate and stock `asv continuous` are right about it.
 
     pip install 'numpy==2.2.*' pandas setuptools_scm cftime flox py-rattler    # with Python 3.12
-    python scripts/existing_suite_study.py /tmp/study xarray-2026.12.0.tar.gz
+    python -m studies.existing_suite /tmp/study xarray-2026.12.0.tar.gz
 
 The project is xarray, from its source distribution. Of six commits, the fourth makes `DataArray.unstack` take 10 %
 longer, and the others change only a comment. Stock asv needs conda-forge, and the build needs a package index.

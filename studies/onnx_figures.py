@@ -1,6 +1,6 @@
 """Compare rlxbench's times for real ONNX files with those of a plain loop around `session.run`.
 
-    python scripts/onnx_figures.py /tmp/models --rounds 7
+    python -m studies.onnx_figures /tmp/models --rounds 7
 
 It fetches all-MiniLM-L6-v2, exports ResNet-50 from torch, and adds the image models that ship in the onnx package.
 For that it needs transformers and onnxscript. The two sides alternate, each in a fresh process.

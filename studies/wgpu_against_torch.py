@@ -1,6 +1,6 @@
 """Compare each wgpu cell with torch's, on the device clock and by wall time.
 
-    python scripts/wgpu_against_torch.py [PATTERN ...] [--size large] [--policy f32]
+    python -m studies.wgpu_against_torch [PATTERN ...] [--size large] [--policy f32]
 
 The two alternate, and each figure is the median of the rounds. A ratio above 1 means that wgpu is faster.
 """

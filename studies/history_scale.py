@@ -1,6 +1,6 @@
 """Time publishing one more commit of a large synthetic history, beside release 0.1.0, and weigh both sites.
 
-    python scripts/history_scale.py --commits 1000 --cells 1000
+    python -m studies.history_scale --commits 1000 --cells 1000
 
 The series are our own cells, each with a time, a rate and a p95, and with a log. One cell in ten has a step of 20 %.
 With --anchors, each also has an anchor ratio. The release needs plotly, and the first view is weighed in Chromium.
@@ -21,10 +21,10 @@ from typing import Any
 
 import numpy as np
 from playwright.sync_api import sync_playwright
-from track_cost import ROOT, unpack_release
 
 from rlxbench.core.cell import AXES
 from rlxbench.core.series import GFLOPS, P95, RELATIVE, TIME, Series
+from studies.track_cost import ROOT, unpack_release
 
 RIG = "rig"
 ASV_ENVIRONMENT = "env"

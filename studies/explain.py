@@ -1,7 +1,7 @@
 """Plant twelve slowdowns, and see how high `rlxbench explain` ranks each one's cause. It needs transformers.
 
-    python scripts/explain_study.py FOLDER cpu
-    python scripts/explain_study.py FOLDER cuda --part unchanged
+    python -m studies.explain FOLDER cpu
+    python -m studies.explain FOLDER cuda --part unchanged
 
 The second part explains ten commits that only move lines, and counts the rows that are listed all the same.
 """
@@ -12,10 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from explain_plants import BENCHMARKS, MODELS, PLANTS, Plant
-from study_project import NO_PLANT, StudyProject, study_device
-
 from rlxbench.report.numbers import duration, percent
+from studies.explain_plants import BENCHMARKS, MODELS, PLANTS, Plant
+from studies.project import NO_PLANT, StudyProject, study_device
 
 _DEVICES = {
     "cpu": {"wgpu": "wgpu-cpu", "ndarray": "numpy-cpu", "jax": "jax-cpu"},

@@ -1,6 +1,6 @@
 """Measure the false alarms and the catches of `regressions` and `compare` on simulated pools whose hosts differ.
 
-    python scripts/pool_hosts_study.py
+    python -m studies.pool_hosts
 
 Each history has 40 commits of one cell, with 2 % noise in its wall times and ratios, and 0.5 % on the device's clock.
 A slow host is 30 % slower on both clocks. Half of the histories have a slowdown of 10 % at one commit.

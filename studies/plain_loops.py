@@ -1,6 +1,6 @@
-"""Time one workload as a user would without rlxbench, and print the figures as JSON. scripts/model_figures.py runs it.
+"""Time one workload as a user would without rlxbench, and print the figures as JSON. studies/model_figures.py runs it.
 
-python scripts/plain_loops.py gpt2_step compiled
+python -m studies.plain_loops gpt2_step compiled
 """
 
 import json

@@ -1,7 +1,7 @@
 """Measure how often the gate is right: with no change, and with extra work planted in two cells.
 
-    python scripts/gate_study.py /tmp/study torch-cpu numpy-cpu
-    python scripts/gate_study.py /tmp/study cupy-cuda --sizes medium large --gates 2 --peer-runs 0
+    python -m studies.gate /tmp/study torch-cpu numpy-cpu
+    python -m studies.gate /tmp/study cupy-cuda --sizes medium large --gates 2 --peer-runs 0
 
 The cells are the model patterns in f32. The extra work is a product of parts of the cell's own operands,
 as deep as makes the call 10 % or 5 % longer. Each result is kept in the folder, so a second call goes on
@@ -21,12 +21,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from study_project import MODEL_NAMES, NO_PLANT, ROOT, StudyProject, pattern_of, real_device, study_device
-
 from rlxbench._entry import open_device
 from rlxbench.core.pattern import Draw
 from rlxbench.measure.process import _MALLOC
 from rlxbench.patterns.built_in import PATTERNS
+from studies.project import MODEL_NAMES, NO_PLANT, ROOT, StudyProject, pattern_of, real_device, study_device
 
 Cell = tuple[str, str, str]  # a pattern, a size and a device
 

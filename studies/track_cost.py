@@ -1,6 +1,6 @@
 """Compare today's rlxbench with release 0.1.0: the size of a result file, and `track ALL` with nothing to do.
 
-    python scripts/track_cost.py --commits 1000
+    python -m studies.track_cost --commits 1000
 
 Each version gets a repository of its own, and really measures 34 cells of the built-in patterns on one commit, with
 NumPy and torch. That commit's files are then copied to all the others, so each version reads what it wrote itself.

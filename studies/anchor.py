@@ -1,7 +1,7 @@
 """Track one history twice, with anchors and without, and report the noise, the findings and the cost of each.
 
-    python scripts/anchor_study.py /tmp/gpu torch-cuda --profile cuda --commits 12 --step 8
-    python scripts/anchor_study.py /tmp/cpu torch-cpu --sizes tiny,small --policies f32 --step 15 --load 21 30
+    python -m studies.anchor /tmp/gpu torch-cuda --profile cuda --commits 12 --step 8
+    python -m studies.anchor /tmp/cpu torch-cpu --sizes tiny,small --policies f32 --step 15 --load 21 30
 
 Commits are counted from 1. From the commit `--step` on, the slowed cells wait on the host after every call, for a tenth
 of that call's time. No other commit changes any code that runs. Two rigs, `anchored` and `plain`, measure each commit
@@ -21,12 +21,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from study_project import MODEL_NAMES, StudyProject, pattern_of, study_device, waiting_plant
-
 from rlxbench.core.cell import Cell
 from rlxbench.core.measurement import Measurement
 from rlxbench.store.rig_folder import RigFolder
 from rlxbench.store.rule import counting_by_cell
+from studies.project import MODEL_NAMES, StudyProject, pattern_of, study_device, waiting_plant
 
 RIGS = ("anchored", "plain")
 LOAD = """\

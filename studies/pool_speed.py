@@ -1,6 +1,6 @@
 """Measure how much faster a pool of four workers backfills a history than one worker does, or than plain `track`.
 
-    python scripts/pool_speed.py FOLDER
+    python -m studies.pool_speed FOLDER
 
 The workload waits and uses no core, so that one small machine can play several hosts. A real Dask scheduler and its
 workers run on loopback, and each worker has its own folder and locks. Anchors are on. Each time is that of the whole

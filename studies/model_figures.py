@@ -1,7 +1,7 @@
 """Compare rlxbench's figures for real models with those of plain loops. It needs torch and transformers.
 
-    python scripts/model_figures.py torch-cpu --rounds 5
-    python scripts/model_figures.py torch-cuda --rounds 1 --only gpt2_step
+    python -m studies.model_figures torch-cpu --rounds 5
+    python -m studies.model_figures torch-cuda --rounds 1 --only gpt2_step
 
 On the CPU, it measures examples/huggingface.py. On a GPU, it measures examples/gpt2_from_config.py, and needs Triton.
 The two sides alternate, each in a fresh process, and each figure is the median of the rounds.

@@ -1,7 +1,7 @@
 """Count the gates that fail, with no change and with the small matmul twice as slow, beside a busy core.
 
-    python scripts/busy_gate_study.py /tmp/study torch-cpu numpy-cpu
-    OMP_NUM_THREADS=1 python scripts/busy_gate_study.py /tmp/study torch-cpu numpy-cpu
+    python -m studies.busy_gate /tmp/study torch-cpu numpy-cpu
+    OMP_NUM_THREADS=1 python -m studies.busy_gate /tmp/study torch-cpu numpy-cpu
 
 The cells are the model patterns in f32, at two sizes. The gate has its default settings,
 except that it measures on a busy rig, as it does under the profile that `init` writes.
@@ -19,7 +19,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from study_project import NO_PLANT, StudyProject, pattern_of, waiting_plant
+from studies.project import NO_PLANT, StudyProject, pattern_of, waiting_plant
 
 PLANTS = {"unchanged": NO_PLANT, "planted": waiting_plant([("matmul", "small", "f32")], factor=2)}
 

@@ -1,6 +1,6 @@
 """Measure how soon the gate decides, among the five models at two sizes in two policies.
 
-    python scripts/gate_speed.py /tmp/speed torch-cuda
+    python -m studies.gate_speed /tmp/speed torch-cuda
 
 One gate has no change. In each of the others, one cell waits on the host after every call, for a share of that call's
 time. Only the wall time shows that, and it is the noisiest series. The waiting has a cost of its own, so a factor of
@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from study_project import NO_PLANT, StudyProject, pattern_of, waiting_plant
+from studies.project import NO_PLANT, StudyProject, pattern_of, waiting_plant
 
 
 def plant_source(cell: list[str], factor: float) -> str:

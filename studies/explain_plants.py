@@ -1,4 +1,4 @@
-"""The slowdowns that explain_study.py plants, each with what a row must say to count as its cause."""
+"""The slowdowns that studies/explain.py plants, each with what a row must say to count as its cause."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Wall time for each measured cell of a whole stock `asv run`: rlxbench beside plain asv classes.
 
-    python scripts/overhead.py torch-cpu --profile quick
-    python scripts/overhead.py torch-cuda --profile cuda
+    python -m studies.overhead torch-cpu --profile quick
+    python -m studies.overhead torch-cuda --profile cuda
 
 rlxbench's time covers everything: asv's environment, building HEAD, references, checks and skips.
 The plain classes get every advantage: no build, the fork server, and only the cheapest cells.
