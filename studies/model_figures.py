@@ -22,8 +22,8 @@ from rlxbench.core.cell import Cell
 from rlxbench.measure.runner import Runner
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.patterns.loading import with_files
-from rlxbench.project.profile import Budget, WhenUnfit
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Budget, WhenUnfit
+from rlxbench.project.settings.rigs import Rig
 
 SCRIPTS = Path(__file__).parent
 CATALOG = with_files(

@@ -21,7 +21,7 @@ from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.graph_inputs import make_inputs
 from rlxbench.core.pattern import Draw
 from rlxbench.measure.runner import Runner
-from rlxbench.project.profile import Budget, WhenUnfit
+from rlxbench.project.settings.profile import Budget, WhenUnfit
 from rlxbench.workflows.working_tree import plan_sweep
 
 SECONDS = 1.0  # of timed calls, on each side in each round

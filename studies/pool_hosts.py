@@ -24,7 +24,7 @@ from rlxbench.core.cell import Status
 from rlxbench.core.measurement import Measurement
 from rlxbench.core.verdict import Verdict
 from rlxbench.patterns.built_in import PATTERNS
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.stats.ratios import PAIRS_TO_CONFIRM, centre
 from rlxbench.store.index import Index
 from rlxbench.store.journal import timestamp

@@ -12,9 +12,9 @@ from dataclasses import replace
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.measure.runner import Runner
 from rlxbench.patterns.built_in import BUILT_IN
-from rlxbench.project.choice import Choice
-from rlxbench.project.profile import Budget
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.choice import Choice
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.report.numbers import duration
 
 

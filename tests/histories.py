@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from forked import run_module
 
-from rlxbench.project.git import GitError, Repository
+from rlxbench.project.git.repository import GitError, Repository
 
 COLUMNS = ["result", "params", "version", "started_at"]
 

@@ -30,8 +30,8 @@ from forked import TIMEOUT_SECONDS, run_module
 
 from rlxbench.core.cell import Cell
 from rlxbench.measure.runner import Runner
-from rlxbench.project.profile import Budget
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.rigs import Rig
 
 ROOT = Path(__file__).parents[1]
 TIME = "models.Matmul.time_matmul"

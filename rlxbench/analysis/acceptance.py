@@ -10,7 +10,7 @@ from rlxbench.analysis.comparison import Comparison, Judgement
 from rlxbench.core.errors import UsageError
 from rlxbench.core.series import ALL, COUNTED, Series
 from rlxbench.core.verdict import Verdict, relative_change
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.store.series_id import SeriesId
 
 # A change is never measured twice alike, so an entry covers a little more. These were chosen by hand.

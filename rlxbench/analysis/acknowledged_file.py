@@ -12,8 +12,17 @@ from tomlkit.items import AoT, Array, InlineTable, Table
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, write_atomically
 from rlxbench.core.text import encode_like, read_text
-from rlxbench.project.git import Repository
-from rlxbench.project.toml import NEWEST_VERSION, Count, KeyPath, Names, NonNegative, Text, TomlTable, read_record
+from rlxbench.project.git.repository import Repository
+from rlxbench.project.settings.toml import (
+    NEWEST_VERSION,
+    Count,
+    KeyPath,
+    Names,
+    NonNegative,
+    Text,
+    TomlTable,
+    read_record,
+)
 
 FILE_NAME = "acknowledged.toml"
 _NEW_FILE = f"version = {NEWEST_VERSION}\n"

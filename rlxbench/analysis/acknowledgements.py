@@ -12,7 +12,7 @@ from rlxbench.analysis.acknowledged_file import FILE_NAME, AcceptedEntry, append
 from rlxbench.analysis.findings import Finding
 from rlxbench.analysis.survey import Change
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.stats.change_point import ChangeKind
 from rlxbench.store.timeline import Timeline
 

@@ -11,8 +11,8 @@ from packaging.version import InvalidVersion
 
 from rlxbench.analysis.comparison import Gap
 from rlxbench.core.text import decode
-from rlxbench.project.conf import DEPENDENCIES
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
+from rlxbench.project.settings.conf import DEPENDENCIES
 
 # Only a package that is imported counts, so a file that merely looks like one of these does no harm.
 _MAY_HOLD_PINS = re.compile(r"\.(txt|in|pip|toml|cfg|lock|ya?ml)$|(^|/)(setup\.py|Pipfile)$")

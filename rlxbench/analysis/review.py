@@ -17,7 +17,7 @@ from rlxbench.analysis.settled import Settlements, judged_by_settlements
 from rlxbench.analysis.survey import Survey, survey
 from rlxbench.analysis.upgrades import judged_by_upgrades
 from rlxbench.core.measurement import NOT_REPORTED
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.store.explanations import StoredExplanation, read_explanations
 from rlxbench.store.timeline import Timeline
 

@@ -9,7 +9,7 @@ from rlxbench.analysis.findings import FindingState
 from rlxbench.analysis.review import Review
 from rlxbench.analysis.stored_comparison import compare_read
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 
 # These were chosen by hand, so that judging takes a few seconds. The manual states them.
 _MOST_PAIRS = 12

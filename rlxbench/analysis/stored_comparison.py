@@ -16,7 +16,7 @@ from rlxbench.analysis.settled import Settlements
 from rlxbench.core.errors import UsageError
 from rlxbench.core.measurement import COMMITS_OWN, UNBUILT
 from rlxbench.core.verdict import LEAST_CHANGE
-from rlxbench.project.git import DEEPEN, Repository
+from rlxbench.project.git.repository import DEEPEN, Repository
 from rlxbench.store.asv_format import Run
 from rlxbench.store.carry import Lineage
 from rlxbench.store.history import RigHistory, State

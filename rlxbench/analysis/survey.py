@@ -20,7 +20,7 @@ import numpy as np
 
 from rlxbench.core.series import FEW_SAMPLES, RESTATED, RESTATED_TOLERANCE
 from rlxbench.core.verdict import MAX_EXPONENT
-from rlxbench.project.git import DEEPEN, Repository
+from rlxbench.project.git.repository import DEEPEN, Repository
 from rlxbench.stats.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
 from rlxbench.stats.detection import SeriesFit, detect_changes
 from rlxbench.stats.hosts import without_host_offsets

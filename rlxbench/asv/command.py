@@ -24,11 +24,11 @@ from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Status
 from rlxbench.core.files import WORKING_TREE
 from rlxbench.measure.system import Reaper, folder_for_sockets
-from rlxbench.project.builds import Build
-from rlxbench.project.environment import LayeredEnvironment
-from rlxbench.project.profile import Profile
+from rlxbench.project.build.builds import Build
+from rlxbench.project.build.environment import LayeredEnvironment
 from rlxbench.project.project import Project
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.report.sheets import notes, sheets, tally
 from rlxbench.report.terminal import as_text
 from rlxbench.store.index import Benchmark, command_of, is_ours

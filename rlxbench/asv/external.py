@@ -25,11 +25,11 @@ from rlxbench.measure.external.suite import ExternalSuite, cells_of, measured, w
 from rlxbench.measure.lock import LockError, holding
 from rlxbench.measure.side import Side
 from rlxbench.measure.system import scratch_folder
-from rlxbench.project.builds import Build, Builds
-from rlxbench.project.environment import LayeredEnvironment
-from rlxbench.project.profile import Budget
+from rlxbench.project.build.builds import Build, Builds
+from rlxbench.project.build.environment import LayeredEnvironment
 from rlxbench.project.project import Project
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.index import Benchmark, Index, add_to_index, command_of, describe_command, is_ours
 
 

@@ -13,7 +13,7 @@ from asv.console import log
 from asv.plugins.github import GithubPages
 
 from rlxbench.asv.patch import Stock, wrap
-from rlxbench.project.git import IDENTITY, Repository
+from rlxbench.project.git.repository import IDENTITY, Repository
 from rlxbench.project.project import Project
 from rlxbench.report.site.folder import is_for_readers
 

@@ -5,8 +5,8 @@ from typing import Any
 from asv.plugins.git import Git
 
 from rlxbench.asv.patch import Stock, wrap
-from rlxbench.project.git_command import OPTIONS, git_variables
-from rlxbench.project.mirror import is_url
+from rlxbench.project.git.command import OPTIONS, git_variables
+from rlxbench.project.git.mirror import is_url
 
 
 def install() -> None:

@@ -17,10 +17,10 @@ from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.series import TIME
 from rlxbench.core.terminal import to_stderr
 from rlxbench.measure.runner import Runner
-from rlxbench.project.builds import Builds
-from rlxbench.project.machine import rig_name
+from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
-from rlxbench.project.settings import settings_for
+from rlxbench.project.settings.machine import rig_name
+from rlxbench.project.settings.precedence import settings_for
 from rlxbench.report.breakdown import show_breakdown
 from rlxbench.report.perfetto import traces_folder, write_trace
 from rlxbench.report.sheets import notes

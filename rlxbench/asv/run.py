@@ -27,9 +27,9 @@ from rlxbench.core.terminal import to_stderr
 from rlxbench.core.units import is_rate
 from rlxbench.measure.commit import CommitMeasurer
 from rlxbench.measure.system import private_listener
-from rlxbench.project.machine import rig_name
 from rlxbench.project.project import Project
-from rlxbench.project.settings import settings_for
+from rlxbench.project.settings.machine import rig_name
+from rlxbench.project.settings.precedence import settings_for
 from rlxbench.store.index import command_of
 from rlxbench.store.rig_folder import RigFolder
 from rlxbench.workflows.track.device_states import DeviceStarter

@@ -17,7 +17,7 @@ from rlxbench.measure import system
 from rlxbench.measure.channel import Channel
 from rlxbench.measure.commit import CommitMeasurer
 from rlxbench.measure.lock import LockError
-from rlxbench.project.builds import Build
+from rlxbench.project.build.builds import Build
 
 T = TypeVar("T")
 

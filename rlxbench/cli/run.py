@@ -23,7 +23,7 @@ from rlxbench.cli.common import (
 )
 from rlxbench.core.errors import UsageError
 from rlxbench.patterns.built_in import PATTERNS
-from rlxbench.project.flags import flag
+from rlxbench.project.settings.flags import flag
 from rlxbench.report import breakdown
 from rlxbench.report.markdown import as_markdown
 from rlxbench.report.perfetto import traces_folder, write_trace

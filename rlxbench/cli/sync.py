@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from rlxbench.cli.common import notify, out
-from rlxbench.project.machine import rig_name
 from rlxbench.project.project import this_project
+from rlxbench.project.settings.machine import rig_name
 from rlxbench.report.numbers import counted
 from rlxbench.workflows.sync import BRANCH, Sync
 

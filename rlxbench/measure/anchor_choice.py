@@ -11,8 +11,8 @@ from typing import NamedTuple
 from rlxbench.core import pool_variables
 from rlxbench.core.cell import Cell
 from rlxbench.measure.anchor_setting import AnchorSetting
-from rlxbench.project.builds import Build
-from rlxbench.project.git import DEEPEN
+from rlxbench.project.build.builds import Build
+from rlxbench.project.git.repository import DEEPEN
 from rlxbench.store.anchors import AnchorEvent, AnchorKey, Anchors
 
 

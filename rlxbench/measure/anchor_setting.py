@@ -12,11 +12,11 @@ from rlxbench.measure.pairs import PairBench
 from rlxbench.measure.runner import Runner
 from rlxbench.measure.side import Side
 from rlxbench.project.benchmark_files import python_files
-from rlxbench.project.builds import Build, Builds
-from rlxbench.project.git import Repository
-from rlxbench.project.profile import Profile, WhenUnfit
+from rlxbench.project.build.builds import Build, Builds
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.project import Project
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Profile, WhenUnfit
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.rig_folder import RigFolder
 
 

@@ -21,8 +21,8 @@ from rlxbench.measure.first_look import FirstLook
 from rlxbench.measure.loaded_cell import LoadedCell
 from rlxbench.measure.runner import Runner
 from rlxbench.measure.workers import start_together
-from rlxbench.project.builds import Build
-from rlxbench.project.profile import WhenUnfit
+from rlxbench.project.build.builds import Build
+from rlxbench.project.settings.profile import WhenUnfit
 from rlxbench.stats.ratios import Expectation, RatioRun, expectation, pair_noises
 from rlxbench.store.neighbours import Neighbours
 

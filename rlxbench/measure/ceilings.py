@@ -20,8 +20,8 @@ from rlxbench.core.policy import FLOAT_POLICIES, Policy
 from rlxbench.core.series import GBPS, GFLOPS, TIME
 from rlxbench.measure.lock import LockError
 from rlxbench.measure.runner import Runner
-from rlxbench.project.profile import Budget
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.ceilings import COPY, Ceiling, read_ceilings, store_ceilings
 from rlxbench.store.journal import timestamp
 

@@ -23,11 +23,11 @@ from rlxbench.measure.follow_up import FollowUp
 from rlxbench.measure.imported import ImportedPackages
 from rlxbench.measure.runner import Runner
 from rlxbench.measure.system import scratch_folder
-from rlxbench.project.builds import Build
-from rlxbench.project.dependencies import dependencies_of
-from rlxbench.project.profile import Profile
+from rlxbench.project.build.builds import Build
+from rlxbench.project.build.dependencies import dependencies_of
 from rlxbench.project.project import Project
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.asv_format import sample_statistics
 from rlxbench.store.journal import timestamp
 from rlxbench.store.rig_folder import RigFolder

@@ -9,10 +9,10 @@ from rlxbench.core.errors import choose
 from rlxbench.core.policy import FLOAT_POLICIES
 from rlxbench.measure.runner import Runner
 from rlxbench.patterns.built_in import PATTERNS
-from rlxbench.project.machine import rig_name
-from rlxbench.project.profile import Budget, WhenUnfit
 from rlxbench.project.project import project_folder
-from rlxbench.project.rigs_file import load_rig
+from rlxbench.project.settings.machine import rig_name
+from rlxbench.project.settings.profile import Budget, WhenUnfit
+from rlxbench.project.settings.rigs_file import load_rig
 
 # The sizes to try, by pattern. A model is tried under every policy, and a kernel in every variant.
 MODELS = {

@@ -23,7 +23,7 @@ from rlxbench.measure.side import BASE
 from rlxbench.measure.trial import AfterSampling, Trial
 from rlxbench.measure.turns import change_without_stalls, changes_without_stalls
 from rlxbench.measure.two_sides import measure_ratio, order_of_sides
-from rlxbench.project.profile import Budget
+from rlxbench.project.settings.profile import Budget
 from rlxbench.stats.ratios import PAIRS_TO_DISMISS, Expectation, rules_out_a_change
 
 # Shares of the time for which the commit was sampled. Chosen by hand, so that together they take about as long again.

@@ -16,7 +16,7 @@ from rlxbench.core.series import RELATIVE
 from rlxbench.measure.anchor_setting import AnchorSetting, Missing
 from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.side import Side
-from rlxbench.project.builds import Build
+from rlxbench.project.build.builds import Build
 from rlxbench.stats.ratios import (
     PAIRS_TO_CONFIRM,
     PAIRS_TO_DISMISS,

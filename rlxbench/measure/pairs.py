@@ -27,7 +27,7 @@ from rlxbench.measure.side import BASE, HEAD, Pair, Side
 from rlxbench.measure.trial import log_ratios
 from rlxbench.measure.turns import fastest_in
 from rlxbench.measure.two_sides import measure_ratio, order_of_sides, trial_of_both
-from rlxbench.project.profile import Profile, WhenUnfit
+from rlxbench.project.settings.profile import Profile, WhenUnfit
 
 _SIDE_NAMES = ("BASE", "HEAD")
 _SECONDS_BETWEEN_CHECKS = 10.0  # Chosen by hand: a check of the rig takes up to a second and a half.

@@ -16,7 +16,7 @@ from rlxbench.core.secrets import without_secrets
 from rlxbench.measure import system
 from rlxbench.measure.channel import Channel
 from rlxbench.measure.pace import UNHURRIED, Pace, is_compiling
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.rigs import Rig
 
 # Each would make a device or a policy quietly stand in for another.
 _BANNED_VARIABLES = (

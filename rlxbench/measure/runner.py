@@ -34,9 +34,9 @@ from rlxbench.measure.system import Reaper
 from rlxbench.measure.trial import AfterSampling, Trial
 from rlxbench.measure.workers import Unavailable, WorkerKey, Workers
 from rlxbench.patterns.built_in import BUILT_IN
-from rlxbench.project.flags import flag
-from rlxbench.project.profile import Budget, Profile
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.flags import flag
+from rlxbench.project.settings.profile import Budget, Profile
+from rlxbench.project.settings.rigs import Rig
 
 _KINDS_OF_SIDE = ((OnnxModel, LoadedGraph), (Model, LoadedModel), (Pattern, LoadedCell))
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rlxbench.project.profile import Budget
+from rlxbench.project.settings.profile import Budget
 
 RunBlock = Callable[[float], Sequence[float]]
 """Calls the program for about this many seconds, and at least once. Returns the seconds of each call."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.ops_digest import have_ops_changed
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.rigs import Rig
 
 BASE = 0
 HEAD = 1

@@ -6,8 +6,8 @@ from dataclasses import replace
 from rlxbench.core.cell import Cause, Cell, Outcome, Status
 from rlxbench.measure.ceilings import ceilings, wanted_for
 from rlxbench.measure.runner import Runner
-from rlxbench.project.profile import Profile
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.ceilings import share_of_roofline
 
 

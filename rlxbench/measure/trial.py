@@ -37,7 +37,7 @@ from rlxbench.measure import sampling
 from rlxbench.measure.conditions.load import usable_cores
 from rlxbench.measure.loaded_cell import LoadedCell
 from rlxbench.measure.turns import Turn, change_in, fastest_in, take_turns
-from rlxbench.project.profile import Budget
+from rlxbench.project.settings.profile import Budget
 
 T = TypeVar("T")
 AfterSampling = Callable[[Sequence[float]], None]

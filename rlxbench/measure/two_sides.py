@@ -10,7 +10,7 @@ from rlxbench.measure.runner import NoFigures, Runner
 from rlxbench.measure.side import BASE, HEAD
 from rlxbench.measure.trial import Trial
 from rlxbench.measure.turns import change_without_stalls
-from rlxbench.project.profile import Budget
+from rlxbench.project.settings.profile import Budget
 
 
 def order_of_sides(*, base_first: bool = False) -> list[int]:

@@ -19,10 +19,10 @@ from rlxbench.measure.lock import LOCKS, descriptors_of, holding, lock_of_card
 from rlxbench.measure.pace import Pace
 from rlxbench.measure.process import Refused, WorkerError, WorkerProcess, thread_variables, worker_variables
 from rlxbench.measure.spares import Spares
-from rlxbench.project.dependencies import dependencies_of, installed_in
+from rlxbench.project.build.dependencies import dependencies_of, installed_in
 from rlxbench.project.own_code import join_paths, own_code
-from rlxbench.project.profile import Budget
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.rigs import Rig
 
 _SCRIPT = Path(__file__).with_name("worker.py")
 

@@ -16,7 +16,7 @@ from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.measurement import COMMITS_OWN
 from rlxbench.core.pool_variables import CALLERS_SOURCE
 from rlxbench.patterns.importing import benchmarks_folder, project_source
-from rlxbench.project.dependencies import dependencies_of, installed_in
+from rlxbench.project.build.dependencies import dependencies_of, installed_in
 from rlxbench.project.layout import packages_below, project_name
 from rlxbench.project.startup import rlxbench_guard as guard
 

@@ -10,16 +10,16 @@ from rlxbench.core.errors import UsageError
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.patterns.importing import set_project_folders
 from rlxbench.project.benchmark_files import load_catalog
-from rlxbench.project.choice import Choice
-from rlxbench.project.conf import CONF, JOIN, PLUGIN, conf_file, load_conf
-from rlxbench.project.git import Repository
-from rlxbench.project.git_command import GitError
+from rlxbench.project.git.command import GitError
+from rlxbench.project.git.mirror import is_url, open_mirror, update_mirror
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.layout import import_roots
-from rlxbench.project.machine import rig_name
-from rlxbench.project.mirror import is_url, open_mirror, update_mirror
-from rlxbench.project.profile import Profile
-from rlxbench.project.rigs import Rig
-from rlxbench.project.settings import settings_for
+from rlxbench.project.settings.choice import Choice
+from rlxbench.project.settings.conf import CONF, JOIN, PLUGIN, conf_file, load_conf
+from rlxbench.project.settings.machine import rig_name
+from rlxbench.project.settings.precedence import settings_for
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 
 
 class Project:

@@ -8,7 +8,7 @@ from rlxbench.analysis.comparison import Comparison, Conclusion, Judgement
 from rlxbench.core.cell import AXES, Cell
 from rlxbench.core.series import RESTATED
 from rlxbench.core.verdict import LEAST_CHANGE, Verdict, relative_change
-from rlxbench.project.snapshot import SNAPSHOT_SUBJECT
+from rlxbench.project.git.snapshot import SNAPSHOT_SUBJECT
 from rlxbench.store.series_id import SeriesId
 
 # In characters, chosen by hand. More is too long to paste, and is left out so that the gate measures everything.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlxbench.project.conf import CONF, PLUGIN
+from rlxbench.project.settings.conf import CONF, PLUGIN
 
 HOW_TO_JOIN = f"""
 {CONF} was there already, and needs "plugins": ["{PLUGIN}"] and "environment_type": "rlxbench".

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from rlxbench.project.git import Commit, Repository
+from rlxbench.project.git.repository import Commit, Repository
 from rlxbench.store.asv_format import ResultFile
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 

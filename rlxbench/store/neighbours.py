@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rlxbench.core.cell import Cell
 from rlxbench.core.measurement import Measurement
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.stats.ratios import RatioRun
 from rlxbench.store.anchors import AnchorKey, Anchors
 from rlxbench.store.rig_folder import RigFolder

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.store.asv_format import CellSeries, ResultFile, encode, for_drawing, read_result_file
 from rlxbench.store.carry import Lineage
 from rlxbench.store.index import INDEX_FILE, Index, is_ours

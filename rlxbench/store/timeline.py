@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.store.asv_format import Run
 
 

@@ -14,10 +14,10 @@ from rlxbench.core.series import TIMED
 from rlxbench.core.verdict import LEAST_CHANGE, Estimate, relative_change
 from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.side import Side
-from rlxbench.project.builds import Builds
-from rlxbench.project.environment import Unbuilt
+from rlxbench.project.build.builds import Builds
+from rlxbench.project.build.environment import Unbuilt
 from rlxbench.project.project import Project, settings_here, this_project
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.report.numbers import percent
 from rlxbench.stats.change_point import ChangeKind
 from rlxbench.workflows.bisect import bisect

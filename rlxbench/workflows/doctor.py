@@ -13,8 +13,8 @@ from rlxbench.measure.ceilings import all_wanted_on, by_promise, ceilings, keep
 from rlxbench.measure.conditions.check import Check, Fitness
 from rlxbench.measure.conditions.gpu import Gpu
 from rlxbench.measure.runner import Runner
-from rlxbench.project.profile import Profile, WhenUnfit
 from rlxbench.project.project import catalog_here, maybe_project, settings_here
+from rlxbench.project.settings.profile import Profile, WhenUnfit
 from rlxbench.report.doctor import Diagnosis
 
 # These three were chosen by hand. The first two keep the command short, at the price of a rough figure.

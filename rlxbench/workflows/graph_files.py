@@ -14,8 +14,8 @@ from rlxbench.backends.devices import ORT_DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.errors import UsageError
 from rlxbench.core.onnx_model import SUFFIX, OnnxModel
-from rlxbench.project.choice import ALL, Choice
-from rlxbench.project.profile import Profile
+from rlxbench.project.settings.choice import ALL, Choice
+from rlxbench.project.settings.profile import Profile
 
 if TYPE_CHECKING:
     from rlxbench.backends.ort.graph_file import GraphFile

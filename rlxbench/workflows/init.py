@@ -7,12 +7,12 @@ from pathlib import Path
 
 from rlxbench.core.errors import UsageError
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks, python_files
-from rlxbench.project.conf import CONF, PLUGIN, conf_file, load_conf
-from rlxbench.project.environment import PACKAGE_FILES
-from rlxbench.project.git import Repository
-from rlxbench.project.git_command import GitError
+from rlxbench.project.build.environment import PACKAGE_FILES
+from rlxbench.project.git.command import GitError
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.project import Project, project_folder
-from rlxbench.project.settings import PROJECT_PROFILE
+from rlxbench.project.settings.conf import CONF, PLUGIN, conf_file, load_conf
+from rlxbench.project.settings.precedence import PROJECT_PROFILE
 from rlxbench.report.init import HOW_TO_JOIN, NEXT_STEPS_WITH_BENCHMARKS, describe_edits, describe_file, next_steps
 from rlxbench.workflows.github.files import workflow_files
 from rlxbench.workflows.join import join, what_to_know

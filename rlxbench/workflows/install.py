@@ -11,11 +11,11 @@ from pathlib import Path
 import build
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.dependencies import UV_LOCK
-from rlxbench.project.environment import PACKAGE_FILES
-from rlxbench.project.git import Repository
+from rlxbench.project.build.dependencies import UV_LOCK
+from rlxbench.project.build.environment import PACKAGE_FILES
+from rlxbench.project.build.requirements import needed_requirements
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.layout import read_pyproject
-from rlxbench.project.needs import needed_requirements
 from rlxbench.project.project import this_project
 
 

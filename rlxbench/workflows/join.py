@@ -6,12 +6,12 @@ from pathlib import Path
 
 from rlxbench.core.files import write_atomically
 from rlxbench.core.text import encode_like, read_text
-from rlxbench.project import matrix
-from rlxbench.project.builds import Builds
-from rlxbench.project.conf import FORMER_TYPE, PLUGIN, conf_file
-from rlxbench.project.conf_text import with_item, with_text
-from rlxbench.project.environment import OWN_PYTHON, LayeredEnvironment
+from rlxbench.project.build import matrix
+from rlxbench.project.build.builds import Builds
+from rlxbench.project.build.environment import OWN_PYTHON, LayeredEnvironment
 from rlxbench.project.project import Project
+from rlxbench.project.settings.conf import FORMER_TYPE, PLUGIN, conf_file
+from rlxbench.project.settings.conf_text import with_item, with_text
 from rlxbench.store.asv_format import read_result_file
 from rlxbench.store.json_files import Damaged
 from rlxbench.store.results_folder import ResultsFolder

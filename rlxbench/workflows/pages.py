@@ -18,7 +18,7 @@ from rlxbench.core.terminal import make_output_forgiving, to_stderr
 from rlxbench.measure.system import Reaper
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.project.benchmark_files import load_catalog
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.project import Project
 from rlxbench.report.site.writing import FOLDER, About, write_pages
 

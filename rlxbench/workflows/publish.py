@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlxbench.core.errors import UsageError
 from rlxbench.patterns.built_in import BUILT_IN
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.project import Project, this_project
 from rlxbench.report.site.folder import INPUTS_STAMP, check_replaceable, replacing
 from rlxbench.report.site.writing import About, write_pages

@@ -7,7 +7,7 @@ from rlxbench.core.cell import Outcome
 from rlxbench.core.errors import UsageError
 from rlxbench.core.pattern import Pattern
 from rlxbench.patterns.importing import is_importing
-from rlxbench.project.asked import Names
+from rlxbench.project.settings.options import Names
 
 
 def run(

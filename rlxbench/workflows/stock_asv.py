@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from rlxbench.measure.system import Reaper
-from rlxbench.project import build_settings
+from rlxbench.project.build import fingerprint
 from rlxbench.project.project import Project
 
 
@@ -27,7 +27,7 @@ def run_asv(
     process = subprocess.Popen(
         command,
         cwd=project.folder,
-        env={**os.environ, build_settings.VARIABLE: build_settings.build_settings(), **(variables or {})},
+        env={**os.environ, fingerprint.VARIABLE: fingerprint.build_settings(), **(variables or {})},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE if is_quiet else None,
         stderr=subprocess.STDOUT if is_quiet else None,

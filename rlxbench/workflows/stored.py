@@ -9,7 +9,7 @@ from pathlib import Path
 from rlxbench.analysis.comparison import Comparison
 from rlxbench.analysis.review import Review, review
 from rlxbench.analysis.stored_comparison import compare_stored
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.project import project_folder, this_project
 from rlxbench.report.commands import as_options, least_option
 

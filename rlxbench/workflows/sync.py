@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder
-from rlxbench.project.git import IDENTITY, Repository
-from rlxbench.project.git_command import GitError
+from rlxbench.project.git.command import GitError
+from rlxbench.project.git.repository import IDENTITY, Repository
 from rlxbench.store.exchange import Exchange, in_merging_order, is_shared
 
 BRANCH = "rlxbench-results"

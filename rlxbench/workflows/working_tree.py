@@ -11,10 +11,10 @@ from rlxbench.core.pattern import Pattern
 from rlxbench.core.series import LAUNCHES
 from rlxbench.measure.sweep import sweep
 from rlxbench.patterns.loading import with_arguments
-from rlxbench.project.asked import Names, cells_asked_for, parse_choice
-from rlxbench.project.profile import Profile
 from rlxbench.project.project import catalog_here, settings_here
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.options import Names, cells_asked_for, parse_choice
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.workflows.graph_files import GraphFiles, is_a_graph_file
 
 

@@ -9,7 +9,7 @@ from histories import H200_SLOWED, NoRepository, commit, noisy, rlxbench, unpack
 
 from rlxbench.analysis.review import review
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.report.regressions import as_json
 from rlxbench.workflows.track.narrowing import middle_of_widest_gap
 from rlxbench.workflows.track.order import coarse_to_fine

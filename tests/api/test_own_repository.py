@@ -9,7 +9,7 @@ import pytest
 from support import ROOT, Workspace
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.conf import load_conf
+from rlxbench.project.settings.conf import load_conf
 
 MODEL = """
 import time

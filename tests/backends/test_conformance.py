@@ -16,8 +16,8 @@ from rlxbench.core.policy import FLOAT_POLICIES
 from rlxbench.measure.conformance import KERNELS, MODELS, judged
 from rlxbench.measure.runner import Runner
 from rlxbench.patterns.built_in import PATTERNS
-from rlxbench.project.profile import Budget
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.rigs import Rig
 
 pytestmark = pytest.mark.slow
 

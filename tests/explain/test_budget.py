@@ -7,7 +7,7 @@ from rlxbench.core.explanation import Explanation
 from rlxbench.core.op_profile import OpProfile
 from rlxbench.measure.side import Pair, Side
 from rlxbench.patterns.built_in import BUILT_IN
-from rlxbench.project.profile import Profile
+from rlxbench.project.settings.profile import Profile
 from rlxbench.workflows.explain import explainer
 
 

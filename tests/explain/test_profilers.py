@@ -7,8 +7,8 @@ from rlxbench.measure import trial
 from rlxbench.measure.runner import Runner
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.patterns.loading import with_files
-from rlxbench.project.profile import Budget
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.rigs import Rig
 
 pytestmark = pytest.mark.slow
 

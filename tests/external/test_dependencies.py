@@ -6,8 +6,8 @@ import zipfile
 
 from support import paced
 
-from rlxbench.project import dependencies
-from rlxbench.project.dependencies import DependencyCache, dependencies_of
+from rlxbench.project.build import dependencies
+from rlxbench.project.build.dependencies import DependencyCache, dependencies_of
 
 PLAIN = "import helper\ndef track_size():\n    return helper.SIZE\n"
 

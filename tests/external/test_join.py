@@ -7,8 +7,8 @@ import sys
 import json5
 import pytest
 
-from rlxbench.project.conf_text import with_item, with_text
-from rlxbench.project.matrix import unmet_pins
+from rlxbench.project.build.matrix import unmet_pins
+from rlxbench.project.settings.conf_text import with_item, with_text
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 THEIRS = """\

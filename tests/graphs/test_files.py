@@ -20,7 +20,7 @@ from rlxbench.core.graph_inputs import make_inputs
 from rlxbench.core.pattern import Draw, relative_error
 from rlxbench.core.policy import Policy
 from rlxbench.measure.runner import Runner
-from rlxbench.project.profile import Budget
+from rlxbench.project.settings.profile import Budget
 from rlxbench.workflows.working_tree import plan_sweep
 
 

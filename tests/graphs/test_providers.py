@@ -18,8 +18,8 @@ from rlxbench.core.cell import Cause, Status
 from rlxbench.core.policy import Policy
 from rlxbench.measure import system
 from rlxbench.measure.conformance import MODELS
-from rlxbench.project.rigs import Rig
-from rlxbench.project.rigs_file import load_rig
+from rlxbench.project.settings.rigs import Rig
+from rlxbench.project.settings.rigs_file import load_rig
 
 OPENVINO = ROOT / ".venv/openvino/bin/python"
 

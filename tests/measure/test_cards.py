@@ -17,7 +17,7 @@ from rlxbench.backends.wgpu.adapters import card_of_adapter
 from rlxbench.measure import workers
 from rlxbench.measure.conditions.cards import Adapter, Cards
 from rlxbench.measure.system import try_lock
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.workflows.doctor import _gpu_to_check
 
 NVIDIA = 0x10DE

@@ -17,8 +17,8 @@ from rlxbench.measure.pairs import PairBench
 from rlxbench.measure.side import Side
 from rlxbench.measure.worker import _Worker
 from rlxbench.patterns.built_in import BUILT_IN
-from rlxbench.project.rigs import Rig
-from rlxbench.project.settings import settings_for
+from rlxbench.project.settings.precedence import settings_for
+from rlxbench.project.settings.rigs import Rig
 
 
 @pytest.fixture

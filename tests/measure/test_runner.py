@@ -3,7 +3,7 @@ import pytest
 from support import ROOT, cell, hasty_runner, wait_for
 
 from rlxbench.core.cell import Cause, Status
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.rigs import Rig
 
 ON_OPENING = "def open_device(name, options):\n    {}"
 

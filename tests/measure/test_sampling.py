@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlxbench.measure.sampling import median_interval, sample, thin, warm_up
-from rlxbench.project.profile import Budget
+from rlxbench.project.settings.profile import Budget
 
 BUDGET = Budget(min_seconds=0.1, max_seconds=2, precision=0.01)
 

@@ -4,8 +4,8 @@ import pytest
 from support import cell
 
 from rlxbench.measure.runner import Runner
-from rlxbench.project.profile import Budget
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.rigs import Rig
 
 pytestmark = pytest.mark.slow
 

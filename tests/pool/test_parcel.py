@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 from support import UsersProject, require
 
-from rlxbench.project.builds import Builds
-from rlxbench.project.profile import Budget
-from rlxbench.project.profile_file import load_profile
+from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.profile_file import load_profile
 from rlxbench.workflows.pool.parcel import Parcel
 
 pytestmark = pytest.mark.slow

@@ -8,9 +8,9 @@ import pytest
 from support import files_in, require
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.checkout import check_out
-from rlxbench.project.git import Repository
-from rlxbench.project.snapshot import snapshot, with_scratch_objects
+from rlxbench.project.git.checkout import check_out
+from rlxbench.project.git.repository import Repository
+from rlxbench.project.git.snapshot import snapshot, with_scratch_objects
 
 pytestmark = pytest.mark.slow
 

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git import Repository
-from rlxbench.project.git_command import GitError
+from rlxbench.project.git.command import GitError
+from rlxbench.project.git.repository import Repository
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import pytest
 from support import USERS_MODEL, Workspace, paced, stored_values
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.builds import Builds
+from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project, project_folder
 
 MODEL_WITH_EARLY_IMPORT = f"import mypkg\n{USERS_MODEL}"

@@ -6,10 +6,10 @@ from support import cell
 from rlxbench.backends.devices import resolve_devices
 from rlxbench.core.errors import UsageError
 from rlxbench.patterns.built_in import BUILT_IN, PATTERNS
-from rlxbench.project.choice import Choice
-from rlxbench.project.profile_file import load_profile
-from rlxbench.project.rigs import Rig
-from rlxbench.project.settings import settings_for
+from rlxbench.project.settings.choice import Choice
+from rlxbench.project.settings.precedence import settings_for
+from rlxbench.project.settings.profile_file import load_profile
+from rlxbench.project.settings.rigs import Rig
 
 SAMPLE = """# Ünïcode in a comment
 version = 1

@@ -7,8 +7,8 @@ from external.conftest import CONF
 from external.test_dependencies import write_wheels
 from support import Workspace
 
-from rlxbench.project.layer import make_layer, site_packages
-from rlxbench.project.needs import needed_requirements
+from rlxbench.project.build.layer import make_layer, site_packages
+from rlxbench.project.build.requirements import needed_requirements
 
 SETUP = "import helper, setuptools\nsetuptools.setup(name='pkg', version='1', packages=['pkg'])"
 PYPROJECT = """

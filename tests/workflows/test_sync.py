@@ -6,7 +6,7 @@ import pytest
 from histories import commit, rlxbench, write
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.store.exchange import is_shared
 from rlxbench.store.reader import Reader
 from rlxbench.workflows.sync import BRANCH, Sync

@@ -12,8 +12,8 @@ from rlxbench.measure.conditions.host import Linux, Mac, this_host
 from rlxbench.measure.conditions.load import CpuLoad, WorkerPids
 from rlxbench.measure.conditions.processes import OtherRuns
 from rlxbench.measure.system import Reaper
-from rlxbench.project.flags import flag
-from rlxbench.project.profile import Budget, WhenUnfit
+from rlxbench.project.settings.flags import flag
+from rlxbench.project.settings.profile import Budget, WhenUnfit
 
 # Both were chosen by hand. The first is long beside the 10 ms steps in which the system counts CPU time.
 _LOAD_WINDOW_SECONDS = 0.25

@@ -13,7 +13,7 @@ from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.lock import LockError
 from rlxbench.measure.pairs import PairBench
 from rlxbench.measure.side import Pair
-from rlxbench.project.builds import Build
+from rlxbench.project.build.builds import Build
 
 _NOT_POSITIVE = "a figure of zero or less has no ratio"
 

@@ -27,11 +27,11 @@ from rlxbench.measure.pace import UNHURRIED, Pace
 from rlxbench.measure.process import OutOfTime
 from rlxbench.measure.side import Side
 from rlxbench.project.benchmark_files import files_in
-from rlxbench.project.build_cache import mark_as_used
-from rlxbench.project.build_settings import build_settings
-from rlxbench.project.checkout import check_out
-from rlxbench.project.git import Repository
-from rlxbench.project.layer import make_layer, point_at_rig
+from rlxbench.project.build.cache import mark_as_used
+from rlxbench.project.build.fingerprint import build_settings
+from rlxbench.project.build.layer import make_layer, point_at_rig
+from rlxbench.project.git.checkout import check_out
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.startup.rlxbench_guard import FORGIVES, RECORD
 from rlxbench.store.index import describe_metric
 from rlxbench.store.names import NAMESAKES, without_number

@@ -19,7 +19,7 @@ from rlxbench.measure.side import BASE, HEAD, Pair, Side
 from rlxbench.measure.system import scratch_folder
 from rlxbench.measure.turns import Turn, change_with_stalls, fastest_in, take_turns
 from rlxbench.measure.two_sides import order_of_sides
-from rlxbench.project.profile import Budget
+from rlxbench.project.settings.profile import Budget
 
 _PAIR_SECONDS = 0.15  # of turns, with their `setup` calls. That is about as long as for our own cells.
 _STILL_WARMING_UP = 2  # Chosen by hand: a call that takes this many times as long as the next is no steady one.

@@ -15,7 +15,7 @@ from rlxbench.measure.pace import Pace
 from rlxbench.measure.process import Refused, WorkerError, WorkerProcess, brief
 from rlxbench.measure.runner import NoFigures
 from rlxbench.measure.side import Side
-from rlxbench.project.environment import WITH_OWN_PEAK_MEMORY
+from rlxbench.project.build.environment import WITH_OWN_PEAK_MEMORY
 from rlxbench.store.index import Benchmark, is_ours
 
 _SCRIPT = Path(__file__).with_name("worker.py")

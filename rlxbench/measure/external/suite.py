@@ -14,9 +14,9 @@ from rlxbench.core.series import VALUE
 from rlxbench.measure.lock import LOCKS
 from rlxbench.measure.process import worker_variables
 from rlxbench.measure.side import Side
-from rlxbench.project.builds import Builds
-from rlxbench.project.git import Repository
-from rlxbench.project.layer import site_packages
+from rlxbench.project.build.builds import Builds
+from rlxbench.project.build.layer import site_packages
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.own_code import join_paths, own_code
 from rlxbench.project.project import Project
 from rlxbench.store.index import Benchmark, Index, command_of, describe_command

@@ -11,7 +11,7 @@ from rlxbench.analysis.review import Review
 from rlxbench.analysis.standing_comparisons import standing_comparisons
 from rlxbench.core import series as known_series
 from rlxbench.core.catalog import Catalog
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.report.regressions import notes_on
 from rlxbench.report.site.comparisons import comparison_data
 from rlxbench.report.site.files import SiteFiles

@@ -8,8 +8,8 @@ from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.files import WORKING_TREE
 from rlxbench.measure.process import PROFILING_VARIABLES
 from rlxbench.measure.runner import NoFigures, Runner
-from rlxbench.project.profile import Profile
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 
 
 def profile_measured(

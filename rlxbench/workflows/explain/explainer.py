@@ -20,7 +20,7 @@ from rlxbench.measure.pairs import PairBench
 from rlxbench.measure.process import PROFILING_VARIABLES, OutOfTime
 from rlxbench.measure.runner import NoFigures
 from rlxbench.measure.side import Pair, Side
-from rlxbench.project.profile import Profile
+from rlxbench.project.settings.profile import Profile
 
 # Chosen by hand. An op that seems merely slower or faster gets up to this many pairs, any of which may dismiss it.
 _MOST_PAIRS = 5

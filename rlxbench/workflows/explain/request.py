@@ -9,7 +9,7 @@ from rlxbench.analysis.pins import changed_pins
 from rlxbench.core.cell import Status
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
-from rlxbench.project.builds import Builds
+from rlxbench.project.build.builds import Builds
 from rlxbench.report.perfetto import write_trace
 from rlxbench.workflows.explain.explainer import Explainer, ExplanationWithTraces
 from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, GateRequest, GateSetup, set_up_gate

@@ -15,11 +15,11 @@ from rlxbench.measure.external.suite import ExternalSuite, cells_of
 from rlxbench.measure.process import unlimited
 from rlxbench.measure.side import BASE, HEAD, Side
 from rlxbench.project.benchmark_files import load_commits_catalog, may_have_plain_benchmarks
-from rlxbench.project.builds import Builds
-from rlxbench.project.checkout import check_out
-from rlxbench.project.commit_conf import benchmarks_of
-from rlxbench.project.git import Repository
-from rlxbench.project.selection import Selection, is_named
+from rlxbench.project.build.builds import Builds
+from rlxbench.project.git.checkout import check_out
+from rlxbench.project.git.repository import Repository
+from rlxbench.project.settings.commit_conf import benchmarks_of
+from rlxbench.project.settings.name_filter import Selection, is_named
 from rlxbench.store.index import command_of
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.gate.benches import sides_for

@@ -17,7 +17,7 @@ from rlxbench.measure.external.plain import Listing
 from rlxbench.measure.external.suite import ExternalSuite, cells_of
 from rlxbench.measure.external.worker import lasting_form
 from rlxbench.measure.side import BASE
-from rlxbench.project.choice import Choice
+from rlxbench.project.settings.choice import Choice
 from rlxbench.store.index import command_of
 from rlxbench.store.series_id import SeriesId
 

@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 from rlxbench.analysis.comparison import Comparison, Gap, some_of
 from rlxbench.analysis.pins import Imported, unapplied_pins
 from rlxbench.backends.devices import DEVICES
-from rlxbench.project.dependencies import installed_in
-from rlxbench.project.git import Repository
+from rlxbench.project.build.dependencies import installed_in
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.own_code import Usage
 
 

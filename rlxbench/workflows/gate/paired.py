@@ -15,7 +15,7 @@ from rlxbench.measure.pace import Race
 from rlxbench.measure.pairs import PairBench
 from rlxbench.measure.process import worker_variables
 from rlxbench.measure.side import Side
-from rlxbench.project.profile import Profile
+from rlxbench.project.settings.profile import Profile
 from rlxbench.workflows.gate.attempts import Attempts
 from rlxbench.workflows.gate.benches import Benches, sides_for
 from rlxbench.workflows.gate.editions import Arrangement, Editions

@@ -15,7 +15,7 @@ from rlxbench.core.series import COUNTED, TIME
 from rlxbench.core.verdict import Verdict
 from rlxbench.measure.side import Side
 from rlxbench.measure.system import scratch_folder
-from rlxbench.project.builds import Builds
+from rlxbench.project.build.builds import Builds
 from rlxbench.project.own_code import UsageRecord
 from rlxbench.project.startup.rlxbench_guard import WATCHES_FILES
 from rlxbench.report.commands import as_options, least_option

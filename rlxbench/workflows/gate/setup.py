@@ -15,18 +15,18 @@ from rlxbench.core.errors import UsageError, choose
 from rlxbench.core.series import TIME
 from rlxbench.core.verdict import LEAST_CHANGE
 from rlxbench.measure.side import Side
-from rlxbench.project.asked import cells_asked_for, parse_choice
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
-from rlxbench.project.builds import Builds
-from rlxbench.project.choice import Choice
-from rlxbench.project.conf import DEPENDENCIES
-from rlxbench.project.git import Repository
-from rlxbench.project.profile import Profile
+from rlxbench.project.build.builds import Builds
+from rlxbench.project.git.repository import Repository
+from rlxbench.project.git.snapshot import snapshot, with_scratch_objects
 from rlxbench.project.project import Project, settings_here, this_project
-from rlxbench.project.rigs import Rig
-from rlxbench.project.selection import Selection
-from rlxbench.project.settings import settings_for
-from rlxbench.project.snapshot import snapshot, with_scratch_objects
+from rlxbench.project.settings.choice import Choice
+from rlxbench.project.settings.conf import DEPENDENCIES
+from rlxbench.project.settings.name_filter import Selection
+from rlxbench.project.settings.options import cells_asked_for, parse_choice
+from rlxbench.project.settings.precedence import settings_for
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.series_id import SeriesId
 
 # In seconds, chosen by hand as a tolerable wait for a pull request. docs/figures.md has the times of real gates.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rlxbench.core.text import read_text
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.workflows.github.files import WORKFLOW_NAMES, WORKFLOWS_FOLDER
 from rlxbench.workflows.github.install_source import NoSource, install_source
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import jinja2
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 from rlxbench.workflows.github.gate_run import JOB_PREFIX
 from rlxbench.workflows.github.install_source import NoSource, install_source
 

@@ -11,7 +11,7 @@ import urllib.parse
 import urllib.request
 from pathlib import Path
 
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
 
 _SCP_LIKE_URL = re.compile(r"(?:[^/]*@)?(?P<host>[^/:@]+):(?!//)/?(?P<path>.+)")  # such as git@github.com:owner/name
 

@@ -24,9 +24,9 @@ from rlxbench.measure.ceilings import Wanted
 from rlxbench.measure.conditions.monitor import Unfit
 from rlxbench.measure.runner import Runner
 from rlxbench.measure.system import Reaper, interrupt_group, kill_group
-from rlxbench.project.machine import use_pools_machine_file
 from rlxbench.project.project import Project
-from rlxbench.project.settings import settings_for
+from rlxbench.project.settings.machine import use_pools_machine_file
+from rlxbench.project.settings.precedence import settings_for
 from rlxbench.store.exchange import Exchange
 from rlxbench.store.rig_folder import RigFolder
 from rlxbench.workflows.pool.admission import how_surveys_differ

@@ -17,7 +17,7 @@ import distributed
 from distributed import Client, Future, KilledWorker
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.environment import OWN_PYTHON
+from rlxbench.project.build.environment import OWN_PYTHON
 from rlxbench.workflows.pool.messages import Answer, Blame, Files, Request, files_in
 
 # A function that was pickled would need rlxbench, or the caller's own version of Python, on the scheduler too.

@@ -17,12 +17,12 @@ import tomlkit
 
 from rlxbench.core import pool_variables
 from rlxbench.core.files import harness_files
-from rlxbench.project.conf import CONF, conf_file, parse_conf
-from rlxbench.project.git import Repository
-from rlxbench.project.profile import Profile
+from rlxbench.project.git.copying import copy_repository
+from rlxbench.project.git.repository import Repository
+from rlxbench.project.git.snapshot import working_files
 from rlxbench.project.project import Project
-from rlxbench.project.repository_copy import copy_repository
-from rlxbench.project.snapshot import working_files
+from rlxbench.project.settings.conf import CONF, conf_file, parse_conf
+from rlxbench.project.settings.profile import Profile
 from rlxbench.workflows.pool.messages import Layout
 
 _FLAG_PREFIX = "RLX_"

@@ -12,10 +12,10 @@ from rlxbench.core.files import locked_folder, write_atomically
 from rlxbench.core.measurement import Measurement
 from rlxbench.measure.ceilings import Wanted, lacking
 from rlxbench.measure.system import try_lock
-from rlxbench.project.builds import Builds
-from rlxbench.project.profile import Profile
+from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.anchors import ANCHORS_FILE
 from rlxbench.store.ceilings import read_ceilings
 from rlxbench.store.exchange import Exchange

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
+from rlxbench.project.git.snapshot import with_scratch_objects
 from rlxbench.project.project import this_project
-from rlxbench.project.snapshot import with_scratch_objects
 from rlxbench.workflows.remote.parcel import Parcel
 from rlxbench.workflows.remote.ssh import Remote
 

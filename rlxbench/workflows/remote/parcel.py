@@ -12,10 +12,10 @@ from typing import Self
 
 from rlxbench.core.errors import UsageError, choose
 from rlxbench.core.files import harness_files
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
+from rlxbench.project.git.snapshot import snapshot
 from rlxbench.project.project import Project
-from rlxbench.project.snapshot import snapshot
-from rlxbench.project.toml import read_toml
+from rlxbench.project.settings.toml import read_toml
 
 _EXTRA_MARKER = re.compile(r"""extra == ["']([\w-]+)["']""")
 _TRUE_MARKER = 'python_version >= "3"'

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git_command import OPTIONS
+from rlxbench.project.git.command import OPTIONS
 from rlxbench.store.exchange import Exchange
 from rlxbench.workflows.remote.parcel import Parcel
 from rlxbench.workflows.sync import BRANCH

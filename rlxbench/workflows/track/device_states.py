@@ -9,8 +9,8 @@ from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.measurement import COMMITS_OWN, Measurement
 from rlxbench.measure.lock import LockError
 from rlxbench.measure.runner import Runner
-from rlxbench.project.profile import Profile
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 
 
 class DeviceKey(NamedTuple):

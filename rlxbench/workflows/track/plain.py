@@ -12,9 +12,9 @@ from rlxbench.core.errors import UsageError
 from rlxbench.core.measurement import UNBUILT
 from rlxbench.measure.external.suite import cells_of, without_figure
 from rlxbench.project.benchmark_files import check_syntax, may_have_plain_benchmarks
-from rlxbench.project.machine import require_registered
-from rlxbench.project.profile import Profile
 from rlxbench.project.project import Project
+from rlxbench.project.settings.machine import require_registered
+from rlxbench.project.settings.profile import Profile
 from rlxbench.store.asv_format import Row
 from rlxbench.store.index import Index, command_of, describe_command
 from rlxbench.workflows.stock_asv import run_asv

@@ -14,10 +14,10 @@ from rlxbench.core.series import JUDGED, VALUE
 from rlxbench.core.verdict import LEAST_CHANGE, SAME_WITHIN
 from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.side import Side
-from rlxbench.project.builds import Builds
-from rlxbench.project.profile import Profile
+from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.journal import timestamp
 from rlxbench.store.settlements import Settlement
 from rlxbench.workflows.gate.editions import Edition, Editions

@@ -13,12 +13,12 @@ from rlxbench.measure.ceilings import Wanted, ceilings, keep
 from rlxbench.measure.commit import CommitMeasurer
 from rlxbench.measure.conditions.monitor import Unfit
 from rlxbench.measure.side import Side
-from rlxbench.project.builds import Build, Builds
-from rlxbench.project.environment import Unbuilt
-from rlxbench.project.machine import register
-from rlxbench.project.profile import Profile
+from rlxbench.project.build.builds import Build, Builds
+from rlxbench.project.build.environment import Unbuilt
 from rlxbench.project.project import Project
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.machine import register
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.asv_format import ResultFile, Row
 from rlxbench.store.explanations import StoredExplanation, store_explanation
 from rlxbench.store.index import Index

@@ -10,11 +10,11 @@ from rlxbench.analysis.comparison import some_of
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.measure.ceilings import wanted_for
-from rlxbench.project.builds import Builds
-from rlxbench.project.machine import facts_of
-from rlxbench.project.profile import Profile
+from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
-from rlxbench.project.rigs import Rig
+from rlxbench.project.settings.machine import facts_of
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.carry import Lineage
 from rlxbench.store.index import update_index
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder

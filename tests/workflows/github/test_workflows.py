@@ -9,7 +9,7 @@ from workflows.github.forked_python import forked_python
 from workflows.github.stand_in_actions import StandInActions
 from workflows.github.stand_in_api import FORK, UPSTREAM, run_event
 
-from rlxbench.project.conf import PLUGIN
+from rlxbench.project.settings.conf import PLUGIN
 from rlxbench.workflows.github import files
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git_command import GitError, run_git
+from rlxbench.project.git.command import GitError, run_git
 
 DEEPEN = "Run `git fetch --unshallow`; in GitHub Actions, give actions/checkout `fetch-depth: 0`."
 """The remedy for a shallow clone."""

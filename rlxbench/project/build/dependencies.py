@@ -20,9 +20,9 @@ from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder
 from rlxbench.core.output import why_build_failed
 from rlxbench.core.text import read_text
-from rlxbench.project.build_cache import mark_as_used
-from rlxbench.project.git import Repository
-from rlxbench.project.needs import needed_requirements, parse_requirement
+from rlxbench.project.build.cache import mark_as_used
+from rlxbench.project.build.requirements import needed_requirements, parse_requirement
+from rlxbench.project.git.repository import Repository
 
 UV_LOCK = "uv.lock"
 _USUAL_FILES = ("requirements.txt", UV_LOCK)

@@ -19,17 +19,17 @@ from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder
 from rlxbench.patterns.importing import project_source
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
-from rlxbench.project.build_cache import mark_as_used
-from rlxbench.project.build_settings import build_settings
-from rlxbench.project.checkout import check_out
-from rlxbench.project.conf import DEPENDENCIES, FORMER_TYPE
-from rlxbench.project.dependencies import DependencyCache, NotInstalled
-from rlxbench.project.git import Repository
-from rlxbench.project.layer import FIRST_FOLDERS, empty_layer, make_layer, point_at_rig
-from rlxbench.project.matrix import unmet_pins
-from rlxbench.project.needs import named_in_benchmarks
+from rlxbench.project.build.cache import mark_as_used
+from rlxbench.project.build.dependencies import DependencyCache, NotInstalled
+from rlxbench.project.build.fingerprint import build_settings
+from rlxbench.project.build.layer import FIRST_FOLDERS, empty_layer, make_layer, point_at_rig
+from rlxbench.project.build.matrix import unmet_pins
+from rlxbench.project.build.requirements import named_in_benchmarks
+from rlxbench.project.build.unpacking import copy_source, require_built_from, unpack_wheel
+from rlxbench.project.git.checkout import check_out
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.own_code import join_paths, own_code
-from rlxbench.project.unpacking import copy_source, require_built_from, unpack_wheel
+from rlxbench.project.settings.conf import DEPENDENCIES, FORMER_TYPE
 
 OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 PACKAGE_FILES = ("pyproject.toml", "setup.py")

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.errors import choose
-from rlxbench.project.choice import Choice
-from rlxbench.project.profile import Exclusion, Profile
+from rlxbench.project.settings.choice import Choice
+from rlxbench.project.settings.profile import Exclusion, Profile
 
 # Each of these flags chooses one variant of one pattern.
 _VARIANT_FLAGS = {

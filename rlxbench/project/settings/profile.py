@@ -11,7 +11,7 @@ from typing import Self
 
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
-from rlxbench.project.choice import Choice
+from rlxbench.project.settings.choice import Choice
 
 
 class WhenUnfit(StrEnum):

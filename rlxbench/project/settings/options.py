@@ -8,8 +8,8 @@ from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.pattern import Pattern
-from rlxbench.project.choice import ALL, Choice, parse_size_or_shape, parsers
-from rlxbench.project.profile import Profile
+from rlxbench.project.settings.choice import ALL, Choice, parse_size_or_shape, parsers
+from rlxbench.project.settings.profile import Profile
 
 Names = str | Iterable[str] | None
 """One name or several. Each string may also list names with commas between them."""

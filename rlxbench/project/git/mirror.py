@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git import Repository
-from rlxbench.project.git_command import GitError
+from rlxbench.project.git.command import GitError
+from rlxbench.project.git.repository import Repository
 
 _URL = re.compile(r"(file|git|https?|ssh)://|[\w.-]+@[\w.-]+:")  # The last is ssh's short form, user@host:path.
 

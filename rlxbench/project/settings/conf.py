@@ -10,7 +10,7 @@ from asv.config import Config
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.text import read_text
-from rlxbench.project.mirror import is_url
+from rlxbench.project.git.mirror import is_url
 
 CONF = "asv.conf.json"
 PLUGIN = ".rlxbench.asv.plugin"

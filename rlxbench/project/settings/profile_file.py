@@ -9,9 +9,9 @@ import msgspec
 
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.errors import UsageError, choose, unknown
-from rlxbench.project.choice import Choice, parse_device, parsers
-from rlxbench.project.profile import Budget, Exclusion, Profile, WhenUnfit
-from rlxbench.project.toml import (
+from rlxbench.project.settings.choice import Choice, parse_device, parsers
+from rlxbench.project.settings.profile import Budget, Exclusion, Profile, WhenUnfit
+from rlxbench.project.settings.toml import (
     NEWEST_VERSION,
     Count,
     KeyPath,

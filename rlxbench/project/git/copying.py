@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rlxbench.project.checkout import set_tags_and_head, submodule_commits
-from rlxbench.project.git import Repository
+from rlxbench.project.git.checkout import set_tags_and_head, submodule_commits
+from rlxbench.project.git.repository import Repository
 
 _LFS_FILTER = {"process": "git-lfs filter-process", "required": "true"}
 

@@ -8,8 +8,8 @@ import msgspec
 
 from rlxbench.backends.devices import DEVICES, ORT_DEVICES
 from rlxbench.core.terminal import to_stderr
-from rlxbench.project.rigs import Rig
-from rlxbench.project.toml import (
+from rlxbench.project.settings.rigs import Rig
+from rlxbench.project.settings.toml import (
     NEWEST_VERSION,
     Count,
     Index,

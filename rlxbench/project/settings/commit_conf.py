@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.conf import CONF, parse_conf
-from rlxbench.project.git import Repository
+from rlxbench.project.git.repository import Repository
+from rlxbench.project.settings.conf import CONF, parse_conf
 
 
 def benchmarks_of(git: Repository, commit: str, project: Path) -> str | None:

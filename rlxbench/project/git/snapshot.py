@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlxbench.project.git import IDENTITY, SUBMODULE_MODE, Repository
+from rlxbench.project.git.repository import IDENTITY, SUBMODULE_MODE, Repository
 
 SNAPSHOT_SUBJECT = "The working tree"
 

@@ -13,10 +13,10 @@ from asv.repo import get_repo
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.output import why_build_failed
-from rlxbench.project.conf import JOIN
-from rlxbench.project.environment import OWN_PYTHON, LayeredEnvironment, Unbuilt
-from rlxbench.project.git import Repository
+from rlxbench.project.build.environment import OWN_PYTHON, LayeredEnvironment, Unbuilt
+from rlxbench.project.git.repository import Repository
 from rlxbench.project.project import Project
+from rlxbench.project.settings.conf import JOIN
 
 
 @dataclass(frozen=True)

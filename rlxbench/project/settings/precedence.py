@@ -7,12 +7,12 @@ from pathlib import Path
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.errors import UsageError, unknown
-from rlxbench.project.choice import ALL, Choice
-from rlxbench.project.flags import with_flags
-from rlxbench.project.profile import Profile
-from rlxbench.project.profile_file import load_profile
-from rlxbench.project.rigs import Rig
-from rlxbench.project.rigs_file import load_rig
+from rlxbench.project.settings.choice import ALL, Choice
+from rlxbench.project.settings.flags import with_flags
+from rlxbench.project.settings.profile import Profile
+from rlxbench.project.settings.profile_file import load_profile
+from rlxbench.project.settings.rigs import Rig
+from rlxbench.project.settings.rigs_file import load_rig
 
 PROJECT_PROFILE = "rlxbench.toml"
 

@@ -9,8 +9,8 @@ import shutil
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git import SUBMODULE_MODE, Repository
-from rlxbench.project.git_command import GitError
+from rlxbench.project.git.command import GitError
+from rlxbench.project.git.repository import SUBMODULE_MODE, Repository
 
 
 def check_out(source: Repository, commit: str, target: Path) -> None:

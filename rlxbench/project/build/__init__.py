@@ -1,0 +1,1 @@
+"""Building a commit into a folder from which its code can be imported."""

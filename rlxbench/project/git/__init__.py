@@ -1,0 +1,1 @@
+"""Running git: reading commits, checking them out, and copying repositories."""

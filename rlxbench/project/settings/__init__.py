@@ -1,0 +1,1 @@
+"""What the user configures: asv.conf.json, profiles, rigs.toml, environment variables and options."""
