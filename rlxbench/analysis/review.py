@@ -68,7 +68,7 @@ def review(
         vanished,
         list(absences.find_quiet_rigs(found, time.time())),
         list(absences.find_hidden_runs(found)),
-        repository.subjects(sorted(ends)) if found.timeline.is_gits else {},
+        repository.subject_lines(sorted(ends)) if found.timeline.is_gits else {},
         _explanations_of(findings, results, found.timeline),
     )
 

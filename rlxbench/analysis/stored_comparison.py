@@ -106,7 +106,7 @@ def compare_read(
         notes,
         left_out,
         list(dict.fromkeys(gaps)),
-        repository.subjects([base, head]),
+        repository.subject_lines([base, head]),
         hardware,
         gate_command=["rlxbench", "gate", base[:8], head[:8]],
     )

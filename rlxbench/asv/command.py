@@ -34,7 +34,7 @@ from rlxbench.report.terminal import as_text
 from rlxbench.store.index import Benchmark, command_of, is_ours
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 from rlxbench.workflows.track.device_states import DeviceStarter
-from rlxbench.workflows.track.missing import MissingCells, StoredCommit, Wanted
+from rlxbench.workflows.track.missing import CommitAttempts, MissingCells, Wanted
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class SkipExisting:
     catalog: Catalog
     devices: DeviceStarter
 
-    def remaining(self, benchmarks: Any, stored: StoredCommit, env: Any) -> Any:
+    def remaining(self, benchmarks: Any, stored: CommitAttempts, env: Any) -> Any:
         """Return asv's `Benchmarks` without what is not to be run again."""
         cells = selected_cells(benchmarks)
         if self.successful:
@@ -123,7 +123,7 @@ class RunningCommand:
         remaining = benchmarks
         if self._skip_existing and results.commit_hash:
             files = self._folder.inventory().get(results.commit_hash[:SHORT_HASH], CommitFiles())
-            stored = StoredCommit(self._folder, files, env.name, self._profile.catalog)
+            stored = CommitAttempts(self._folder, files, env.name, self._profile.catalog)
             remaining = self._skip_existing.remaining(benchmarks, stored, env)
         for_asv = remaining.filter_out({name for name, benchmark in remaining.items() if command_of(benchmark)})
         for _ in range(len(benchmarks) - len(for_asv)):

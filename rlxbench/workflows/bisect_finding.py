@@ -15,7 +15,7 @@ from rlxbench.core.verdict import LEAST_CHANGE, Estimate, relative_change
 from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.side import Side
 from rlxbench.project.build.builds import Builds
-from rlxbench.project.build.environment import Unbuilt
+from rlxbench.project.build.environment import BuildError
 from rlxbench.project.project import Project, settings_here, this_project
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.report.numbers import percent
@@ -63,7 +63,7 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
         sides = (meter.build(before), meter.build(result.suspects[-1]))
         (explanation,) = explainer.explain_after_a_verdict(*sides, [Explanation(cell=series_id.cell)])
         result = replace(result, explanation=explanation)
-    return replace(result, subjects=project.git.subjects(list(result.suspects)))
+    return replace(result, subjects=project.git.subject_lines(list(result.suspects)))
 
 
 def _suite_with(benchmark: str, project: Project, builds: Builds) -> ExternalSuite:
@@ -113,7 +113,7 @@ class _ChangeMeter:
         try:
             base_side = self.build(base)
             head_side = self.build(head)
-        except Unbuilt as unbuilt:
+        except BuildError as unbuilt:
             if head == self.last_commit:
                 raise
             self.gate.notify(f"Stepping over it: {unbuilt}")

@@ -45,24 +45,24 @@ class GraphFiles:
         self.catalog = catalog
         self.names = list(self._graphs)
 
-    def fitted(self, profile: Profile, asked: Choice) -> Profile:
+    def fitted(self, profile: Profile, choice: Choice) -> Profile:
         """Return the profile with each file's sizes and policies. Raises `UsageError` if a size does not fit a file.
 
         A profile knows nothing of these files. So unless others are asked for, each runs in the policy that it is in,
         and on every provider if the profile has none.
         """
-        has_a_provider = asked.devices or set(profile.choice.device_names) & set(ORT_DEVICES)
+        has_a_provider = choice.devices or set(profile.choice.device_names) & set(ORT_DEVICES)
         devices = () if has_a_provider else ORT_DEVICES
         for name, graph in self._graphs.items():
             kind = self.catalog.patterns[name]
             assert issubclass(kind, OnnxModel)
-            sizes = [size for size in asked.sizes if "=" in size] or [size for size in asked.sizes if size != ALL]
+            sizes = [size for size in choice.sizes if "=" in size] or [size for size in choice.sizes if size != ALL]
             for size in sizes or kind.sizes:
                 try:
                     replace(kind.at(size), signature=tuple(graph.signature())).fitted_dimensions(self._supplied)
                 except UsageError as error:
                     raise UsageError(f"{graph.path.name}: {error}") from None
-            policies = asked.policies or (graph.own_policy.value,)
+            policies = choice.policies or (graph.own_policy.value,)
             profile = profile.for_pattern(name, Choice(devices=devices, policies=policies, sizes=(*sizes,) or (ALL,)))
         return profile
 

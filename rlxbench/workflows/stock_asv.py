@@ -27,7 +27,7 @@ def run_asv(
     process = subprocess.Popen(
         command,
         cwd=project.folder,
-        env={**os.environ, fingerprint.VARIABLE: fingerprint.build_settings(), **(variables or {})},
+        env={**os.environ, fingerprint.VARIABLE: fingerprint.build_fingerprint(), **(variables or {})},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE if is_quiet else None,
         stderr=subprocess.STDOUT if is_quiet else None,

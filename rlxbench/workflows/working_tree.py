@@ -12,7 +12,7 @@ from rlxbench.core.series import LAUNCHES
 from rlxbench.measure.sweep import sweep
 from rlxbench.patterns.loading import with_arguments
 from rlxbench.project.project import catalog_here, settings_here
-from rlxbench.project.settings.options import Names, cells_asked_for, parse_choice
+from rlxbench.project.settings.options import Names, chosen_cells, parse_choice
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.workflows.graph_files import GraphFiles, is_a_graph_file
@@ -53,20 +53,20 @@ def plan_sweep(
     catalog, names = with_arguments(catalog_here(), [each for each in patterns if not is_a_graph_file(each)])
     graphs = GraphFiles(catalog, list(filter(is_a_graph_file, patterns)), inputs_file)
     catalog = graphs.catalog
-    asked = parse_choice(catalog, [*names, *graphs.names], devices, policies, sizes, variants)
+    choice = parse_choice(catalog, [*names, *graphs.names], devices, policies, sizes, variants)
     if launches_only:
-        asked = replace(asked, patterns=_patterns_to_count(catalog, asked.patterns))
-    rig, profile = settings_here(catalog, machine, profile_name, asked)
-    profile = graphs.fitted(profile, asked)
-    return SweepPlan(rig, profile, cells_asked_for(profile, asked), launches_only)
+        choice = replace(choice, patterns=_patterns_to_count(catalog, choice.patterns))
+    rig, profile = settings_here(catalog, machine, profile_name, choice)
+    profile = graphs.fitted(profile, choice)
+    return SweepPlan(rig, profile, chosen_cells(profile, choice), launches_only)
 
 
-def _patterns_to_count(catalog: Catalog, asked: tuple[str, ...]) -> tuple[str, ...]:
+def _patterns_to_count(catalog: Catalog, patterns: tuple[str, ...]) -> tuple[str, ...]:
     """Return the patterns that were asked for, which must count their launches, or else all that do."""
     counting = tuple(name for name, pattern in catalog.patterns.items() if LAUNCHES in pattern.series)
-    if not set(asked) <= set(counting):
+    if not set(patterns) <= set(counting):
         raise UsageError(f"FK_BENCH_OPS is set, and counts only {' and '.join(counting)}. Unset it to time the others.")
-    return asked or counting
+    return patterns or counting
 
 
 def _with_only_launches(outcome: Outcome) -> Outcome:

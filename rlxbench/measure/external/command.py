@@ -28,7 +28,7 @@ from rlxbench.measure.process import OutOfTime
 from rlxbench.measure.side import Side
 from rlxbench.project.benchmark_files import files_in
 from rlxbench.project.build.cache import mark_as_used
-from rlxbench.project.build.fingerprint import build_settings
+from rlxbench.project.build.fingerprint import build_fingerprint
 from rlxbench.project.build.layer import make_layer, point_at_rig
 from rlxbench.project.git.checkout import check_out
 from rlxbench.project.git.repository import Repository
@@ -157,7 +157,7 @@ class CommandSide:
             return in_place
         is_bases = FORGIVES in self._side.variables  # HEAD is running BASE's benchmarks.
         shared_sources = digest_of(files_in(suite.folder)) if "{benchmarks}" in command.build or is_bases else None
-        settings = command.build and build_settings()
+        settings = command.build and build_fingerprint()
         recipe = repr((command.build, settings, shared_sources, self._side.code.name, suite.python(self._side)))
         digest = hashlib.sha256(recipe.encode()).hexdigest()[:8]
         cached = suite.builds.folder / "commands" / f"{self._side.commit}-{digest}"

@@ -13,7 +13,7 @@ from asv.repo import get_repo
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.output import why_build_failed
-from rlxbench.project.build.environment import OWN_PYTHON, LayeredEnvironment, Unbuilt
+from rlxbench.project.build.environment import OWN_PYTHON, BuildError, LayeredEnvironment
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.project import Project
 from rlxbench.project.settings.conf import JOIN
@@ -67,11 +67,11 @@ class Builds:
             try:
                 self._environment.create()
                 self._environment.build(repository, get_repo(self._project.conf), commit)
-            except Unbuilt as error:
-                raise Unbuilt(f"{name} does not build. {error}") from None
+            except BuildError as error:
+                raise BuildError(f"{name} does not build. {error}") from None
             except util.ProcessError as error:
                 why = why_build_failed(f"{error.stdout}\n{error.stderr or ''}")
-                raise Unbuilt(f"{name} does not build:\n{why}\nMend it, or install its build tools.") from None
+                raise BuildError(f"{name} does not build:\n{why}\nMend it, or install its build tools.") from None
             except (util.UserError, OSError) as error:
                 raise UsageError(f"Cannot build {name}: {error}") from None
         return self._environment.code_of(commit)

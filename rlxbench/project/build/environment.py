@@ -21,7 +21,7 @@ from rlxbench.patterns.importing import project_source
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.build.cache import mark_as_used
 from rlxbench.project.build.dependencies import DependencyCache, NotInstalled
-from rlxbench.project.build.fingerprint import build_settings
+from rlxbench.project.build.fingerprint import build_fingerprint
 from rlxbench.project.build.layer import FIRST_FOLDERS, empty_layer, make_layer, point_at_rig
 from rlxbench.project.build.matrix import unmet_pins
 from rlxbench.project.build.requirements import named_in_benchmarks
@@ -43,7 +43,7 @@ WITH_OWN_PEAK_MEMORY = ("/bin/sh", "-c", '"$@"; exit', "sh")
 """Goes before a command. On Linux, a program's peak of memory starts at its parent's, so a small shell starts it."""
 
 
-class Unbuilt(UsageError):
+class BuildError(UsageError):
     """The commit does not build."""
 
 
@@ -71,7 +71,7 @@ class LayeredEnvironment(Virtualenv):
         # A commit is built again when anything changes that says how to build it.
         asked = getattr(conf, DEPENDENCIES, False)
         needs = sorted(named_in_benchmarks(self._benchmarks)) if asked is not False else None
-        recipe = (self._build_command, self._build_command and build_settings(), self._repo_subdir, asked, needs)
+        recipe = (self._build_command, self._build_command and build_fingerprint(), self._repo_subdir, asked, needs)
         self._recipe_digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]
         self.exposed: Path | None = None  # the commit that plain asv benchmarks import
         self.exposed_variables: Mapping[str, str] = {}  # which they get too
@@ -144,7 +144,7 @@ class LayeredEnvironment(Virtualenv):
         """Build the commit, when asv asks for it."""
         try:
             self.build(Repository(Path(repo._path)), repo, commit_hash)
-        except Unbuilt as error:
+        except BuildError as error:
             log.error(str(error))
             # After this kind of error, asv records that the commit does not build, and goes on to the next.
             raise util.ProcessError(["git", "checkout"], 1, str(error), "") from None
@@ -190,7 +190,7 @@ class LayeredEnvironment(Virtualenv):
             try:
                 self.dependencies.install_for(source, unpacked)
             except NotInstalled as error:
-                raise Unbuilt(str(error)) from None
+                raise BuildError(str(error)) from None
         return unpacked
 
     @contextlib.contextmanager
@@ -210,7 +210,7 @@ class LayeredEnvironment(Virtualenv):
         try:
             check_out(repository, commit, Path(self._build_root))
         except UsageError as error:
-            raise Unbuilt(f"It cannot be checked out. {error}") from None
+            raise BuildError(f"It cannot be checked out. {error}") from None
         if not source.is_dir():
-            raise Unbuilt(f"It has no folder {self._repo_subdir}, which repo_subdir names.")
+            raise BuildError(f"It has no folder {self._repo_subdir}, which repo_subdir names.")
         return source

@@ -31,7 +31,7 @@ _COMPILERS = ("cc", "c++", "gcc", "clang", "gfortran", "nvcc", "hipcc", "rustc",
 
 
 @cache
-def build_settings() -> str:
+def build_fingerprint() -> str:
     """Return a digest of the environment variables, the compilers and the rig's packages, which a build may link to."""
     if inherited := os.environ.get(VARIABLE):
         return inherited

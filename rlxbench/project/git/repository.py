@@ -210,7 +210,7 @@ class Repository:
             return []
         return [Commit(commit, tree, float(date)) for commit, tree, date in map(str.split, lines)]
 
-    def subjects(self, commits: list[str]) -> dict[str, str]:
+    def subject_lines(self, commits: list[str]) -> dict[str, str]:
         """Return the subject line of each of the commits that this clone has, by its full hash."""
         return self._facts(commits, "%s")
 

@@ -10,7 +10,7 @@ from rlxbench.core.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Selection:
+class NameFilter:
     """It has the benchmarks that any of its names or expressions fits. With none of either, it has all."""
 
     names: Sequence[str] = ()

@@ -36,7 +36,7 @@ def _parse_names(names: Names, parse: Callable[[str], str]) -> tuple[str, ...]:
     return tuple(parse(name) for listed in names or () for name in ([listed] if "=" in listed else listed.split(",")))
 
 
-def cells_asked_for(profile: Profile, asked: Choice) -> list[Cell]:
+def chosen_cells(profile: Profile, asked: Choice) -> list[Cell]:
     """Return the candidates of a profile that `asked` has already overridden.
 
     A name in a profile that selects no cell is passed over, but one that the user typed raises `UsageError`.

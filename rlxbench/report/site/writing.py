@@ -98,7 +98,7 @@ def _commits_data(review: Review, repository: Repository, tags: Mapping[str, Seq
         is_short = finding.until - finding.since <= _LONGEST_LISTED_RANGE
         places.update(range(finding.since, finding.until + 1) if is_short else (finding.since, finding.until))
     commits = {place: timeline.commits[place] for place in sorted(places) if place >= 0}
-    subjects = repository.subjects(list(commits.values()))
+    subjects = repository.subject_lines(list(commits.values()))
     authors = repository.authors(list(commits.values()))
     return [
         [place, commit, timeline.dates[commit], subjects.get(commit, ""), authors.get(commit, ""), tags.get(commit, [])]

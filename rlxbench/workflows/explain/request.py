@@ -35,7 +35,7 @@ def run_explain(request: GateRequest, traces: Path, notify: Callable[[str], None
     """Explain each cell that the gate would measure, and write the traces into that folder."""
     with set_up_gate(request, notify) as setup:
         cells = setup.pattern_cells(setup.project.catalog)
-        if not cells or setup.selection.names:
+        if not cells or setup.name_filter.names:
             raise UsageError("Only patterns can be explained. `asv profile` profiles a plain asv benchmark.")
         explainer = Explainer(
             setup.profile, request.budget or DEFAULT_BUDGET, request.least, notify, request.same_output
@@ -46,7 +46,7 @@ def run_explain(request: GateRequest, traces: Path, notify: Callable[[str], None
         pins = [str(pin) for pin in changed_pins(setup.git, setup.base.commit, setup.head.commit)]
         if pins and setup.base.rig == setup.head.rig and not builds.has_own_dependencies:
             notes.append(f"A pin changed, and was not applied: {some_of(pins)}.")
-        if may_have_external_benchmarks(setup.project) and not setup.asked.axes:
+        if may_have_external_benchmarks(setup.project) and not setup.choice.axes:
             notes.append("Plain asv benchmarks and commands are not explained.")
 
     skipped = [each for each in explained if each.ending and each.ending.is_skipped_by_both]

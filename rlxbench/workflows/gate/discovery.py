@@ -19,7 +19,7 @@ from rlxbench.project.build.builds import Builds
 from rlxbench.project.git.checkout import check_out
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.settings.commit_conf import benchmarks_of
-from rlxbench.project.settings.name_filter import Selection, is_named
+from rlxbench.project.settings.name_filter import NameFilter, is_named
 from rlxbench.store.index import command_of
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.gate.benches import sides_for
@@ -83,24 +83,24 @@ def make_plan(setup: GateSetup, editions: Editions, sides: Sequence[Side], notif
     cells = list(dict.fromkeys(cell for edition in listed for cell in setup.pattern_cells(edition.catalog)))
     with_plain = [edition for edition in editions.distinct if may_have_plain_benchmarks(edition.folder)]
     has_external = bool(with_plain) or any(edition.catalog.commands for edition in listed)
-    selection = setup.selection
+    name_filter = setup.name_filter
     # The options of the axes choose among patterns, and an external benchmark has none of those axes.
-    is_only_for_patterns = bool(cells and setup.asked.axes and selection.is_everything)
-    notes = [_ONLY_PATTERNS] if has_external and is_only_for_patterns and not setup.asked.patterns else []
+    is_only_for_patterns = bool(cells and setup.choice.axes and name_filter.is_everything)
+    notes = [_ONLY_PATTERNS] if has_external and is_only_for_patterns and not setup.choice.patterns else []
     failures: list[Judgement] = []
-    gaps = list(_unloadable_files(editions)) if not setup.names and selection.is_everything else []
+    gaps = list(_unloadable_files(editions)) if not setup.names and name_filter.is_everything else []
     if has_external and not is_only_for_patterns:
         for edition in with_plain:
             _discover(setup, editions, edition, sides, notify)
-        chosen, more_notes = _choose_external(listed, selection, has_patterns=bool(cells))
+        chosen, more_notes = _choose_external(listed, name_filter, has_patterns=bool(cells))
         cells += chosen
         notes += more_notes
-        if selection.is_everything or not cells:
+        if name_filter.is_everything or not cells:
             failures += _files_that_fail(editions, chosen, sides[HEAD].rig.name)
             gaps += _files_broken_at_base(editions, chosen, failures)
     if not (cells or failures or gaps):
-        if not selection.is_everything:
-            raise UsageError(" ".join([str(selection.nothing_matches()), *notes]))
+        if not name_filter.is_everything:
+            raise UsageError(" ".join([str(name_filter.nothing_matches()), *notes]))
         raise UsageError(f"{setup.project.benchmarks} has no benchmarks. `rlxbench init` writes an example.")
     return Plan(cells, failures, gaps, notes)
 
@@ -119,18 +119,18 @@ def _discover(
 
 
 def _choose_external(
-    editions: Sequence[Edition], selection: Selection, *, has_patterns: bool
+    editions: Sequence[Edition], name_filter: NameFilter, *, has_patterns: bool
 ) -> tuple[list[Cell], list[str]]:
-    """Return the external cells that the selection has, and notes. A program is run whole, and so is one cell."""
+    """Return the external cells that the filter matches, and notes. A program runs whole, and so is one cell."""
     suites = [edition.suite for edition in editions if edition.suite]
     commands = list(dict.fromkeys(name for suite in suites for name in suite.commands))
     # A metric that only the gate has seen is in no index, so its name stands for its command.
-    names = [next((each for each in commands if name.startswith(f"{each}.")), name) for name in selection.names]
+    names = [next((each for each in commands if name.startswith(f"{each}.")), name) for name in name_filter.names]
     _require_known(names, editions, has_patterns=has_patterns)
-    selection = Selection(names, selection.expressions)
+    name_filter = NameFilter(names, name_filter.expressions)
 
     def is_chosen(cell: Cell) -> bool:
-        return selection.matches(cell.pattern, cell.stored_params)
+        return name_filter.matches(cell.pattern, cell.stored_params)
 
     plain = {key: cell for edition in editions[::-1] for key, cell in edition.plain_cells().items()}
     reported = [(command_of(each), cell) for each in suites[0].reported.values() for cell in cells_of(each)]
@@ -138,7 +138,7 @@ def _choose_external(
     wholes = [cell for name in commands if is_chosen(cell := Cell.of_benchmark(name, ())) or name in chosen]
     untracked = {*commands} - {command for command, _ in reported} - {cell.pattern for cell in wholes}
     notes = []
-    if selection.expressions and untracked:
+    if name_filter.expressions and untracked:
         notes.append(
             f"--bench knows only the benchmarks of commands that have been tracked. Name {some_of(sorted(untracked))}."
         )

@@ -42,7 +42,7 @@ def run_gate(request: GateRequest, notify: Callable[[str], None]) -> Comparison:
         for builds in environments:
             with scratch_folder() as scratch:
                 by_environment[builds.asv_environment] = _measure(setup, builds, shared, entries, scratch, notify)
-        comparison = replace(_joined(by_environment), subjects=setup.git.subjects(commits))
+        comparison = replace(_joined(by_environment), subjects=setup.git.subject_lines(commits))
         checked_out = setup.git.resolve("HEAD")
     side_names = [side.name_in_commands(checked_out) for side in (setup.base, setup.head)]
     return _with_commands(comparison, request, side_names, setup.names)

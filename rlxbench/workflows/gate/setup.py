@@ -22,8 +22,8 @@ from rlxbench.project.git.snapshot import snapshot, with_scratch_objects
 from rlxbench.project.project import Project, settings_here, this_project
 from rlxbench.project.settings.choice import Choice
 from rlxbench.project.settings.conf import DEPENDENCIES
-from rlxbench.project.settings.name_filter import Selection
-from rlxbench.project.settings.options import cells_asked_for, parse_choice
+from rlxbench.project.settings.name_filter import NameFilter
+from rlxbench.project.settings.options import chosen_cells, parse_choice
 from rlxbench.project.settings.precedence import settings_for
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
@@ -84,8 +84,8 @@ class GateSetup:
     base: UnbuiltSide
     head: UnbuiltSide
     names: Sequence[str]  # of patterns and external benchmarks, as they were typed
-    asked: Choice  # of the patterns' cells
-    selection: Selection  # of the benchmarks, by what else was typed
+    choice: Choice  # of the patterns' cells
+    name_filter: NameFilter  # of the benchmarks, by what else was typed
     profile_name: str | None
 
     def build_sides(self, builds: Builds) -> tuple[Side, Side]:
@@ -96,18 +96,20 @@ class GateSetup:
         profile = self.profile
         if catalog is not profile.catalog:
             rig = self.head.rig.name
-            _, profile = settings_for(rig, self.project.folder, profile.catalog, self.profile_name, self.asked, catalog)
+            _, profile = settings_for(
+                rig, self.project.folder, profile.catalog, self.profile_name, self.choice, catalog
+            )
             cells = profile.cells()
         elif profile.choice.patterns or catalog.default_names:
-            cells = [cell for cell in cells_asked_for(profile, self.asked) if not profile.why_excluded(cell)]
+            cells = [cell for cell in chosen_cells(profile, self.choice) if not profile.why_excluded(cell)]
             if not cells:
                 raise UsageError(f"The {profile.name} profile leaves out all of these cells. `rlxbench run` says why.")
         else:
             return []
-        if self.asked.patterns:
+        if self.choice.patterns:
             return cells
         series_ids = {cell: SeriesId.of_cell(catalog, cell, TIME) for cell in cells}
-        return [cell for cell, each in series_ids.items() if self.selection.matches(each.benchmark, each.stored)]
+        return [cell for cell, each in series_ids.items() if self.name_filter.matches(each.benchmark, each.stored)]
 
 
 @contextlib.contextmanager
@@ -120,16 +122,16 @@ def set_up_gate(request: GateRequest, notify: Callable[[str], None]) -> Iterator
     with with_scratch_objects(project.git) as git:
         base_name, head_name, names = _parse_arguments(request.arguments, catalog, git, has_external)
         patterns = [name for name in names if _is_pattern(catalog, name) or not has_external]
-        asked = parse_choice(catalog, patterns, request.devices, request.policies, request.sizes, request.variants)
-        rig, profile = settings_here(catalog, request.machine, request.profile, asked)
+        choice = parse_choice(catalog, patterns, request.devices, request.policies, request.sizes, request.variants)
+        rig, profile = settings_here(catalog, request.machine, request.profile, choice)
         base = _find_side(git, base_name, rig, request.base_python)
         head = _find_side(git, head_name, rig, request.head_python)
-        selection = Selection.of([name for name in names if name not in patterns], request.bench)
+        name_filter = NameFilter.of([name for name in names if name not in patterns], request.bench)
         if base.commit == head.commit and base.rig == head.rig:
             notify("Both sides are the same code, so this measures only the rig's noise.")
         if request.own_dependencies and any(changed_pins(git, base.commit, head.commit)):
             setattr(project.conf, DEPENDENCIES, getattr(project.conf, DEPENDENCIES, False) or True)
-        yield GateSetup(project, git, profile, base, head, names, asked, selection, request.profile)
+        yield GateSetup(project, git, profile, base, head, names, choice, name_filter, request.profile)
 
 
 def _parse_arguments(

@@ -17,7 +17,7 @@ JOB_PREFIX = "gate on "
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkflowJob:
     """One job of a run."""
 
     name: str
@@ -77,10 +77,10 @@ class GateRun:
             raise UsageError(f"Several pull requests end in {self.commit[:8]}. Give each a title of its own, and push.")
         return titled[0]["number"]
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[WorkflowJob]:
         """Return the run's jobs, whether or not they have started."""
         path = f"{api.repository_path()}/actions/runs/{self.id}/jobs?per_page={api.ITEMS_PER_PAGE}"
-        return [Job(job["name"], job["conclusion"] == "skipped") for job in api.request("GET", path)["jobs"]]
+        return [WorkflowJob(job["name"], job["conclusion"] == "skipped") for job in api.request("GET", path)["jobs"]]
 
     def _has_measured(self, head: dict[str, Any]) -> bool:
         repository = head["repo"] or {}  # A deleted fork is null.

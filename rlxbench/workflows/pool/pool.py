@@ -117,7 +117,7 @@ class Pool:
                 continue
             self._left_out_in_a_row = 0
             result = self._take(reply)
-            subject = self._project.git.subjects([job.commit]).get(job.commit, "")
+            subject = self._project.git.subject_lines([job.commit]).get(job.commit, "")
             self._progress.stored_from_host(result, subject, reply.name, reply.seconds, len(self._members.admitted))
             yield result
 

@@ -27,7 +27,7 @@ class Wanted:
     other_environment: bool = False  # figures from an environment that has since changed
 
 
-class StoredCommit:
+class CommitAttempts:
     """What a rig has stored of one commit in one of asv's environments. The result file is read only if need be."""
 
     def __init__(self, folder: RigFolder, files: CommitFiles, asv_environment: str, catalog: Catalog) -> None:
@@ -98,11 +98,11 @@ class MissingCells:
     catalog: Catalog
     device_state: Callable[[DeviceKey], DeviceState]
 
-    def among(self, cells: Iterable[Cell], stored: StoredCommit, wanted: Wanted) -> list[Cell]:
+    def among(self, cells: Iterable[Cell], stored: CommitAttempts, wanted: Wanted) -> list[Cell]:
         """Return those of the cells that are to be measured."""
         return [cell for cell in cells if self._is_missing(cell, stored, wanted)]
 
-    def _is_missing(self, cell: Cell, stored: StoredCommit, wanted: Wanted) -> bool:
+    def _is_missing(self, cell: Cell, stored: CommitAttempts, wanted: Wanted) -> bool:
         last = stored.last_attempt(cell)
         if stored.status(cell) is Status.OK:
             if last is None or last.status is not Status.OK:

@@ -18,7 +18,7 @@ from rlxbench.project.settings.profile import Profile
 from rlxbench.store.asv_format import Row
 from rlxbench.store.index import Index, command_of, describe_command
 from rlxbench.workflows.stock_asv import run_asv
-from rlxbench.workflows.track.missing import StoredCommit, Wanted
+from rlxbench.workflows.track.missing import CommitAttempts, Wanted
 
 _SOME_FAILED = 2  # asv's exit status when it ran and a benchmark failed
 _MOST_COMMITS_TO_DISCOVER_AT = 10  # Chosen by hand. asv tries one after the other, and each try costs a build.
@@ -63,7 +63,7 @@ class PlainBenchmarks:
     def __bool__(self) -> bool:
         return bool(self._benchmarks)
 
-    def are_missing(self, stored: StoredCommit, wanted: Wanted) -> bool:
+    def are_missing(self, stored: CommitAttempts, wanted: Wanted) -> bool:
         if not wanted.gaps:
             return False
         statuses = {stored.plain_status(benchmark) for benchmark in self._benchmarks}

@@ -14,7 +14,7 @@ from rlxbench.measure.commit import CommitMeasurer
 from rlxbench.measure.conditions.monitor import Unfit
 from rlxbench.measure.side import Side
 from rlxbench.project.build.builds import Build, Builds
-from rlxbench.project.build.environment import Unbuilt
+from rlxbench.project.build.environment import BuildError
 from rlxbench.project.project import Project
 from rlxbench.project.settings.machine import register
 from rlxbench.project.settings.profile import Profile
@@ -104,7 +104,7 @@ class ThisMachine:
 
     def _measure_commit(self, measurer: CommitMeasurer, task: CommitTask) -> CommitResult:
         commit = task.commit
-        subject = self._project.git.subjects([commit]).get(commit, "")
+        subject = self._project.git.subject_lines([commit]).get(commit, "")
         built: dict[str, Build] = {}
         measurements: list[Measurement] = []
         for environment, cells in task.cells.items():
@@ -147,7 +147,7 @@ class ThisMachine:
         (described,) = self._project.git.describe([commit])
         try:
             code = builds.code_of(commit, commit[:8])
-        except Unbuilt as unbuilt:
+        except BuildError as unbuilt:
             self._progress.notify(str(unbuilt))
             code = None
         return Build(code, builds.asv_environment, builds.variables, commit, described.tree, described.date)

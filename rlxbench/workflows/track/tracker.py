@@ -20,7 +20,7 @@ from rlxbench.store.index import update_index
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 from rlxbench.workflows.track.explanations import findings_to_explain
 from rlxbench.workflows.track.hosts import CommitResult, CommitTask, Hosts, Stop
-from rlxbench.workflows.track.missing import MissingCells, StoredCommit, Wanted
+from rlxbench.workflows.track.missing import CommitAttempts, MissingCells, Wanted
 from rlxbench.workflows.track.narrowing import next_to_narrow, skipped_between
 from rlxbench.workflows.track.order import coarse_to_fine
 from rlxbench.workflows.track.plain import PlainBenchmarks
@@ -262,7 +262,7 @@ class Tracker:
             cells = {}
             lacks_plain = False
             for environment in self._environments:
-                stored = StoredCommit(self._folder, files, environment, self._profile.catalog)
+                stored = CommitAttempts(self._folder, files, environment, self._profile.catalog)
                 if lacking := missing.among(self._cells, stored, wanted):
                     cells[environment] = lacking
                 lacks_plain |= self._plain.are_missing(stored, wanted)
