@@ -23,7 +23,7 @@ from typing import Any
 
 from rlxbench._entry import open_device
 from rlxbench.core.pattern import Draw
-from rlxbench.measure.process import _MALLOC
+from rlxbench.measure.workers.process import _MALLOC
 from rlxbench.patterns.built_in import PATTERNS
 from studies.project import MODEL_NAMES, NO_PLANT, ROOT, StudyProject, pattern_of, real_device, study_device
 

@@ -43,7 +43,9 @@ class DaskCluster:
         return [each for each in alive if each.pid != self.started[name].pid]
 
     def is_measuring(self, name):
-        return any("measure/worker.py" in " ".join(each.info["cmdline"] or ()) for each in self.processes_of(name))
+        return any(
+            "measure/workers/worker.py" in " ".join(each.info["cmdline"] or ()) for each in self.processes_of(name)
+        )
 
     def leftovers(self):
         """Return the commands of rlxbench's processes, and its folders, on all workers."""

@@ -19,11 +19,11 @@ from rlxbench.core.output import last_words
 from rlxbench.core.series import VALUE
 from rlxbench.core.terminal import to_stderr
 from rlxbench.measure.commit import CommitMeasurer
-from rlxbench.measure.conditions.monitor import Unfit
-from rlxbench.measure.external.command import CommandResult, CommandSide
-from rlxbench.measure.external.suite import ExternalSuite, cells_of, measured, without_figure
-from rlxbench.measure.lock import LockError, holding
+from rlxbench.measure.rig.lock import LockError, holding
+from rlxbench.measure.rig.monitor import Unfit
 from rlxbench.measure.side import Side
+from rlxbench.measure.subjects.command.program import CommandResult, CommandSide
+from rlxbench.measure.subjects.suite import ExternalSuite, cells_of, measured, without_figure
 from rlxbench.measure.system import scratch_folder
 from rlxbench.project.build.builds import Build, Builds
 from rlxbench.project.build.environment import LayeredEnvironment

@@ -9,14 +9,14 @@ from asv import runner, util
 
 from rlxbench.asv.patch import Stock
 from rlxbench.core.cell import Cell, Status
-from rlxbench.measure.external.plain import PlainSide, is_timed_in_blocks
-from rlxbench.measure.external.suite import ExternalSuite, cells_of
-from rlxbench.measure.external.worker import NEVER_AWAITED, NOT_RUN
-from rlxbench.measure.pace import UNHURRIED
-from rlxbench.measure.process import unlimited
 from rlxbench.measure.runner import NoFigures
 from rlxbench.measure.side import Side
+from rlxbench.measure.subjects.plain.subject import PlainSide, is_timed_in_blocks
+from rlxbench.measure.subjects.plain.worker import NEVER_AWAITED, NOT_RUN
+from rlxbench.measure.subjects.suite import ExternalSuite, cells_of
 from rlxbench.measure.system import scratch_folder
+from rlxbench.measure.workers.pace import UNHURRIED
+from rlxbench.measure.workers.process import unlimited
 from rlxbench.project.own_code import Usage
 from rlxbench.store.index import Benchmark
 

@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from rlxbench.core.cell import Cell, Outcome
 from rlxbench.measure import system
-from rlxbench.measure.channel import Channel
+from rlxbench.measure.workers.channel import Channel
 
 ADDRESS_VARIABLE = "_RLXBENCH_RUNNER"
 

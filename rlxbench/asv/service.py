@@ -14,9 +14,9 @@ from typing import TypeVar
 from rlxbench.asv.requests import Request
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.measure import system
-from rlxbench.measure.channel import Channel
 from rlxbench.measure.commit import CommitMeasurer
-from rlxbench.measure.lock import LockError
+from rlxbench.measure.rig.lock import LockError
+from rlxbench.measure.workers.channel import Channel
 from rlxbench.project.build.builds import Build
 
 T = TypeVar("T")

@@ -35,7 +35,7 @@ def main() -> None:
 def _run_command() -> None:
     # These are imported here because Windows lacks modules that they need, and so that Ctrl-C is caught as they load.
     from rlxbench.cli.parser import build_parser
-    from rlxbench.measure.conditions.monitor import Unfit
+    from rlxbench.measure.rig.monitor import Unfit
 
     try:
         build_parser()(prog_name="rlxbench")

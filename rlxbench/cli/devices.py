@@ -3,7 +3,7 @@
 import typer
 
 from rlxbench.cli.common import Json, Machine, each_with_progress, notify, out, print_json
-from rlxbench.measure.lock import LockError
+from rlxbench.measure.rig.lock import LockError
 from rlxbench.report.devices import as_json, show_devices
 from rlxbench.workflows.devices import probe_devices
 

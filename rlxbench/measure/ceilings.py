@@ -18,7 +18,7 @@ from rlxbench.core.files import cache_folder
 from rlxbench.core.measurement import fingerprint
 from rlxbench.core.policy import FLOAT_POLICIES, Policy
 from rlxbench.core.series import GBPS, GFLOPS, TIME
-from rlxbench.measure.lock import LockError
+from rlxbench.measure.rig.lock import LockError
 from rlxbench.measure.runner import Runner
 from rlxbench.project.settings.profile import Budget
 from rlxbench.project.settings.rigs import Rig

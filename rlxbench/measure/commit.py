@@ -15,14 +15,14 @@ from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.files import WORKING_TREE, digest_of
 from rlxbench.core.measurement import UNBUILT, Measurement, fingerprint
-from rlxbench.measure.anchor_setting import AnchorCode, AnchorSetting, edition_of
-from rlxbench.measure.anchoring import Anchoring
-from rlxbench.measure.external.anchoring import ExternalAnchoring
-from rlxbench.measure.external.suite import ExternalSuite
-from rlxbench.measure.follow_up import FollowUp
-from rlxbench.measure.imported import ImportedPackages
+from rlxbench.measure.anchors.anchoring import Anchoring
+from rlxbench.measure.anchors.external import ExternalAnchoring
+from rlxbench.measure.anchors.follow_up import FollowUp
+from rlxbench.measure.anchors.setting import AnchorCode, AnchorSetting, edition_of
 from rlxbench.measure.runner import Runner
+from rlxbench.measure.subjects.suite import ExternalSuite
 from rlxbench.measure.system import scratch_folder
+from rlxbench.measure.workers.imported import ImportedPackages
 from rlxbench.project.build.builds import Build
 from rlxbench.project.build.dependencies import dependencies_of
 from rlxbench.project.project import Project

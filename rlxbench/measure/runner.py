@@ -21,18 +21,18 @@ from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
 from rlxbench.core.series import ALL, COMPILE_TIME, TIME, Series
 from rlxbench.core.terminal import to_stderr
-from rlxbench.measure.cases import CaseCache, WrongOutput
-from rlxbench.measure.cold_compile import time_cold_compile
-from rlxbench.measure.conditions.monitor import RigMonitor, Unfit
-from rlxbench.measure.loaded_cell import LoadedCell
-from rlxbench.measure.loaded_graph import GRAPHS_FOLDER, LoadedGraph
-from rlxbench.measure.loaded_model import LoadedModel
-from rlxbench.measure.lock import LockError
-from rlxbench.measure.pace import UNHURRIED, Pace
-from rlxbench.measure.process import Refused, WorkerError, unlimited
+from rlxbench.measure.rig.lock import LockError
+from rlxbench.measure.rig.monitor import RigMonitor, Unfit
+from rlxbench.measure.subjects.pattern.cases import CaseCache, WrongOutput
+from rlxbench.measure.subjects.pattern.cold_compile import time_cold_compile
+from rlxbench.measure.subjects.pattern.graph import GRAPHS_FOLDER, LoadedGraph
+from rlxbench.measure.subjects.pattern.loaded import LoadedCell
+from rlxbench.measure.subjects.pattern.model import LoadedModel
 from rlxbench.measure.system import Reaper
 from rlxbench.measure.trial import AfterSampling, Trial
-from rlxbench.measure.workers import Unavailable, WorkerKey, Workers
+from rlxbench.measure.workers.group import Unavailable, WorkerKey, Workers
+from rlxbench.measure.workers.pace import UNHURRIED, Pace
+from rlxbench.measure.workers.process import Refused, WorkerError, unlimited
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.project.settings.flags import flag
 from rlxbench.project.settings.profile import Budget, Profile

@@ -34,8 +34,8 @@ from rlxbench.core.series import (
     Series,
 )
 from rlxbench.measure import sampling
-from rlxbench.measure.conditions.load import usable_cores
-from rlxbench.measure.loaded_cell import LoadedCell
+from rlxbench.measure.rig.load import usable_cores
+from rlxbench.measure.subjects.pattern.loaded import LoadedCell
 from rlxbench.measure.turns import Turn, change_in, fastest_in, take_turns
 from rlxbench.project.settings.profile import Budget
 

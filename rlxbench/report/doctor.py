@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rlxbench.measure.conditions.check import Check, Fitness
+from rlxbench.measure.rig.check import Check, Fitness
 from rlxbench.report.numbers import significant
 from rlxbench.report.terminal import plain_table
 from rlxbench.store.ceilings import COPY, Ceiling

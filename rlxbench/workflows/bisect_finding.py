@@ -12,8 +12,8 @@ from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.series import TIMED
 from rlxbench.core.verdict import LEAST_CHANGE, Estimate, relative_change
-from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.side import Side
+from rlxbench.measure.subjects.suite import ExternalSuite
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.build.environment import BuildError
 from rlxbench.project.project import Project, settings_here, this_project

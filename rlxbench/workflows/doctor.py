@@ -10,8 +10,8 @@ from rlxbench.core.cell import Cell
 from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.series import TIME
 from rlxbench.measure.ceilings import all_wanted_on, by_promise, ceilings, keep
-from rlxbench.measure.conditions.check import Check, Fitness
-from rlxbench.measure.conditions.gpu import Gpu
+from rlxbench.measure.rig.check import Check, Fitness
+from rlxbench.measure.rig.gpu import Gpu
 from rlxbench.measure.runner import Runner
 from rlxbench.project.project import catalog_here, maybe_project, settings_here
 from rlxbench.project.settings.profile import Profile, WhenUnfit

@@ -9,7 +9,7 @@ import pytest
 from support import wait_for
 
 from rlxbench.core.files import write_atomically
-from rlxbench.measure.lock import machine_lock
+from rlxbench.measure.rig.lock import machine_lock
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from support import wait_for
 
-from rlxbench.measure.lock import machine_lock
+from rlxbench.measure.rig.lock import machine_lock
 
 CTRL_C = "\x03"
 CTRL_Z = "\x1a"

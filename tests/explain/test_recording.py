@@ -8,7 +8,7 @@ from support import cell
 
 from rlxbench.backends.cuda import kernel_name
 from rlxbench.backends.jax_hlo import instructions_in
-from rlxbench.measure.recording import read_recording
+from rlxbench.measure.profiling.recording import read_recording
 from rlxbench.report.perfetto import write_trace
 
 ORIGIN = 1_800_000_000 * 10**9  # A float could not tell the nanoseconds of such a time apart.

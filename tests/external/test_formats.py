@@ -8,8 +8,8 @@ from support import LINE_ENDINGS, MARKS_AND_ENCODINGS
 
 import rlxbench
 from rlxbench.core.command import check_command
-from rlxbench.measure.external.formats import Unreadable, read_reports
-from rlxbench.measure.external.shell import with_paths
+from rlxbench.measure.subjects.command.formats import Unreadable, read_reports
+from rlxbench.measure.subjects.command.shell import with_paths
 from rlxbench.store.series_id import SeriesId
 
 STEP = {"µs/step": r"^(?P<name>\w+) +(?P<value>\S+) µs/step"}

@@ -14,9 +14,9 @@ import pytest
 from support import cell, hasty_runner, require
 
 from rlxbench.backends.wgpu.adapters import card_of_adapter
-from rlxbench.measure import workers
-from rlxbench.measure.conditions.cards import Adapter, Cards
+from rlxbench.measure.rig.cards import Adapter, Cards
 from rlxbench.measure.system import try_lock
+from rlxbench.measure.workers import group as workers
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.workflows.doctor import _gpu_to_check
 

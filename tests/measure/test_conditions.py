@@ -9,11 +9,11 @@ import psutil
 import pytest
 from support import ROOT, cell, hasty_runner
 
-from rlxbench.measure.conditions import gpu as gpus
-from rlxbench.measure.conditions import host as hosts
-from rlxbench.measure.conditions import monitor, processes
-from rlxbench.measure.conditions.check import Check, Fitness
-from rlxbench.measure.conditions.load import CpuLoad
+from rlxbench.measure.rig import gpu as gpus
+from rlxbench.measure.rig import host as hosts
+from rlxbench.measure.rig import monitor, processes
+from rlxbench.measure.rig.check import Check, Fitness
+from rlxbench.measure.rig.load import CpuLoad
 
 HOT = Check("cpu throttling", Fitness.UNFIT, "it is hot", "Let it cool.")
 

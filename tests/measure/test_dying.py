@@ -9,7 +9,7 @@ import pytest
 from support import cell, hasty_runner, wait_for
 
 from rlxbench.measure import system
-from rlxbench.measure.lock import machine_lock
+from rlxbench.measure.rig.lock import machine_lock
 
 # A fork by a C library runs none of Python's hooks, so its child keeps every descriptor.
 FORKS = ["os.fork()", "ctypes.PyDLL(None).fork()"]

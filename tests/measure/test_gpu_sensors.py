@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from rlxbench.measure.conditions import amd
-from rlxbench.measure.conditions import gpu as gpu_module
-from rlxbench.measure.conditions.amd import AmdGpu
-from rlxbench.measure.conditions.nvidia import NvidiaGpu
+from rlxbench.measure.rig import amd
+from rlxbench.measure.rig import gpu as gpu_module
+from rlxbench.measure.rig.amd import AmdGpu
+from rlxbench.measure.rig.nvidia import NvidiaGpu
 
 OLD_CALLS = ("nvmlDeviceGetTemperature", "nvmlDeviceGetCurrentClocksThrottleReasons")
 NEW_CALLS = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetCurrentClocksEventReasons")

@@ -13,11 +13,11 @@ from support import ROOT, cell, hasty_runner, require
 
 from rlxbench.backends.devices import Device
 from rlxbench.core.cell import Status
-from rlxbench.measure.lock import LockError, holding, machine_lock
+from rlxbench.measure.rig.lock import LockError, holding, machine_lock
 
 HOLDER = """
 import os, sys, time
-from rlxbench.measure.lock import holding
+from rlxbench.measure.rig.lock import holding
 if user := int(sys.argv[2]):
     os.umask(0o077)
     os.setuid(user)

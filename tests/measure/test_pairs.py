@@ -10,12 +10,13 @@ import pytest
 from support import ROOT, cell
 
 from rlxbench.backends.devices import Device
-from rlxbench.measure import capacity, pairs
-from rlxbench.measure.cases import CaseCache
-from rlxbench.measure.loaded_cell import LoadedCell
-from rlxbench.measure.pairs import PairBench
+from rlxbench.measure.pairs import bench as pairs
+from rlxbench.measure.pairs.bench import PairBench
+from rlxbench.measure.rig import capacity
 from rlxbench.measure.side import Side
-from rlxbench.measure.worker import _Worker
+from rlxbench.measure.subjects.pattern.cases import CaseCache
+from rlxbench.measure.subjects.pattern.loaded import LoadedCell
+from rlxbench.measure.workers.worker import _Worker
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.project.settings.precedence import settings_for
 from rlxbench.project.settings.rigs import Rig

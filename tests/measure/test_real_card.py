@@ -6,7 +6,7 @@ import time
 import pytest
 from support import REQUIRED, cell, hasty_runner, need
 
-from rlxbench.measure.conditions.nvidia import cuda_uuid
+from rlxbench.measure.rig.nvidia import cuda_uuid
 
 CUDA_DEVICES = [name for name in REQUIRED if name.endswith("-cuda")]
 DEVICES = CUDA_DEVICES + [name for name in REQUIRED if name == "wgpu-gpu"]

@@ -2,7 +2,7 @@ import pytest
 from support import PACE, cell, hasty_runner
 
 from rlxbench.core.cell import Status
-from rlxbench.measure import cases
+from rlxbench.measure.subjects.pattern import cases
 
 
 def run(project, pattern, size, variant, status=0):

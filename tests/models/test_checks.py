@@ -8,8 +8,8 @@ from rlxbench.core.model_check import check_outputs
 from rlxbench.core.pattern import Mismatch, Terms
 from rlxbench.core.policy import Policy
 from rlxbench.core.training import StepSummary
-from rlxbench.measure.cases import WrongOutput
-from rlxbench.measure.loaded_model import require_policys_products
+from rlxbench.measure.subjects.pattern.cases import WrongOutput
+from rlxbench.measure.subjects.pattern.model import require_policys_products
 from rlxbench.patterns.preparing import prepare
 
 

@@ -6,8 +6,8 @@ import tracemalloc
 import pytest
 from support import wait_for
 
-from rlxbench.measure.external.formats import read_reports
-from rlxbench.measure.external.reports import Unreadable
+from rlxbench.measure.subjects.command.formats import read_reports
+from rlxbench.measure.subjects.command.reports import Unreadable
 
 UNITS = {unit: rf"^(?P<name>\w+) (?P<value>[\d,.]+) {unit}$" for unit in ("ns", "us", "usec", "msec", "req/min", "kB")}
 

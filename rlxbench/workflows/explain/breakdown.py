@@ -6,8 +6,8 @@ from pathlib import Path
 from rlxbench.analysis.breakdown import Breakdown, break_down
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.files import WORKING_TREE
-from rlxbench.measure.process import PROFILING_VARIABLES
 from rlxbench.measure.runner import NoFigures, Runner
+from rlxbench.measure.workers.process import PROFILING_VARIABLES
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
 

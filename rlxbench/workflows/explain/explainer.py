@@ -14,12 +14,12 @@ from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.op_profile import Span
 from rlxbench.core.series import TIME
-from rlxbench.measure.conditions.monitor import Unfit
-from rlxbench.measure.lock import LockError
-from rlxbench.measure.pairs import PairBench
-from rlxbench.measure.process import PROFILING_VARIABLES, OutOfTime
+from rlxbench.measure.pairs.bench import PairBench
+from rlxbench.measure.rig.lock import LockError
+from rlxbench.measure.rig.monitor import Unfit
 from rlxbench.measure.runner import NoFigures
 from rlxbench.measure.side import Pair, Side
+from rlxbench.measure.workers.process import PROFILING_VARIABLES, OutOfTime
 from rlxbench.project.settings.profile import Profile
 
 # Chosen by hand. An op that seems merely slower or faster gets up to this many pairs, any of which may dismiss it.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from rlxbench.core.cell import Cell
-from rlxbench.measure.pairs import PairBench
+from rlxbench.measure.pairs.bench import PairBench
 from rlxbench.measure.side import BASE, HEAD, Pair, Side
 from rlxbench.project.own_code import join_paths, top_level_of
 from rlxbench.project.startup import rlxbench_guard as guard

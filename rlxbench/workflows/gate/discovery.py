@@ -10,10 +10,10 @@ from rlxbench.analysis.comparison import Gap, Judgement, some_of
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.verdict import Verdict
-from rlxbench.measure.external.pairs import ExternalPairs
-from rlxbench.measure.external.suite import ExternalSuite, cells_of
-from rlxbench.measure.process import unlimited
+from rlxbench.measure.pairs.external import ExternalPairs
 from rlxbench.measure.side import BASE, HEAD, Side
+from rlxbench.measure.subjects.suite import ExternalSuite, cells_of
+from rlxbench.measure.workers.process import unlimited
 from rlxbench.project.benchmark_files import load_commits_catalog, may_have_plain_benchmarks
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.git.checkout import check_out

@@ -13,10 +13,10 @@ from rlxbench.analysis.comparison import Files
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import TIME
-from rlxbench.measure.external.plain import Listing
-from rlxbench.measure.external.suite import ExternalSuite, cells_of
-from rlxbench.measure.external.worker import lasting_form
 from rlxbench.measure.side import BASE
+from rlxbench.measure.subjects.plain.subject import Listing
+from rlxbench.measure.subjects.plain.worker import lasting_form
+from rlxbench.measure.subjects.suite import ExternalSuite, cells_of
 from rlxbench.project.settings.choice import Choice
 from rlxbench.store.index import command_of
 from rlxbench.store.series_id import SeriesId

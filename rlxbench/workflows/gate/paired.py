@@ -9,12 +9,12 @@ from rlxbench.analysis.comparison import Comparison, hardware_in, some_of
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import Series
-from rlxbench.measure.conditions.cards import Cards
-from rlxbench.measure.conditions.monitor import Unfit
-from rlxbench.measure.pace import Race
-from rlxbench.measure.pairs import PairBench
-from rlxbench.measure.process import worker_variables
+from rlxbench.measure.pairs.bench import PairBench
+from rlxbench.measure.rig.cards import Cards
+from rlxbench.measure.rig.monitor import Unfit
 from rlxbench.measure.side import Side
+from rlxbench.measure.workers.pace import Race
+from rlxbench.measure.workers.process import worker_variables
 from rlxbench.project.settings.profile import Profile
 from rlxbench.workflows.gate.attempts import Attempts
 from rlxbench.workflows.gate.benches import Benches, sides_for

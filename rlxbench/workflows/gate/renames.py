@@ -13,8 +13,8 @@ from typing import TypeVar
 from rlxbench.analysis.comparison import Comparison
 from rlxbench.core.cell import Cell
 from rlxbench.core.verdict import Verdict
-from rlxbench.measure.external.plain import Listing
 from rlxbench.measure.side import BASE, Side
+from rlxbench.measure.subjects.plain.subject import Listing
 from rlxbench.workflows.gate.editions import Edition, Editions
 from rlxbench.workflows.gate.paired import Gate
 

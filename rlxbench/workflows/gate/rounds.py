@@ -17,8 +17,8 @@ from typing import Protocol
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import Series
 from rlxbench.core.verdict import SAME_WITHIN, Estimate, Verdict
-from rlxbench.measure.process import OutOfTime
 from rlxbench.measure.side import Pair
+from rlxbench.measure.workers.process import OutOfTime
 from rlxbench.stats.sequential import HUGE_CHANGE, LARGE_CHANGE, SequentialTest
 from rlxbench.workflows.gate.attempts import Attempts
 from rlxbench.workflows.gate.evidence import CellEvidence

@@ -21,7 +21,7 @@ from rlxbench.core.errors import UsageError, describe_os_error
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.measurement import Measurement
 from rlxbench.measure.ceilings import Wanted
-from rlxbench.measure.conditions.monitor import Unfit
+from rlxbench.measure.rig.monitor import Unfit
 from rlxbench.measure.runner import Runner
 from rlxbench.measure.system import Reaper, interrupt_group, kill_group
 from rlxbench.project.project import Project

@@ -7,7 +7,7 @@ from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Status
 from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.measurement import COMMITS_OWN, Measurement
-from rlxbench.measure.lock import LockError
+from rlxbench.measure.rig.lock import LockError
 from rlxbench.measure.runner import Runner
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig

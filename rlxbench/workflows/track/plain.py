@@ -10,7 +10,7 @@ from subprocess import CompletedProcess
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.errors import UsageError
 from rlxbench.core.measurement import UNBUILT
-from rlxbench.measure.external.suite import cells_of, without_figure
+from rlxbench.measure.subjects.suite import cells_of, without_figure
 from rlxbench.project.benchmark_files import check_syntax, may_have_plain_benchmarks
 from rlxbench.project.project import Project
 from rlxbench.project.settings.machine import require_registered

@@ -12,8 +12,8 @@ from rlxbench.analysis.survey import Change
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import JUDGED, VALUE
 from rlxbench.core.verdict import LEAST_CHANGE, SAME_WITHIN
-from rlxbench.measure.external.suite import ExternalSuite
 from rlxbench.measure.side import Side
+from rlxbench.measure.subjects.suite import ExternalSuite
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
 from rlxbench.project.settings.profile import Profile

@@ -11,7 +11,7 @@ from rlxbench.core.measurement import Measurement
 from rlxbench.core.verdict import LEAST_CHANGE
 from rlxbench.measure.ceilings import Wanted, ceilings, keep
 from rlxbench.measure.commit import CommitMeasurer
-from rlxbench.measure.conditions.monitor import Unfit
+from rlxbench.measure.rig.monitor import Unfit
 from rlxbench.measure.side import Side
 from rlxbench.project.build.builds import Build, Builds
 from rlxbench.project.build.environment import BuildError

@@ -1,0 +1,1 @@
+"""Measuring each commit of a history beside a fixed one, its anchor."""

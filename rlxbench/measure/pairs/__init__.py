@@ -1,0 +1,1 @@
+"""Measuring two commits in turn, a pair of fresh workers at a time."""

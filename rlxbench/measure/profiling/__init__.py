@@ -1,0 +1,1 @@
+"""Finding out which lines and ops a call spends its time in."""

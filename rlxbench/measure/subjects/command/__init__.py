@@ -1,0 +1,1 @@
+"""Commands, which are programs that time their own benchmarks."""

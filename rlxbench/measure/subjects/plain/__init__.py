@@ -1,0 +1,1 @@
+"""Plain asv benchmarks, which a worker runs through asv_runner."""

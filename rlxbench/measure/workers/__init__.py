@@ -1,0 +1,1 @@
+"""Starting worker processes, asking them, and ending them."""

@@ -1,0 +1,273 @@
+"""The workers of one runner: starting them when a cell needs one, and knowing which devices do not start."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from rlxbench.backends.devices import DEVICES
+from rlxbench.core.cell import Cause
+from rlxbench.core.files import WORKING_TREE
+from rlxbench.core.measurement import COMMITS_OWN
+from rlxbench.core.policy import Policy
+from rlxbench.measure.rig.cards import Adapter, Cards
+from rlxbench.measure.rig.gpu import Gpu
+from rlxbench.measure.rig.lock import LOCKS, descriptors_of, holding, lock_of_card
+from rlxbench.measure.workers.pace import Pace
+from rlxbench.measure.workers.process import Refused, WorkerError, WorkerProcess, thread_variables, worker_variables
+from rlxbench.measure.workers.spares import Spares
+from rlxbench.project.build.dependencies import dependencies_of, installed_in
+from rlxbench.project.own_code import join_paths, own_code
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.rigs import Rig
+
+_SCRIPT = Path(__file__).with_name("worker.py")
+
+
+class WorkerKey(NamedTuple):
+    """Which worker a cell runs in.
+
+    Most frameworks fix their threads as they start, so cells that must use one thread have a worker of their own.
+    """
+
+    device: str
+    is_single_threaded: bool = False
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """Why a device did not start. With no cause, it broke."""
+
+    reason: str
+    cause: Cause | None
+
+
+class Workers:
+    """Workers that all run the code in one folder. That is the working tree until `use` names another."""
+
+    def __init__(
+        self,
+        rig: Rig,
+        budget: Budget,
+        notify: Callable[[str], None],
+        seconds_left: Callable[[], float],
+        beside: "Workers | None",
+        pace: Pace,
+    ) -> None:
+        """Workers `beside` others find the same cards, and so take the same locks."""
+        self.code = WORKING_TREE
+        self.spares = Spares()
+        self.unavailable: dict[str, Unavailable] = {}  # by device
+        self.environments: dict[WorkerKey, dict[str, str]] = {}
+        self._rig = rig
+        self._budget = budget
+        self._notify = notify
+        self._seconds_left = seconds_left
+        self._pace = pace
+        self._variables: Mapping[str, str] = {}
+        self._variables_for: Callable[[str], Mapping[str, str]] | None = None
+        self._started: dict[WorkerKey, WorkerProcess] = {}
+        self._awake: set[WorkerKey] = set()  # those that have been used since they were last suspended
+        self._exclusive_locks = contextlib.ExitStack()
+        self._cards: Cards = beside._cards if beside else Cards()
+        self._adapters: dict[str, Adapter] = {}  # by device
+
+    def use(
+        self, code: Path, variables: Mapping[str, str], variables_for: Callable[[str], Mapping[str, str]] | None = None
+    ) -> None:
+        """Go on with fresh workers on the package in `code`, with those variables added, and those for the device."""
+        self.renew()
+        self.spares.keep_only(())
+        self.code = code
+        self._variables = variables
+        self._variables_for = variables_for
+
+    def renew(self) -> None:
+        """Go on with fresh workers on the same code. Spares are fresh, and are kept."""
+        self.end()
+        self.unavailable = {}
+        self.environments = {}
+
+    def end(self) -> None:
+        """End the workers that have been used."""
+        for worker in self._started.values():
+            worker.end()
+        self._exclusive_locks.close()
+
+    def in_use(self) -> list[WorkerProcess]:
+        return list(self._started.values())
+
+    def pids(self) -> list[int]:
+        """Return the process ids of the living workers, spares included."""
+        return [worker.pid for worker in (*self.in_use(), *self.spares.workers()) if worker.alive]
+
+    def running(self, key: WorkerKey) -> WorkerProcess | None:
+        worker = self._started.get(key)
+        return worker if worker and worker.alive else None
+
+    def gpu_of(self, device: str) -> Gpu | None:
+        """Return the sensors of the card that the device uses, or None for a device on the CPU.
+
+        An external benchmark has no device, and gives the name of its lock.
+        """
+        if (device if device in LOCKS else DEVICES[device].lock) == "cpu":
+            return None
+        hardware = "cuda" if device in LOCKS else DEVICES[device].hardware
+        variables = worker_variables(self._rig, self._variables)
+        return self._cards.in_use(hardware, variables, self._adapters.get(device))
+
+    def hold(self, device: str, purpose: str) -> AbstractContextManager[None]:
+        """Hold the locks of the device. Raises `LockError`."""
+        return holding(self._locks_of(device), purpose, self._budget.lock_wait, self._notify, self._drain)
+
+    def probe(self, device: str, policy: str = Policy.F32) -> Unavailable | None:
+        """Start the device if need be, and return why not if that fails. Raises `LockError`."""
+        if device not in self.unavailable and not self.running(WorkerKey(device)):
+            with self.hold(device, f"starting {device}"), self._noting_why_unavailable(device):
+                self.get(WorkerKey(device), policy)
+        return self.unavailable.get(device)
+
+    def get(self, key: WorkerKey, policy: str, *, takes_spare: bool = True) -> WorkerProcess:
+        """Return that worker, and start it if need be. The caller holds the lock."""
+        if self._awake - {key}:
+            self._drain()  # Another worker has just been started, and its threads may still be spinning.
+        self._awake.add(key)
+        if worker := self.running(key):
+            return worker
+        if takes_spare and not key.is_single_threaded and (spare := self.spares.take(key.device)):
+            self._started[key] = spare.worker
+            self.environments[key] = spare.environment
+            self._note_adapter(key.device, spare.worker)
+            return spare.worker
+
+        if DEVICES[key.device].is_exclusive:
+            self._end_workers_on(DEVICES[key.device].hardware)
+        worker = self._launch(key, policy)
+        self._started[key] = worker
+        try:
+            self.environments[key] = worker.await_answer()
+        except Refused:
+            worker.end()
+            raise
+        worker.ask("settle")
+        self._note_adapter(key.device, worker)
+        if DEVICES[key.device].is_exclusive:
+            self._exclusive_locks.enter_context(self.hold(key.device, f"a whole commit on {key.device}"))
+        return worker
+
+    @contextlib.contextmanager
+    def for_compiling(self, device: str, policy: str, variables: Mapping[str, str]) -> Iterator[WorkerProcess]:
+        """Start a further worker for a while, whose compilers may use every core. The caller holds the lock."""
+        self._drain()
+        if DEVICES[device].is_exclusive:
+            self._end_workers_on(DEVICES[device].hardware)
+        worker = self._launch(WorkerKey(device), policy, compiling_variables=variables)
+        try:
+            worker.await_answer()
+            worker.ask("settle")
+            yield worker
+        finally:
+            worker.end()
+
+    def must_start(self, device: str) -> bool:
+        """Return whether the device's next cell would have to wait for a worker to start."""
+        return not (device in self.unavailable or self.running(WorkerKey(device)) or self.spares.has(device))
+
+    def start_spares(self, device: str, policy: str, count: int) -> None:
+        """Have that many workers begin to start. The caller holds the lock until `await_spares` returns."""
+        with contextlib.suppress(WorkerError):
+            for _ in range(count):
+                self.spares.add(self._launch(WorkerKey(device), policy))
+
+    def await_spares(self, device: str) -> None:
+        with self._noting_why_unavailable(device):
+            self.spares.await_started(device)
+
+    def _locks_of(self, device: str) -> Sequence[str]:
+        """Return the lock of the device's card if its workers can use no other, and else the locks of its kind."""
+        card = self._cards.only_visible(DEVICES[device].hardware, worker_variables(self._rig, self._variables))
+        return [lock_of_card(card)] if card else DEVICES[device].locks
+
+    @contextlib.contextmanager
+    def _noting_why_unavailable(self, device: str) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refused:
+            self.unavailable[device] = Unavailable(str(refused), Cause(refused.refusal))
+        except WorkerError as error:
+            self.unavailable[device] = Unavailable(f"{device} did not start: {error}", None)
+
+    def _note_adapter(self, device: str, worker: WorkerProcess) -> None:
+        """Learn which card a graphics API chose. That stays out of the environment, as equal cards share a history."""
+        if DEVICES[device].hardware == "gpu" and (adapter := worker.ask("identify_card")):
+            self._adapters[device] = Adapter(adapter["vendor_id"], adapter["device_id"], adapter["position"])
+
+    def _end_workers_on(self, hardware: str) -> None:
+        """Free a device that admits one process at a time, which another backend's worker may have open."""
+        for key, worker in self._started.items():
+            if DEVICES[key.device].hardware == hardware:
+                worker.end()
+
+    def _launch(
+        self, key: WorkerKey, policy: str, compiling_variables: Mapping[str, str] | None = None
+    ) -> WorkerProcess:
+        """Start a worker and tell it to open its device, without waiting for its answer."""
+        device = DEVICES[key.device]
+        for_device = self._variables_for(key.device) if self._variables_for else {}
+        variables = {**self._variables, **for_device, **(compiling_variables or {})}
+        threads = self._rig.threads
+        if key.is_single_threaded:
+            variables |= thread_variables(1)
+            threads = 1
+        locks = descriptors_of(self._locks_of(key.device))
+        command = [self._rig.python_of(device) or sys.executable, "-P", str(_SCRIPT)]
+        path, guard_variables = own_code(self.code, variables)
+        variables = worker_variables(self._rig, variables | guard_variables)
+        if path:
+            variables["PYTHONPATH"] = join_paths(*path, variables.get("PYTHONPATH"))
+        dependencies = dependencies_of(self.code)
+        versions = dict.fromkeys(installed_in(dependencies) if dependencies else (), COMMITS_OWN)
+        worker = WorkerProcess(command, variables, locks, self._budget.timeout, self._seconds_left, self._pace)
+        options = {
+            "policy": policy,
+            "threads": threads,
+            "gpu": self._rig.gpu,
+            "wgpu_adapter": self._rig.wgpu_adapter,
+            "provider_options": self._rig.provider_options.get(device.name, {}),
+        }
+        if compiling_variables:
+            options["times_compiling"] = True
+        worker.request(
+            "open",
+            root=str(self.code),
+            device=device.name,
+            options=options,
+            packages=device.packages,
+            versions=versions,
+        )
+        return worker
+
+    def _drain(self) -> None:
+        """Leave every worker that has been used either finished and suspended, or dead."""
+        while self._awake:
+            if worker := self.running(self._awake.pop()):
+                with contextlib.suppress(WorkerError):
+                    worker.ask("drain")
+                worker.suspend()
+
+
+def start_together(first: Workers, second: Workers, device: str, policy: str) -> None:
+    """Start a spare worker for each, side by side. The caller holds the lock.
+
+    A device may admit only one process. So if the first does not start, it is left to try again alone.
+    """
+    lacking = [workers for workers in (first, second) if workers.must_start(device)]
+    for workers in lacking:
+        workers.start_spares(device, policy, count=1)
+    for workers in lacking:
+        workers.await_spares(device)
+    if first.unavailable.pop(device, None):
+        second.spares.keep_only(())
