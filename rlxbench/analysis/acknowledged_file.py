@@ -11,7 +11,6 @@ from tomlkit.items import AoT, Array, InlineTable, Table
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, write_atomically
-from rlxbench.core.text import encode_like, read_text
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.settings.toml import (
     NEWEST_VERSION,
@@ -23,6 +22,7 @@ from rlxbench.project.settings.toml import (
     TomlTable,
     read_record,
 )
+from rlxbench.project.text import decode, read_text
 
 FILE_NAME = "acknowledged.toml"
 _NEW_FILE = f"version = {NEWEST_VERSION}\n"
@@ -73,14 +73,14 @@ def read_entries_at(repository: Repository, commit: str, path: str) -> list[Acce
 
 
 def append_entry(path: Path, entry: AcceptedEntry) -> None:
-    """Add an entry to the file, which keeps its comments, its encoding and its line endings."""
+    """Add an entry to the file, which keeps its text and any Windows line endings. It is saved as UTF-8."""
     try:
         with locked_folder(path.parent):
             old_text = read_text(path) if path.exists() else ""
-            original = path.read_bytes() if old_text else _NEW_FILE.encode()
+            ending = "\r\n" if old_text and "\r\n" in decode(path.read_bytes()) else "\n"
             document = tomlkit.parse((old_text or _NEW_FILE).rstrip("\n") + "\n")
             _append_to_document(document, entry)
-            write_atomically(path.resolve(), encode_like(original, document.as_string()))
+            write_atomically(path.resolve(), document.as_string().replace("\n", ending))
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
     except TOMLKitError as error:

@@ -11,9 +11,9 @@ from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from rlxbench.core.text import decode
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.settings.commit_conf import benchmarks_of
+from rlxbench.project.text import decode
 from rlxbench.store.series_id import SeriesId
 
 _WORD = re.compile(r"[^\W\d]\w*")

@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from rlxbench.analysis.comparison import Gap
-from rlxbench.core.text import decode
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.settings.conf import DEPENDENCIES
+from rlxbench.project.text import decode
 
 # Only a package that is imported counts, so a file that merely looks like one of these does no harm.
 _MAY_HOLD_PINS = re.compile(r"\.(txt|in|pip|toml|cfg|lock|ya?ml)$|(^|/)(setup\.py|Pipfile)$")

@@ -23,7 +23,6 @@ from rlxbench.backends.base import (
     check_probe,
 )
 from rlxbench.backends.profiling import Recording, Tracer
-from rlxbench.core.files import cache_folder
 from rlxbench.core.ops import UNARY, Execution, Ops, Rule, Tensor
 from rlxbench.core.policy import Policy
 from rlxbench.core.series import FIRST_CALL
@@ -215,9 +214,10 @@ class JaxBackend(ArrayBackend):
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         # The first platform is the default. The CPU is there to count a model's FLOPs.
         jax.config.update("jax_platforms", "cpu" if self.hardware == "cpu" else f"{self.hardware},cpu")
-        if self.hardware != "cpu" and not jax.config.jax_compilation_cache_dir:
+        cache = self.options.get("cache")
+        if cache and self.hardware != "cpu" and not jax.config.jax_compilation_cache_dir:
             # XLA takes seconds to autotune a product. The cache also keeps its choice the same from run to run.
-            jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "jax"))
+            jax.config.update("jax_compilation_cache_dir", f"{cache}/jax")
         self._device = jax.devices()[0]
         if self.hardware != "cpu" and self._device.platform == "cpu":  # JAX passes over a plugin that finds no card.
             raise Unusable(f"jax has a {self.hardware} plugin, but it found no device")

@@ -25,10 +25,6 @@ def harness_files() -> dict[str, Path]:
     return {path.relative_to(WORKING_TREE).as_posix(): path for path in paths}
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rlxbench")
-
-
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Write a file so that readers see the old content or the new, whatever happens to this process or the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)

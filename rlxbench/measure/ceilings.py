@@ -14,7 +14,6 @@ import numpy as np
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome
-from rlxbench.core.files import cache_folder
 from rlxbench.core.measurement import fingerprint
 from rlxbench.core.policy import FLOAT_POLICIES, Policy
 from rlxbench.core.series import GBPS, GFLOPS, TIME
@@ -22,6 +21,7 @@ from rlxbench.measure.rig.lock import LockError
 from rlxbench.measure.runner import Runner
 from rlxbench.project.settings.profile import Budget
 from rlxbench.project.settings.rigs import Rig
+from rlxbench.project.user_cache import cache_folder
 from rlxbench.store.ceilings import COPY, Ceiling, read_ceilings, store_ceilings
 from rlxbench.store.journal import timestamp
 

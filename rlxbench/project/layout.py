@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlxbench.core.errors import UsageError
-from rlxbench.core.text import read_text
+from rlxbench.project.text import read_text
 
 # The keys under [tool] that name folders in which packages lie.
 _PARENT_KEYS = (

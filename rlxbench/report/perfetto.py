@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rlxbench.core.cell import Cell
-from rlxbench.core.files import cache_folder, write_atomically
+from rlxbench.core.files import write_atomically
 from rlxbench.core.op_profile import PYTHON, Lane, Span
+from rlxbench.project.user_cache import cache_folder
 
 _VERSION = 1
 _NOT_FOR_A_FILE_NAME = re.compile(r"[^\w.-]+")

@@ -17,7 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rlxbench.core.files import WORKING_TREE, cache_folder, digest_of, write_atomically
+from rlxbench.core.files import WORKING_TREE, digest_of, write_atomically
+from rlxbench.project.user_cache import cache_folder
 from rlxbench.store.results_folder import ResultsFolder, StoredCommit
 from rlxbench.store.rig_folder import RigFolder
 from rlxbench.store.run_arrays import CommitArrays, read_arrays

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlxbench.core.files import write_atomically
-from rlxbench.core.text import encode_like, read_text
 from rlxbench.project.build import matrix
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.build.environment import OWN_PYTHON, LayeredEnvironment
@@ -25,7 +24,7 @@ def join(project: Project) -> list[str]:
     path = conf_file(project.folder)
     assert path
     conf = project.conf
-    text = read_text(path)
+    text = path.read_bytes().decode()  # asv reads only UTF-8. A byte order mark and the line endings stay in the text.
     edits = []
     if OWN_PYTHON not in conf.pythons:
         text = with_item(text, "pythons", OWN_PYTHON)
@@ -42,7 +41,7 @@ def join(project: Project) -> list[str]:
         text = with_item(text, "plugins", PLUGIN)
         edits.append(f'"plugins" has "{PLUGIN}"')
     if edits:
-        write_atomically(path.resolve(), encode_like(path.read_bytes(), text))
+        write_atomically(path.resolve(), text)
     return edits
 
 

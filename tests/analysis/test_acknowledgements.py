@@ -22,23 +22,23 @@ OLD_FILE = f"# Ours, née theirs\nversion = 1\n\n[[accepted]]\n{OLD_BODY}# The e
 
 @pytest.mark.parametrize("ending", LINE_ENDINGS)
 @pytest.mark.parametrize(("mark", "encoding"), MARKS_AND_ENCODINGS)
-def test_adding_an_entry_keeps_comments_encoding_and_line_endings(tmp_path, mark, encoding, ending):
+def test_adding_an_entry_keeps_the_text_and_windows_line_endings(tmp_path, mark, encoding, ending):
     path = tmp_path / "acknowledged.toml"
-    before = mark + OLD_FILE.replace("\n", ending).encode(encoding)
-    path.write_bytes(before)
+    path.write_bytes(mark + OLD_FILE.replace("\n", ending).encode(encoding))
     append_entry(path, NEW)
-    assert path.read_bytes().startswith(before)
-    added = path.read_bytes().removeprefix(before).decode(encoding)
-    assert {line[len(line.rstrip()) :] for line in added.splitlines(keepends=True)} == {ending}
+    saved = path.read_bytes().decode()
+    saved_ending = "\n" if ending == "\r" else ending  # TOML allows no other.
+    assert saved.startswith(OLD_FILE.replace("\n", saved_ending))
+    assert {line[len(line.rstrip()) :] for line in saved.splitlines(keepends=True)} == {saved_ending}
     assert read_entries(path) == [OLD, NEW]
 
 
-def test_mixed_line_endings_stay_as_they_are(tmp_path):
+def test_a_file_in_another_encoding_is_left_alone(tmp_path):
     path = tmp_path / "acknowledged.toml"
-    before = OLD_FILE.replace("\n", "\r\n", 2).encode()
-    path.write_bytes(before)
-    append_entry(path, NEW)
-    assert path.read_bytes().startswith(before)
+    path.write_bytes(before := OLD_FILE.encode("cp1252"))
+    with pytest.raises(UsageError, match="line 1: this is not UTF-8"):
+        append_entry(path, NEW)
+    assert path.read_bytes() == before
 
 
 @pytest.mark.parametrize(

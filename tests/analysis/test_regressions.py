@@ -129,10 +129,10 @@ def test_format_1(tmp_path):
 def test_an_acknowledged_slowdown_passes_and_a_further_one_fails(tmp_path, mark, encoding):
     levels, options = [1] * 15 + [1.2] * 15, ("--results", "results")
     write(tmp_path / "results", {"time_a": noisy(levels)})
-    (tmp_path / "acknowledged.toml").write_bytes(start := mark + "# Ours\r\nVersion = 1\r\n".encode(encoding))
+    (tmp_path / "acknowledged.toml").write_bytes(mark + (start := "# Ours\r\nVersion = 1\r\n").encode(encoding))
     assert commit(15)[:8] in rlxbench(tmp_path, "regressions", *options, status=1)[0]
     rlxbench(tmp_path, "ack", commit(15)[:6], "--reason", 'a "safer" \\ sum [red]', *options)
-    assert (tmp_path / "acknowledged.toml").read_bytes().startswith(start)
+    assert (tmp_path / "acknowledged.toml").read_bytes().startswith(start.encode())
     assert 'accepted: a "safer" \\ sum [red]' in rlxbench(tmp_path, "regressions", *options)[0]
     write(tmp_path / "results", {"time_a": noisy(levels + [1.4] * 5)})
     assert review(tmp_path / "results", NoRepository(tmp_path), tmp_path).fails

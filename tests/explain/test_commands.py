@@ -198,7 +198,8 @@ def test_a_folder_for_traces_that_cannot_be_made_is_named_before_anything_is_mea
     project.write("file", "")
     for output in (
         project.rlxbench("explain", "HEAD", "--traces=file/traces", status=2),
-        project.rlxbench("run", "--explain", status=2, XDG_CACHE_HOME="file"),
+        project.rlxbench("run", "--explain", status=2, XDG_CACHE_HOME=str(project.path / "file")),
         project.asv("profile", project.benchmark, "--output=file/traces/one.json", status=1),
     ):
-        assert "Cannot use file/" in output and "Traceback" not in output and "measured" not in output
+        assert "Cannot use file/" in output.replace(f"{project.path}/", "")
+        assert "Traceback" not in output and "measured" not in output

@@ -55,6 +55,7 @@ def test_joining_keeps_the_comments_and_the_history_goes_on_in_the_same_graph(pr
     joined = conf.read_bytes()
     assert joined.startswith(codecs.BOM_UTF8 + THEIRS.encode().partition(b"\n")[0] + b"\r\n")
     assert b'"environment_type": "rlxbench", /* the quickest */\r\n' in joined
+    assert joined.count(b"\n") == joined.count(b"\r\n")
     assert "edited" not in project.rlxbench("init", "--join") and conf.read_bytes() == joined
 
     project.write("src/mypkg.py", "SIZE = 40")

@@ -1,12 +1,13 @@
 """Decoding the text files that users write."""
 
 import re
+from itertools import chain
 
 import pytest
 from support import LINE_ENDINGS, MARKS_AND_ENCODINGS, ROOT
 
 from rlxbench.core.errors import UsageError
-from rlxbench.core.text import read_text
+from rlxbench.project.text import read_lines_in_batches, read_text
 
 
 @pytest.mark.parametrize("ending", LINE_ENDINGS)
@@ -22,8 +23,16 @@ def test_another_encoding_is_refused_with_its_line(tmp_path):
         read_text(tmp_path / "file")
 
 
-def test_only_one_module_tells_encodings_apart():
+@pytest.mark.parametrize("ending", LINE_ENDINGS)
+@pytest.mark.parametrize(("mark", "encoding"), MARKS_AND_ENCODINGS)
+def test_no_line_is_split_or_lost_between_batches(tmp_path, mark, encoding, ending):
+    lines = [f"{number} µs" for number in range(300_000)]
+    (tmp_path / "output").write_bytes(mark + ending.join(lines).encode(encoding))
+    batches = list(read_lines_in_batches(tmp_path / "output"))
+    assert list(chain.from_iterable(batches)) == lines
+    assert max(map(len, batches)) < len(lines) / 2
+
+
+def test_no_module_tells_encodings_apart_by_itself():
     telltale = re.compile(r"detect_encoding|codecs\.BOM|[\"']utf[-_](8[-_]sig|16|32)|\\ufeff")
-    package = ROOT / "rlxbench"
-    modules = [path for path in package.rglob("*.py") if telltale.search(path.read_text(encoding="utf-8"))]
-    assert modules == [package / "core" / "text.py"]
+    assert not [path for path in (ROOT / "rlxbench").rglob("*.py") if telltale.search(path.read_text(encoding="utf-8"))]

@@ -23,6 +23,7 @@ from rlxbench.project.build.dependencies import dependencies_of, installed_in
 from rlxbench.project.own_code import join_paths, own_code
 from rlxbench.project.settings.profile import Budget
 from rlxbench.project.settings.rigs import Rig
+from rlxbench.project.user_cache import cache_folder
 
 _SCRIPT = Path(__file__).with_name("worker.py")
 
@@ -237,6 +238,7 @@ class Workers:
             "gpu": self._rig.gpu,
             "wgpu_adapter": self._rig.wgpu_adapter,
             "provider_options": self._rig.provider_options.get(device.name, {}),
+            "cache": str(cache_folder()),
         }
         if compiling_variables:
             options["times_compiling"] = True

@@ -19,10 +19,10 @@ from packaging.utils import canonicalize_name
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder
 from rlxbench.core.output import why_build_failed
-from rlxbench.core.text import read_text
 from rlxbench.project.build.cache import mark_as_used
 from rlxbench.project.build.requirements import needed_requirements, parse_requirement
 from rlxbench.project.git.repository import Repository
+from rlxbench.project.text import read_text
 
 UV_LOCK = "uv.lock"
 _USUAL_FILES = ("requirements.txt", UV_LOCK)

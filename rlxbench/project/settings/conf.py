@@ -9,8 +9,8 @@ from asv import util
 from asv.config import Config
 
 from rlxbench.core.errors import UsageError
-from rlxbench.core.text import read_text
 from rlxbench.project.git.mirror import is_url
+from rlxbench.project.text import read_text
 
 CONF = "asv.conf.json"
 PLUGIN = ".rlxbench.asv.plugin"

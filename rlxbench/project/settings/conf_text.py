@@ -2,8 +2,9 @@
 
 import json
 import re
+from itertools import dropwhile
 
-_TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w.+-]+|\S""", re.DOTALL)
+_TOKEN = re.compile(r"""//[^\r\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w.+-]+|\S""", re.DOTALL)
 _DEPTH_CHANGES = {"{": 1, "[": 1, "}": -1, "]": -1}
 
 
@@ -41,8 +42,8 @@ def _value_tokens(conf: str, key: str) -> list[re.Match[str]]:
 
 
 def _with_new_key(conf: str, key: str, value: object) -> str:
-    """The key goes first, where it needs no change to the commas of the others."""
-    brace, first_key, *_ = _tokens(conf)
-    before_key = conf[: first_key.start()].rpartition("\n")[2]
-    indent = before_key if before_key.isspace() else "    "
-    return f"{conf[: brace.end()]}\n{indent}{json.dumps(key)}: {json.dumps(value)},{conf[brace.end() :]}"
+    """Return the file with a further key. It goes first, where it needs no change to the commas of the others."""
+    brace, first_key, *_ = dropwhile(lambda token: token[0] != "{", _tokens(conf))
+    own_line = re.search(r"(\r\n?|\n)[ \t]*\Z", conf[: first_key.start()])
+    space = own_line[0] if own_line else " "
+    return f"{conf[: brace.end()]}{space}{json.dumps(key)}: {json.dumps(value)},{conf[brace.end() :]}"

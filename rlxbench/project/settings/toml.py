@@ -19,7 +19,7 @@ import msgspec
 from msgspec import Meta
 
 from rlxbench.core.errors import UsageError, choose
-from rlxbench.core.text import read_text
+from rlxbench.project.text import read_text
 
 NEWEST_VERSION = 1
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from rlxbench.core.text import read_text
 from rlxbench.project.git.repository import Repository
+from rlxbench.project.text import read_text
 from rlxbench.workflows.github.files import WORKFLOW_NAMES, WORKFLOWS_FOLDER
 from rlxbench.workflows.github.install_source import NoSource, install_source
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rlxbench.core.errors import UsageError
-from rlxbench.core.text import read_text
+from rlxbench.project.text import read_text
 from rlxbench.workflows.github import api
 
 JOB_PREFIX = "gate on "

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
-from rlxbench.core.text import decode
+from rlxbench.project.text import decode
 
 _MAX_BYTES = 2 * 65_536  # The longest comment that GitHub takes, in UTF-16. The rest of a file is not read.
 # These two were chosen by hand. With more reports, a comment would have room for little but their headings.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rlxbench.core.command import method_for
 from rlxbench.core.terminal import printable
-from rlxbench.core.text import read_lines_in_batches
 from rlxbench.measure.subjects.command.reports import Metric, Report, Unreadable
+from rlxbench.project.text import read_lines_in_batches
 
 _SEPARATORS = ", '_"  # between the thousands of a number
 _WITH_THOUSANDS = re.compile(rf"[+-]?[1-9]\d{{0,2}}([{_SEPARATORS}]\d{{3}})+(\.\d*)?")
