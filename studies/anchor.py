@@ -9,22 +9,20 @@ in turn. During the commits of `--load`, other processes multiply matrices, whic
 """
 
 import argparse
-import contextlib
 import json
 import math
 import re
 import statistics
-import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 from rlxbench.core.cell import Cell
 from rlxbench.core.measurement import Measurement
 from rlxbench.store.rig_folder import RigFolder
 from rlxbench.store.rule import counting_by_cell
+from studies.common import absolute, other_programs, parser_for
 from studies.project import MODEL_NAMES, StudyProject, pattern_of, study_device, waiting_plant
 
 RIGS = ("anchored", "plain")
@@ -40,7 +38,7 @@ while True:
 class Study:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
-        self.project = StudyProject(args.folder.resolve(), [args.device])
+        self.project = StudyProject(args.folder, [args.device])
         self.numbers = range(1, args.commits + 1)
         self.slowed = [tuple(each.split(":")) for each in args.slowed]
         self.seconds_file = args.folder / "seconds.json"
@@ -54,7 +52,7 @@ class Study:
             factor = self.args.factor if number >= self.args.step else 1
             # Every commit has the plant, so that its own cost is no part of the step.
             self.project.commit(f"c{number}", waiting_plant(cells, factor))
-            with other_programs(self.args.load_processes if self.is_loaded(number) else 0):
+            with other_programs(LOAD, self.args.load_processes if self.is_loaded(number) else 0):
                 for rig in RIGS[:: 1 if number % 2 else -1]:
                     seconds[rig].append(self.track(rig, f"c{number}"))
             self.seconds_file.write_text(json.dumps(seconds))
@@ -65,7 +63,7 @@ class Study:
 
     def track(self, rig: str, tag: str) -> tuple[float, float]:
         """Return the seconds of the whole command, and of its measuring alone."""
-        profile = self.args.folder.resolve() / f"{rig}.toml"
+        profile = self.args.folder / f"{rig}.toml"
         settings = {
             "extends": self.args.profile,
             "patterns": MODEL_NAMES,
@@ -178,21 +176,9 @@ class Study:
                 print(f"  open in {where}, {rows[0]['change']:+.1%}: {slowed} slowed, {len(cells) - slowed} others")
 
 
-@contextlib.contextmanager
-def other_programs(count: int) -> Iterator[None]:
-    """Keep that many cores busy."""
-    processes = [subprocess.Popen([sys.executable, "-c", LOAD]) for _ in range(count)]
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", type=absolute)
     parser.add_argument("device")
     parser.add_argument("--profile", default="cpu", help="the profile whose budget is used")
     parser.add_argument("--sizes", default="small,medium")

@@ -9,38 +9,31 @@ Each report is kept in the folder, so a second call goes on where the first stop
 """
 
 import argparse
-import json
 import os
 import statistics
-import subprocess
-import sys
-import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from studies.common import absolute, kept, other_programs, parser_for
 from studies.project import NO_PLANT, StudyProject, pattern_of, waiting_plant
 
 PLANTS = {"unchanged": NO_PLANT, "planted": waiting_plant([("matmul", "small", "f32")], factor=2)}
 
 
-def gate(args: argparse.Namespace, head: str, number: int) -> dict[str, Any]:
-    """Return the report of one gate, with the seconds that it took."""
-    folder = args.folder.resolve() / f"{head}-{number}"
-    path = folder / "report.json"
-    if not path.exists():
-        project = StudyProject(folder, args.devices)
-        project.create()
-        project.commit(head, PLANTS[head])
-        start = time.monotonic()
-        report = project.gate(head, "--size=tiny,small", "--policy=f32")
-        path.write_text(json.dumps(report | {"seconds": time.monotonic() - start}))
-    return json.loads(path.read_text())
+def gate(folder: Path, devices: Sequence[str], head: str) -> dict[str, Any]:
+    """Return the report of one gate, in a repository of its own."""
+    project = StudyProject(folder, devices)
+    project.create()
+    project.commit(head, PLANTS[head])
+    return project.gate(head, "--size=tiny,small", "--policy=f32")
 
 
 def study(args: argparse.Namespace, head: str) -> None:
     """Print the outcomes of the gates on one commit, and how many of them name the small matmul."""
-    reports = [gate(args, head, number) for number in range(args.gates)]
+    folders = [args.folder / f"{head}-{number}" for number in range(args.gates)]
+    reports = [kept(folder / "report.json", gate, folder, args.devices, head) for folder in folders]
     outcomes = Counter(report["outcome"] for report in reports)
     named = sum(any(map(fails_the_small_matmul, report["cells"])) for report in reports)
     seconds = statistics.median(report["seconds"] for report in reports)
@@ -53,19 +46,16 @@ def fails_the_small_matmul(row: dict[str, Any]) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", type=absolute)
     parser.add_argument("devices", nargs="+")
     parser.add_argument("--gates", type=int, default=30)
     args = parser.parse_args()
     os.environ["RLX_ALLOW_THROTTLE"] = "1"
 
-    other_program = subprocess.Popen([sys.executable, "-c", "while True: pass"])
-    try:
+    with other_programs("while True: pass"):
         for head in PLANTS:
             study(args, head)
-    finally:
-        other_program.kill()
 
 
 if __name__ == "__main__":

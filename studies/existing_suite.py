@@ -8,12 +8,10 @@ longer, and the others change only a comment. Stock asv needs conda-forge, and t
 Each result is kept in the folder, so a second call goes on where the first stopped.
 """
 
-import argparse
 import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tarfile
 import time
@@ -21,6 +19,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from studies.common import Finished, absolute, commit_all, git, init_repository, kept, parser_for, run_module
 
 BENCH = r"--bench=^(unstacking\.Unstacking|reindexing\.Reindex|renaming\.SwapDims|pandas\.MultiIndexSeries)\."
 PLANTED = {"unstacking.Unstacking.time_unstack_fast", "unstacking.Unstacking.time_unstack_slow"}
@@ -51,17 +51,18 @@ class Study:
 
     def once(self, name: str, work: Callable[[], Any]) -> Any:
         """Return the result of the work, which is done only if the folder lacks it, and print that."""
-        path = self._folder / f"{name}.json"
-        if not path.exists():
-            start = time.monotonic()
-            result = work()
-            path.write_text(json.dumps({"result": result, "seconds": round(time.monotonic() - start)}))
-        kept = json.loads(path.read_text())
-        print(f"{name}, {kept['seconds']} s: {kept['result']}", flush=True)
-        return kept["result"]
 
-    def run(self, *command: str) -> subprocess.CompletedProcess[str]:
-        done = subprocess.run([sys.executable, "-P", "-m", *command], cwd=self.project, capture_output=True, text=True)
+        def timed() -> dict[str, Any]:
+            start = time.monotonic()
+            return {"result": work(), "seconds": round(time.monotonic() - start)}
+
+        done = kept(self._folder / f"{name}.json", timed)
+        print(f"{name}, {done['seconds']} s: {done['result']}", flush=True)
+        return done["result"]
+
+    def run(self, *command: str) -> Finished:
+        """Run a module in the project, whatever its exit status, and keep its output."""
+        done = run_module(*command, cwd=self.project, statuses=range(256))
         with (self._folder / "output.txt").open("a") as log:
             log.write(f"$ {' '.join(command)}\n{done.stderr}{done.stdout}\n")
         return done
@@ -81,7 +82,7 @@ class Study:
         if "SIGNIFICANTLY" not in done.stdout:
             sys.exit(f"asv continuous came to no verdict. See {self._folder / 'output.txt'}.")
         return {
-            "status": done.returncode,
+            "status": done.status,
             **_scored(re.findall(r"^\| \+ .*\| ([\w.]+)[^|]*\|$", done.stdout, re.MULTILINE)),
         }
 
@@ -108,16 +109,13 @@ class Study:
     def _make_commits(self, archive: Path) -> list[str]:
         with tarfile.open(archive) as tar:
             tar.extractall(self._folder, filter="data")
-        git = ["git", "-C", str(self._top), "-c", "user.name=study", "-c", "user.email=study@example.invalid"]
-        subprocess.run([*git, "init", "--quiet", "--initial-branch=main"], check=True)
+        init_repository(self._top)
         commits = []
         for number in range(6):
             with (self._top / "xarray/core/dataarray.py").open("a") as source:
                 source.write(PLANT if number == SLOW else f"# Commit {number}\n")
-            subprocess.run([*git, "add", "--all"], check=True)
-            subprocess.run([*git, "commit", "--quiet", f"--message=Commit {number}"], check=True)
-            commits.append(subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip())
-        subprocess.run([*git, "tag", "v2026.12.0", commits[0]], check=True)
+            commits.append(commit_all(self._top, f"Commit {number}"))
+        git(self._top, "tag", "v2026.12.0", commits[0])
         return commits
 
 
@@ -127,20 +125,20 @@ def _scored(worse: list[str]) -> dict[str, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("archive", type=Path)
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", type=absolute)
+    parser.add_argument("archive", type=absolute)
     parser.add_argument("--runs", type=int, default=5, help="of each comparison")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     # Stock asv installs each commit with the newest NumPy, in spite of `matrix`, and Numba then refuses to load.
-    constraints = options.folder.resolve() / "constraints.txt"
+    constraints = options.folder / "constraints.txt"
     constraints.write_text("numpy==2.2.*\n")
     os.environ["PIP_CONSTRAINT"] = str(constraints)
-    study = Study(options.folder.resolve(), options.archive)
+    study = Study(options.folder, options.archive)
 
     def asv_run(commit: int) -> int:
-        return study.run("asv", "run", BENCH, f"{study.commits[commit]}^!").returncode
+        return study.run("asv", "run", BENCH, f"{study.commits[commit]}^!").status
 
     study.run("asv", "machine", "--yes")
     study.once("asv run before joining", lambda: asv_run(0))

@@ -4,15 +4,15 @@
     python -m studies.explain FOLDER cuda --part unchanged
 
 The second part explains ten commits that only move lines, and counts the rows that are listed all the same.
+Other options are passed on to `explain`.
 """
 
-import argparse
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rlxbench.report.numbers import duration, percent
+from studies.common import absolute, parser_for
 from studies.explain_plants import BENCHMARKS, MODELS, PLANTS, Plant
 from studies.project import NO_PLANT, StudyProject, study_device
 
@@ -46,10 +46,10 @@ class Study:
             choice = ["bert"] if workload == "bert" else ["train", f"--variant={workload}"]
             choice += [f"--device=torch-{self._hardware}", f"--size={self._hardware}"]
         self._project.commit(tag, f"# Every line moves down.\n{source}")
-        start = time.monotonic()
-        (cell,) = self._project.json("explain", base, tag, *choice, "--policy=f32", *self._options)["cells"]
+        report = self._project.json("explain", base, tag, *choice, "--policy=f32", *self._options)
+        (cell,) = report["cells"]
         change = f"{duration(cell['base'])}, {percent(cell['head'] / cell['base'] - 1)}" if cell["base"] else ""
-        print(f"{plant.name if plant else workload}: {cell['reason'] or change}, in {time.monotonic() - start:.0f} s")
+        print(f"{plant.name if plant else workload}: {cell['reason'] or change}, in {report['seconds']:.0f} s")
         for row in cell["ops"][:3]:
             added = 1e6 * (row["head"] - row["base"])
             print(f"  {added:+8.0f} µs {row['clock']:6} {row['name'][:40]} ({row['change']}) {row['where']}")
@@ -59,13 +59,13 @@ class Study:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options are passed on to `explain`.")
-    parser.add_argument("folder", type=Path)
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", type=absolute)
     parser.add_argument("hardware", choices=list(_DEVICES))
     parser.add_argument("--part", choices=("planted", "unchanged"), help="By default, both.")
     parser.add_argument("--plants", nargs="+", type=int, metavar="NUMBER", help="Only these, counted from 1.")
     arguments, options = parser.parse_known_args()
-    study = Study(arguments.folder.resolve(), arguments.hardware, options)
+    study = Study(arguments.folder, arguments.hardware, options)
 
     if arguments.part != "unchanged":
         ranks = []

@@ -13,7 +13,6 @@ import json
 import os
 import re
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -25,7 +24,8 @@ from rlxbench._entry import open_device
 from rlxbench.core.pattern import Draw
 from rlxbench.measure.workers.process import _MALLOC
 from rlxbench.patterns.built_in import PATTERNS
-from studies.project import MODEL_NAMES, NO_PLANT, ROOT, StudyProject, pattern_of, real_device, study_device
+from studies.common import ROOT, absolute, kept, parser_for, run_module
+from studies.project import MODEL_NAMES, NO_PLANT, StudyProject, pattern_of, real_device, study_device
 
 Cell = tuple[str, str, str]  # a pattern, a size and a device
 
@@ -118,8 +118,8 @@ def prepare(project: StudyProject, wanted: dict[Cell, float]) -> dict[str, float
 
 def gate(project: StudyProject, head: str, args: argparse.Namespace) -> dict[str, Any]:
     """Run one gate, and return which cells it called worse or left unsure."""
-    start = time.monotonic()
-    rows = project.gate(head, f"--size={','.join(args.sizes)}", "--policy=f32", f"--budget={args.budget}")["cells"]
+    report = project.gate(head, f"--size={','.join(args.sizes)}", "--policy=f32", f"--budget={args.budget}")
+    rows = report["cells"]
     verdicts: dict[str, list[str]] = {}
     changes: dict[str, float] = {}
     for row in rows:
@@ -127,7 +127,7 @@ def gate(project: StudyProject, head: str, args: argparse.Namespace) -> dict[str
         verdicts.setdefault(cell, []).append(row["verdict"])
         changes.setdefault(cell, row["change"])
     return {
-        "seconds": time.monotonic() - start,
+        "seconds": report["seconds"],
         "worse": [cell for cell, own in verdicts.items() if "worse" in own],
         "unsure": [cell for cell, own in verdicts.items() if "unsure" in own and "worse" not in own],
         "changes": changes,
@@ -161,10 +161,9 @@ def peer(folder: Path, project: StudyProject, args: argparse.Namespace) -> dict[
     set_up_peer(folder, project, args)
 
     def worse(*arguments: str) -> list[str]:
-        command = [sys.executable, "-m", "asv", *arguments, "base", "planted"]
-        variables = os.environ | {"HOME": str(folder)}
-        done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
-        if done.returncode > 1 or "Traceback" in done.stderr:
+        variables = {"HOME": str(folder)}
+        done = run_module("asv", *arguments, "base", "planted", cwd=folder, variables=variables, statuses=(0, 1))
+        if "Traceback" in done.stderr:
             sys.exit(done.stdout + done.stderr)
         cells = re.findall(r"^\| \+.*\('(\S+)', '(\S+)', '(\S+)'\)", done.stdout, re.MULTILINE)
         return [f"{name} {size} {real_device(device)}" for name, size, device in cells]
@@ -188,41 +187,36 @@ def show(title: str, runs: list[dict[str, Any]], planted: dict[str, float], key:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", type=absolute)
     parser.add_argument("devices", nargs="+")
     parser.add_argument("--sizes", nargs="+", default=["tiny", "small"])
     parser.add_argument("--gates", type=int, default=10)
     parser.add_argument("--budget", type=float, default=90)
     parser.add_argument("--peer-runs", type=int, default=3)
     args = parser.parse_args()
-    folder = args.folder.resolve()
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = args.folder
     project = StudyProject(folder, args.devices)
-
-    def cached(name: str, work: Callable[..., Any], *arguments: Any) -> Any:
-        path = folder / f"{name}.json"
-        if not path.exists():
-            path.write_text(json.dumps(work(*arguments)))
-        return json.loads(path.read_text())
 
     size = args.sizes[-1]
     second_pattern = "matmul" if len(args.devices) > 1 else "matmul_gelu"
     wanted = {("matmul", size, args.devices[0]): 0.1, (second_pattern, size, args.devices[-1]): 0.05}
-    planted = cached("plants", prepare, project, wanted)
+    planted = kept(folder / "plants.json", prepare, project, wanted)
 
     unchanged_gates = []
     planted_gates = []
     for number in range(args.gates):
-        unchanged_gates.append(cached(f"unchanged-{number}", gate, project, "unchanged", args))
-        planted_gates.append(cached(f"planted-{number}", gate, project, "planted", args))
+        unchanged_gates.append(kept(folder / f"unchanged-{number}.json", gate, project, "unchanged", args))
+        planted_gates.append(kept(folder / f"planted-{number}.json", gate, project, "planted", args))
     show("gate, no change", unchanged_gates, {})
     show("gate, planted", planted_gates, planted)
     for cell in planted:
         measured = statistics.median(run["changes"][cell] for run in planted_gates)
         print(f"  {cell}: measured at {measured:+.1%}", flush=True)
 
-    peers = [cached(f"peer-{number}", peer, folder / "peer", project, args) for number in range(args.peer_runs)]
+    peers = [
+        kept(folder / f"peer-{number}.json", peer, folder / "peer", project, args) for number in range(args.peer_runs)
+    ]
     show("asv continuous, planted", peers, planted)
     show("asv continuous --factor 1.02, planted", peers, planted, "worse at 2 %")
 

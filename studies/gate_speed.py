@@ -7,12 +7,10 @@ time. Only the wall time shows that, and it is the noisiest series. The waiting 
 1.03 slows the default cell by about 5 %. The times are of the whole command.
 """
 
-import argparse
 import json
-import time
-from pathlib import Path
 from typing import Any
 
+from studies.common import absolute, parser_for
 from studies.project import NO_PLANT, StudyProject, pattern_of, waiting_plant
 
 
@@ -25,14 +23,14 @@ def cell_of(row: dict[str, Any]) -> list[str]:
     return [pattern_of(row), row["params"]["size"], row["params"]["policy"]]
 
 
-def summary(report: dict[str, Any], seconds: float, slowed: list[str] | None) -> str:
+def summary(report: dict[str, Any], slowed: list[str] | None) -> str:
     """Return a line on what the gate said of the slowed cell and of the others."""
     times = [row for row in report["cells"] if ".time_" in row["benchmark"]]
     same = [row for row in times if row["verdict"] == "same"]
     called = [row for row in report["cells"] if row["verdict"] in ("worse", "better")]
     false_alarms = [row for row in called if cell_of(row) != slowed]
     parts = [
-        f"{report['outcome']} in {seconds:.0f} s",
+        f"{report['outcome']} in {report['seconds']:.0f} s",
         f"{len(same)} of {len(times)} wall times same",
         f"{len(false_alarms)} called wrongly",
     ]
@@ -44,26 +42,24 @@ def summary(report: dict[str, Any], seconds: float, slowed: list[str] | None) ->
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", type=absolute)
     parser.add_argument("device")
     parser.add_argument("--sizes", default="small,medium")
     parser.add_argument("--policies", default="f32,bf16")
     parser.add_argument("--cell", nargs=3, default=["bert_layer", "small", "bf16"], help="pattern, size and policy")
     parser.add_argument("--gates", nargs="+", default=["1:112", "2:25", "1.03:112"], metavar="FACTOR:BUDGET")
     args = parser.parse_args()
-    project = StudyProject(args.folder.resolve(), [args.device])
+    project = StudyProject(args.folder, [args.device])
     project.create()
     for number, gate in enumerate(args.gates):
         factor, budget = map(float, gate.split(":"))
         tag = f"gate-{number}"
         project.commit(tag, plant_source(args.cell, factor))
-        start = time.monotonic()
         report = project.gate(tag, f"--size={args.sizes}", f"--policy={args.policies}", f"--budget={budget}")
-        seconds = time.monotonic() - start
         (args.folder / f"{tag}.json").write_text(json.dumps(report))
         slowed = None if factor == 1 else args.cell
-        print(f"{factor:g}×, budget {budget:g}: {summary(report, seconds, slowed)}", flush=True)
+        print(f"{factor:g}×, budget {budget:g}: {summary(report, slowed)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ The series are our own cells, each with a time, a rate and a p95, and with a log
 With --anchors, each also has an anchor ratio. The release needs plotly, and the first view is weighed in Chromium.
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -24,7 +23,7 @@ from playwright.sync_api import sync_playwright
 
 from rlxbench.core.cell import AXES
 from rlxbench.core.series import GFLOPS, P95, RELATIVE, TIME, Series
-from studies.track_cost import ROOT, unpack_release
+from studies.common import FIRST_SECOND, ROOT, make_repository, parser_for, unpack_release
 
 RIG = "rig"
 ASV_ENVIRONMENT = "env"
@@ -35,7 +34,6 @@ AXIS_VALUES = [["numpy-cpu", "torch-cpu"], ["f32", "f16", "bf16", "tf32", "mixed
 CELLS = list(product(*AXIS_VALUES))
 ASV_PARAMS = [list(map(repr, values)) for values in AXIS_VALUES]
 ASV_COLUMNS = ["result", "params", "version", "started_at", "duration", "stats_ci_99_a", "stats_ci_99_b"]
-FIRST_SECOND = 10**9  # The date of the first commit. Each further one is a second later.
 
 RunFigures = Mapping[str, Mapping[Series, np.ndarray]]
 """The figures of one run, by pattern and series, with one value per cell."""
@@ -62,16 +60,6 @@ def write_runs(folder: Path, commits: Sequence[str], cell_count: int, *, has_anc
         write_json(rig_folder / f"{commit[:8]}-{ASV_ENVIRONMENT}.json", asv_result(commit, run, figures))
         lines = [json.dumps(record) + "\n" for record in log_records(figures, commits[0])]
         (rig_folder / "log" / f"{commit}.jsonl").write_text("".join(lines))
-
-
-def make_repository(folder: Path, count: int) -> list[str]:
-    """Create a repository of empty commits, and return their hashes, oldest first."""
-    stream = "".join(
-        f"commit refs/heads/main\ncommitter a <a@b> {FIRST_SECOND + number} +0000\ndata 0\n" for number in range(count)
-    )
-    subprocess.run(["git", "init", "--quiet", "--initial-branch=main", folder], check=True)
-    subprocess.run(["git", "fast-import", "--quiet"], cwd=folder, input=stream, text=True, check=True)
-    return subprocess.check_output(["git", "rev-list", "--reverse", "main"], cwd=folder, text=True).split()
 
 
 def benchmark_index(patterns: Sequence[str]) -> dict[str, Any]:
@@ -171,7 +159,7 @@ def first_view_megabytes(site: Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("--commits", type=int, default=1000)
     parser.add_argument("--cells", type=int, default=1000)
     parser.add_argument("--anchors", action="store_true")

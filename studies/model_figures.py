@@ -7,16 +7,11 @@ On the CPU, it measures examples/huggingface.py. On a GPU, it measures examples/
 The two sides alternate, each in a fresh process, and each figure is the median of the rounds.
 """
 
-import argparse
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 from rlxbench.core.cell import Cell
 from rlxbench.measure.runner import Runner
@@ -24,11 +19,9 @@ from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.patterns.loading import with_files
 from rlxbench.project.settings.profile import Budget, WhenUnfit
 from rlxbench.project.settings.rigs import Rig
+from studies.common import ROOT, parser_for, run_module
 
-SCRIPTS = Path(__file__).parent
-CATALOG = with_files(
-    BUILT_IN, [SCRIPTS.parent / "examples" / name for name in ("huggingface.py", "gpt2_from_config.py")]
-)
+CATALOG = with_files(BUILT_IN, [ROOT / "examples" / name for name in ("huggingface.py", "gpt2_from_config.py")])
 CELLS = [
     *(Cell(f"gpt2_{name}", "default", "small", "f32", "torch-cpu") for name in ("train", "prefill", "decode")),
     Cell("unary", "relu", str(4 << 20), "f32", "torch-cuda"),
@@ -52,12 +45,14 @@ def ours(cell: Cell) -> Mapping[str, float]:
 def plain(cell: Cell) -> Mapping[str, float]:
     with tempfile.TemporaryDirectory() as empty:
         caches = {"TORCHINDUCTOR_CACHE_DIR": empty, "TRITON_CACHE_DIR": empty}
-        command = [sys.executable, str(SCRIPTS / "plain_loops.py"), cell.pattern, cell.variant]
-        return json.loads(subprocess.check_output(command, env=os.environ | caches))
+        done = run_module(
+            "studies.plain_loops", cell.pattern, cell.variant, cwd=ROOT, variables=caches | {"PYTHONPATH": str(ROOT)}
+        )
+    return json.loads(done.stdout)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("device", choices=["torch-cpu", "torch-cuda"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", default=[""], help="Measure the cells whose names have one of these.")

@@ -6,7 +6,6 @@ It fetches all-MiniLM-L6-v2, exports ResNet-50 from torch, and adds the image mo
 For that it needs transformers and onnxscript. The two sides alternate, each in a fresh process.
 """
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -23,6 +22,7 @@ from rlxbench.core.pattern import Draw
 from rlxbench.measure.runner import Runner
 from rlxbench.project.settings.profile import Budget, WhenUnfit
 from rlxbench.workflows.working_tree import plan_sweep
+from studies.common import absolute, parser_for
 
 SECONDS = 1.0  # of timed calls, on each side in each round
 PLAIN_LOOP = f"""
@@ -88,8 +88,8 @@ def compare(path: Path, dimensions: dict[str, int], inputs_file: Path, rounds: i
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the models, which later runs reuse")
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", type=absolute, help="for the models, which later runs reuse")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the paths of the models to measure")
     args = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Wall time for each measured cell of a whole stock `asv run`: rlxbench beside plain asv classes.
+"""Compare the wall time per measured cell of a whole `asv run` with that of plain asv classes.
 
     python -m studies.overhead torch-cpu --profile quick
     python -m studies.overhead torch-cuda --profile cuda
@@ -7,19 +7,12 @@ rlxbench's time covers everything: asv's environment, building HEAD, references,
 The plain classes get every advantage: no build, the fork server, and only the cheapest cells.
 """
 
-import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-from rlxbench.patterns.built_in import MODELS
-
-ROOT = Path(__file__).resolve().parents[1]
-NAMES = [kind.name for kind in MODELS]
+from studies.common import ROOT, git, parser_for, run_module
+from studies.project import MODEL_NAMES
 
 PLAIN = """
 import statistics, time
@@ -58,20 +51,14 @@ class Matmul:
 
 
 def timed_asv_run(project: Path, home: Path, *options: str) -> float:
-    env = {**os.environ, "HOME": str(home), "RLXBENCH_PROFILE": str(home / "profile.toml")}
-    start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-m", "asv", "run", *options], cwd=project, env=env, capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return time.perf_counter() - start
+    variables = {"HOME": str(home), "RLXBENCH_PROFILE": str(home / "profile.toml")}
+    return run_module("asv", "run", *options, cwd=project, variables=variables).seconds
 
 
 def ours(home: Path, device: str, profile: str) -> tuple[float, int]:
-    keys = {"extends": profile, "patterns": NAMES, "devices": device, "require": device}
+    keys = {"extends": profile, "patterns": MODEL_NAMES, "devices": device, "require": device}
     (home / "profile.toml").write_text("".join(f"{key} = {value!r}\n" for key, value in keys.items()))
-    subprocess.run(["git", "clone", "--quiet", ROOT, home / "ours"], check=True)
+    git(home, "clone", "--quiet", str(ROOT), "ours")
     seconds = timed_asv_run(home / "ours", home)
     (log,) = home.glob("ours/results/rig/log/*.jsonl")
     return seconds, sum(json.loads(line)["status"] == "ok" for line in log.read_text().splitlines())
@@ -87,7 +74,7 @@ def plain(home: Path, device: str, cells: int) -> tuple[float, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("device", choices=["torch-cpu", "torch-cuda"])
     parser.add_argument("--profile", default="quick")
     parser.add_argument("--plain-cells", type=int, default=4)

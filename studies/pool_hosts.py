@@ -6,7 +6,6 @@ Each history has 40 commits of one cell, with 2 % noise in its wall times and ra
 A slow host is 30 % slower on both clocks. Half of the histories have a slowdown of 10 % at one commit.
 """
 
-import argparse
 import math
 import tempfile
 from collections.abc import Callable
@@ -29,6 +28,7 @@ from rlxbench.stats.ratios import PAIRS_TO_CONFIRM, centre
 from rlxbench.store.index import Index
 from rlxbench.store.journal import timestamp
 from rlxbench.store.rig_folder import RigFolder
+from studies.common import parser_for
 
 COMMITS = 40
 SLOWDOWN = 1.1
@@ -106,7 +106,7 @@ def judge_history(assign: Assignment, anchored: bool, has_step: bool, seed: int)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("--histories", type=int, default=50, help="with a slowdown, and as many without")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

@@ -7,17 +7,16 @@ workers run on loopback, and each worker has its own folder and locks. Anchors a
 command, from connecting to the last stored commit. FOLDER is replaced.
 """
 
-import argparse
 import contextlib
 import os
 import shutil
-import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from distributed import Client, LocalCluster
+
+from studies.common import absolute, commit_all, init_repository, parser_for, run_module
 
 MODEL = """\
 import rlxbench
@@ -52,18 +51,13 @@ max_seconds = {seconds}
 
 
 def create_project(folder: Path, commits: int, seconds: float) -> None:
-    def run(*command: str) -> None:
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-
-    folder.mkdir(parents=True)
-    run("git", "init")
-    run(sys.executable, "-m", "rlxbench", "init")
+    init_repository(folder)
+    run_module("rlxbench", "init", cwd=folder)
     (folder / "benchmarks/models.py").write_text(MODEL)
     (folder / "rlxbench.toml").write_text(PROFILE.format(seconds=seconds))
     for number in range(commits):
         (folder / "waiting.py").write_text(PACKAGE.format(number=number))
-        run("git", "add", "--all")
-        run("git", "-c", "user.name=study", "-c", "user.email=study@localhost", "commit", f"--message={number}")
+        commit_all(folder, str(number))
 
 
 def take_own_locks(dask_worker: object) -> None:
@@ -81,24 +75,21 @@ def pool_of(workers: int, folder: Path) -> Iterator[str]:
 
 
 def seconds_to_track(project: Path, rig: str, commits: int, *options: str) -> float:
-    command = [sys.executable, "-m", "rlxbench", "track", "ALL", f"--machine={rig}", "--no-publish", *options]
-    began_at = time.monotonic()
-    done = subprocess.run(command, cwd=project, capture_output=True, text=True)
-    seconds = time.monotonic() - began_at
-    if done.returncode or len(list(project.glob(f"results/{rig}/log/*.jsonl"))) != commits:
+    done = run_module("rlxbench", "track", "ALL", f"--machine={rig}", "--no-publish", *options, cwd=project)
+    if len(list(project.glob(f"results/{rig}/log/*.jsonl"))) != commits:
         sys.exit(done.stdout + done.stderr)
     shutil.rmtree(project / "results" / rig)
-    return seconds
+    return done.seconds
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", type=absolute)
     parser.add_argument("--commits", type=int, default=32)
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--seconds", type=float, default=5, help="for which each commit is sampled")
     arguments = parser.parse_args()
-    folder = arguments.folder.absolute()
+    folder = arguments.folder
     shutil.rmtree(folder, ignore_errors=True)
     project = folder / "project"
     create_project(project, arguments.commits, arguments.seconds)

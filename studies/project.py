@@ -16,8 +16,8 @@ from typing import Any
 
 from rlxbench.backends.devices import DEVICES
 from rlxbench.patterns.built_in import MODELS, PATTERNS
+from studies.common import ROOT, commit_all, git, init_repository, run_module
 
-ROOT = Path(__file__).resolve().parents[1]
 MODEL_NAMES = [kind.name for kind in MODELS]
 NO_PLANT = "def plant(program, device, pattern, policy):\n    pass\n"
 _PREFIX = "study"
@@ -108,15 +108,14 @@ class StudyProject:
         (metadata / "METADATA").write_text("Name: study\nVersion: 1.0\n")
         (metadata / "entry_points.txt").write_text("\n".join(entry_points))
 
-        self._git("init", "--quiet")
+        init_repository(self.repository)
         self.commit("base", NO_PLANT)
 
     def commit(self, tag: str, plant: str) -> None:
         """Commit `plant` as the source of src/planted.py, and tag the commit."""
         (self.repository / "src" / "planted.py").write_text(f"# {tag}\n{plant}")
-        self._git("add", "--all")
-        self._git("commit", "--quiet", f"--message={tag}")
-        self._git("tag", tag)
+        commit_all(self.repository, tag)
+        git(self.repository, "tag", tag)
 
     def gate(self, head: str, *options: str) -> dict[str, Any]:
         """Run the gate on the model patterns, from `base` to `head`, and return its JSON."""
@@ -124,24 +123,20 @@ class StudyProject:
         return self.json("gate", "base", head, *MODEL_NAMES, f"--device={devices}", "--explain-budget=0", *options)
 
     def json(self, *arguments: str) -> dict[str, Any]:
-        """Run a command of rlxbench in the repository, and return its JSON."""
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "rlxbench", *arguments, "--json"],
-            cwd=self.repository,
-            env=self._variables(),
-            capture_output=True,
-            text=True,
+        """Run a command of rlxbench in the repository, and return its JSON, with the `seconds` that it took."""
+        done = run_module(
+            "rlxbench", *arguments, "--json", cwd=self.repository, variables=self._variables(), statuses=(0, 1)
         )
-        if done.returncode > 1 or not done.stdout:
+        if not done.stdout:
             sys.exit(done.stderr)
-        return json.loads(done.stdout)
+        return json.loads(done.stdout) | {"seconds": done.seconds}
 
     def start(self, module: str, *arguments: str) -> subprocess.Popen[str]:
         """Start `python -m module` in the repository, with both of its output streams on one pipe."""
         return subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", module, *arguments],
             cwd=self.repository,
-            env=self._variables(),
+            env=os.environ | self._variables(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -149,11 +144,7 @@ class StudyProject:
         )
 
     def hash_of(self, tag: str) -> str:
-        return subprocess.check_output(["git", "rev-parse", tag], cwd=self.repository, text=True).strip()
+        return git(self.repository, "rev-parse", tag)
 
     def _variables(self) -> dict[str, str]:
-        return os.environ | {"PYTHONPATH": os.pathsep.join([str(self.site), str(self.repository / "src")])}
-
-    def _git(self, *arguments: str) -> None:
-        identity = ["-c", "user.name=study", "-c", "user.email=study@localhost"]
-        subprocess.run(["git", *identity, *arguments], cwd=self.repository, check=True)
+        return {"PYTHONPATH": os.pathsep.join([str(self.site), str(self.repository / "src")])}

@@ -6,7 +6,6 @@ Every series has 2 % noise, of the kind that each row names. A slowdown is plant
 two speeds.
 """
 
-import argparse
 import math
 from collections.abc import Callable
 
@@ -18,6 +17,7 @@ from rlxbench.stats.change_point import ChangePoint
 from rlxbench.stats.detection import detect_changes
 from rlxbench.stats.points import Points
 from rlxbench.stats.threshold import StoredSeries, estimate_changes
+from studies.common import parser_for
 
 SIGMA = 0.02
 COMPARISON_SERIES = 100
@@ -106,7 +106,7 @@ def regressions_counts(noise: NoiseModel, rng: np.random.Generator, runs: int, t
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("--comparisons", type=int, default=400, help="trials of `compare` per kind of noise")
     parser.add_argument("--histories", type=int, default=20, help="trials of `regressions` per kind of noise")
     parser.add_argument("--runs", type=int, default=60, help="the length of each history")

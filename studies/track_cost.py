@@ -8,20 +8,14 @@ NumPy and torch. That commit's files are then copied to all the others, so each 
 it first runs once untimed. The release always publishes, and would gain nothing from that. It needs plotly.
 """
 
-import argparse
-import io
 import json
-import os
 import shutil
-import subprocess
 import sys
-import tarfile
 import tempfile
-import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-RELEASE = "ebabdc3"
+from studies.common import ROOT, make_repository, parser_for, run_module, unpack_release
+
 PROFILE = """\
 patterns = ["matmul", "matmul_gelu", "ffn", "attention", "bert_layer", "layer_norm", "unary"]
 devices = ["numpy-cpu", "torch-cpu"]
@@ -51,33 +45,17 @@ class Project:
     def __init__(self, folder: Path, harness: Path, commit_count: int) -> None:
         self.path = folder / "project"
         self.rig_folder = self.path / "results" / "rig"
-        self._env = os.environ | {"HOME": str(folder), "PYTHONPATH": str(harness), "RLXBENCH_LOCK_DIR": str(folder)}
+        self._env = {"HOME": str(folder), "PYTHONPATH": str(harness), "RLXBENCH_LOCK_DIR": str(folder)}
         shutil.copytree(ROOT / "benchmarks", self.path / "benchmarks")
         self.conf = json.loads((ROOT / "asv.conf.json").read_text()) | {"project": "study", "build_command": []}
         (self.path / "asv.conf.json").write_text(json.dumps(self.conf))
         (self.path / "rlxbench.toml").write_text(PROFILE)
-        self.commits = self._make_commits(commit_count)
-
-    def _make_commits(self, count: int) -> list[str]:
-        """Make commits that each have another tree, and return their hashes, newest first."""
-        stream = "".join(
-            f"commit refs/heads/main\ncommitter a <a@b> {10**9 + number} +0000\ndata 0\n"
-            f"M 100644 inline number.txt\ndata <<END\n{number}\nEND\n"
-            for number in range(count)
-        )
-        subprocess.run(["git", "init", "--quiet", "--initial-branch=main", self.path], check=True)
-        subprocess.run(["git", "fast-import", "--quiet"], cwd=self.path, input=stream, text=True, check=True)
-        return subprocess.check_output(["git", "rev-list", "main"], cwd=self.path, text=True).split()
+        self.commits = make_repository(self.path, commit_count)[::-1]
 
     def run(self, module: str, *arguments: str) -> tuple[float, str]:
         """Run a command that must succeed, and return its seconds and its output."""
-        command = [sys.executable, "-m", module, *arguments, "--machine=rig"]
-        start = time.perf_counter()
-        done = subprocess.run(command, cwd=self.path, env=self._env, capture_output=True, text=True)
-        seconds = time.perf_counter() - start
-        if done.returncode:
-            sys.exit(done.stdout + done.stderr)
-        return seconds, done.stdout + done.stderr
+        done = run_module(module, *arguments, "--machine=rig", cwd=self.path, variables=self._env)
+        return done.seconds, done.stdout + done.stderr
 
     def measure_one_commit_and_copy(self) -> Path:
         """Give every commit the results of the newest, and return the newest's result file."""
@@ -122,16 +100,8 @@ def study(name: str, project: Project, *, publishes_first: bool) -> dict[str, fl
     return times
 
 
-def unpack_release(folder: Path) -> Path:
-    """Write the release's package into the folder, and return that folder."""
-    archive = subprocess.check_output(["git", "archive", RELEASE, "rlxbench"], cwd=ROOT)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-    return folder
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("--commits", type=int, default=1000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

@@ -16,10 +16,11 @@ from rlxbench.project.settings.choice import Choice
 from rlxbench.project.settings.profile import Budget
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.report.numbers import duration
+from studies.common import parser_for
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("patterns", nargs="*")
     for axis in ("size", "policy", "variant"):
         parser.add_argument(f"--{axis}", action="append", default=[])
