@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rlxbench.cli.common import notify, out
+from rlxbench.cli.common import out
 from rlxbench.workflows.github.comment import post_reports, post_reports_of_run
 
 
@@ -18,6 +18,6 @@ def comment(
 ) -> None:
     """In GitHub Actions: join the rigs' reports into one comment, which replaces the last."""
     if pull_request is None:
-        out.print(post_reports_of_run(folder, notify), soft_wrap=True)
+        out.print(post_reports_of_run(folder), soft_wrap=True)
     else:
-        out.print(post_reports(folder, pull_request, notify), soft_wrap=True)
+        out.print(post_reports(folder, pull_request), soft_wrap=True)

@@ -1,16 +1,21 @@
-"""Requests to GitHub's REST API from a job of GitHub Actions, and trying again after a temporary failure."""
+"""Requests to GitHub's REST API from a job of GitHub Actions.
 
-import http.client
+urllib3 repeats a read that fails. A write may have had its effect in spite of an error, so it is never simply sent
+again: `with_retries` starts the caller's whole update anew, under the same policy.
+"""
+
 import itertools
-import json
 import os
 import time
-import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Any, TypeVar
+
+import urllib3
+from urllib3 import BaseHTTPResponse
+from urllib3.exceptions import HTTPError, LocationValueError, MaxRetryError
 
 from rlxbench.core.errors import UsageError
 
@@ -18,8 +23,7 @@ T = TypeVar("T")
 
 ITEMS_PER_PAGE = 100  # the most that GitHub allows
 _RATE_LIMIT_WAIT_SECONDS = 60  # what GitHub's manual asks for when an answer names no time
-# These were chosen by hand, to outlast an outage of half a minute and yet end within the job's time limit.
-_BACKOFF_SECONDS = (1, 2, 4, 8, 16)
+# These two were chosen by hand, to end within the job's time limit.
 _LONGEST_WAIT_SECONDS = 180
 _TIMEOUT_SECONDS = 30
 _LONGEST_MESSAGE = 300  # characters, chosen by hand, as a proxy may answer with a whole page
@@ -29,46 +33,72 @@ class Refusal(UsageError):
     """GitHub has refused the request, and would refuse it again."""
 
 
-class TemporaryFailure(UsageError):
-    """A server error, a rate limit or a broken connection. The request may have had its effect all the same."""
+class _TemporaryFailure(UsageError):
+    """A server error, a rate limit or a broken connection, after which urllib3 has not repeated the request."""
 
-    def __init__(self, message: str, wait_seconds: float = 0) -> None:
+    def __init__(self, message: str, response: BaseHTTPResponse | None = None) -> None:
         super().__init__(message)
-        self.wait_seconds = wait_seconds  # how long GitHub wants us to wait
+        self.response = response
 
 
-def with_retries(operation: Callable[[], T], notify: Callable[[str], None]) -> T:
-    """Return the operation's result, starting it again from its beginning after each `TemporaryFailure`."""
-    for backoff in _BACKOFF_SECONDS:
+class _GitHubRetry(urllib3.Retry):
+    def get_retry_after(self, response: BaseHTTPResponse) -> float | None:
+        """Return the seconds that GitHub wants us to wait, or None. It has three ways to announce a rate limit."""
+        reset_time = response.headers.get("x-ratelimit-reset", "")
+        if response.headers.get("retry-after", "").isdecimal():
+            seconds = float(response.headers["retry-after"])
+        elif response.headers.get("x-ratelimit-remaining") == "0" and reset_time.isdecimal():
+            seconds = max(float(reset_time) - time.time(), 0)
+        elif response.status == HTTPStatus.TOO_MANY_REQUESTS or "rate limit" in _message_in(response).lower():
+            seconds = _RATE_LIMIT_WAIT_SECONDS
+        else:
+            return None
+        if seconds > _LONGEST_WAIT_SECONDS:
+            remedy = f"Run the job again in {seconds / 60:.0f} minutes."
+            raise UsageError(f"GitHub answered {response.status}: {_message_in(response)}. {remedy}")
+        return seconds
+
+
+# The waits are 0, 2, 4, 8 and 16 seconds, which outlast an outage of half a minute.
+_RETRY = _GitHubRetry(total=5, backoff_factor=1, status_forcelist=[429, *range(500, 600)], raise_on_status=False)
+
+
+def with_retries(update: Callable[[], T]) -> T:
+    """Return the result of a function that reads and then writes. It is called again if its write fails for now."""
+    retry = _RETRY
+    while True:
         try:
-            return operation()
-        except TemporaryFailure as failure:
-            seconds = max(backoff, failure.wait_seconds)
-            if seconds > _LONGEST_WAIT_SECONDS:
-                raise UsageError(f"{failure} Run the job again in {seconds / 60:.0f} minutes.") from None
-            notify(f"{failure} Trying again in {seconds:.0f} s.")
-            time.sleep(seconds)
-    return operation()
+            return update()
+        except _TemporaryFailure as failure:
+            try:
+                retry = retry.increment()
+            except MaxRetryError:
+                raise failure from None
+            retry.sleep(failure.response)
 
 
 def request(method: str, path: str, content: dict[str, str] | None = None) -> Any:
-    """Send one request, and return its JSON answer or raise a `UsageError` that has GitHub's message."""
+    """Return GitHub's JSON answer to a request, or raise a `UsageError` that has GitHub's message."""
     url = f"{job_variable('GITHUB_API_URL').rstrip('/')}/{path}"
     token = job_variable("GITHUB_TOKEN")
-    headers = {"Accept": "application/vnd.github+json", "Content-Type": "application/json"}
-    body = None if content is None else json.dumps(content).encode()
+    if not (url.startswith(("https://", "http://")) and token.isascii() and token.isprintable()):
+        raise UsageError("GITHUB_API_URL must be a URL, and GITHUB_TOKEN one line of ASCII.")
+    # urllib3 drops the token from a request that is redirected to another host.
+    headers = {"Accept": "application/vnd.github+json", "Authorization": f"Bearer {token}"}
     try:
-        prepared = urllib.request.Request(url, body, headers, method=method)
-        # The token must not follow a redirect to another host.
-        prepared.add_unredirected_header("Authorization", f"Bearer {token}")
-        with urllib.request.urlopen(prepared, timeout=_TIMEOUT_SECONDS) as response:
-            return json.load(response)
-    except urllib.error.HTTPError as answer:
-        raise _error_for(answer, f"{method} {url}") from None
-    except (OSError, http.client.HTTPException, json.JSONDecodeError) as error:
-        raise TemporaryFailure(f"There was no complete answer to {method} {url}: {error}.") from None
-    except ValueError:  # Its message may quote the token.
-        raise UsageError("GITHUB_API_URL must be a URL, and GITHUB_TOKEN one line of ASCII.") from None
+        with _connections_to(url) as connections:
+            response = connections.request(
+                method, url, json=content, headers=headers, retries=_RETRY, timeout=_TIMEOUT_SECONDS
+            )
+        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise _error_for(response, method, url)
+        return response.json()
+    except MaxRetryError as error:
+        raise UsageError(f"There was no complete answer to {method} {url}: {error.reason}.") from None
+    except LocationValueError:  # Its message may quote a proxy's password.
+        raise UsageError("GITHUB_API_URL, and any proxy in the environment, must be an HTTP or HTTPS URL.") from None
+    except (HTTPError, ValueError) as error:
+        raise _TemporaryFailure(f"There was no complete answer to {method} {url}: {error}.") from None
 
 
 def each_item(path: str, **query: str) -> Iterator[dict[str, Any]]:
@@ -94,40 +124,38 @@ def job_variable(name: str) -> str:
     return value
 
 
-def _error_for(answer: urllib.error.HTTPError, asked: str) -> UsageError:
+def _connections_to(url: str) -> urllib3.PoolManager:
+    """Return connections that follow `https_proxy` and `no_proxy`, which urllib3 does not read by itself."""
+    target = urllib3.util.parse_url(url)
+    proxy = urllib.request.getproxies().get(target.scheme or "")
+    if not proxy or urllib.request.proxy_bypass(target.netloc or ""):
+        return urllib3.PoolManager()
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    login = urllib3.util.parse_url(proxy).auth
+    return urllib3.ProxyManager(
+        proxy, proxy_headers=urllib3.make_headers(proxy_basic_auth=login and urllib.parse.unquote(login))
+    )
+
+
+def _error_for(response: BaseHTTPResponse, method: str, url: str) -> UsageError:
     """Return the kind of error that says whether to try again, and whether the token is at fault."""
-    message = _message_in(answer)
-    text = f"GitHub answered {answer.code} to {asked}: {message}."
-    wait_seconds = _requested_wait(answer)
-    # A rate limit may come as a 403 with no header to mark it. Only its message then tells it from a refusal.
-    names_a_limit = wait_seconds is not None or "rate limit" in message.lower()
-    if answer.code == HTTPStatus.TOO_MANY_REQUESTS or (answer.code == HTTPStatus.FORBIDDEN and names_a_limit):
-        return TemporaryFailure(text, _RATE_LIMIT_WAIT_SECONDS if wait_seconds is None else wait_seconds)
-    if answer.code >= HTTPStatus.INTERNAL_SERVER_ERROR:
-        return TemporaryFailure(text, wait_seconds or 0)
-    if answer.code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+    text = f"GitHub answered {response.status} to {method} {url}: {_message_in(response)}."
+    if _RETRY.is_retry(method, response.status):  # urllib3 has used up the retries.
+        return UsageError(text)
+    is_rate_limit = response.status == HTTPStatus.FORBIDDEN and _RETRY.get_retry_after(response) is not None
+    if is_rate_limit or response.status in _RETRY.status_forcelist:
+        return _TemporaryFailure(text, response)
+    if response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         needs = "`pull-requests: write`, and `actions: read` unless --pull-request is given"
         return Refusal(f"{text} The token needs {needs}.")
     return Refusal(text)
 
 
-def _message_in(answer: urllib.error.HTTPError) -> str:
+def _message_in(response: BaseHTTPResponse) -> str:
     """Return GitHub's message as one printable line or, if the answer has none, the reason in its status line."""
     try:
-        with answer:
-            message = str(json.load(answer)["message"])
-    except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError):
-        message = answer.reason
+        message = str(response.json()["message"])
+    except (ValueError, KeyError, TypeError):
+        message = response.reason or ""
     one_line = " ".join(message[:_LONGEST_MESSAGE].split())
     return "".join(filter(str.isprintable, one_line)).rstrip(".")
-
-
-def _requested_wait(answer: urllib.error.HTTPError) -> float | None:
-    """Return the seconds that the answer's headers ask us to wait, or None if they name no time."""
-    retry_after = answer.headers.get("retry-after", "")
-    if retry_after.isdecimal():
-        return float(retry_after)
-    reset_time = answer.headers.get("x-ratelimit-reset", "")
-    if answer.headers.get("x-ratelimit-remaining") == "0" and reset_time.isdecimal():
-        return float(reset_time) - time.time()
-    return None

@@ -1,10 +1,10 @@
 """Keeping one comment on a pull request up to date.
 
-A temporary failure restarts the whole update, and not only the request that failed. The next try therefore finds a
+A write that fails restarts the whole update, and not only that one request. The next try therefore finds a
 comment that was posted in spite of the error, and notices a commit that was pushed meanwhile.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,20 +21,20 @@ class _PostedComment:
     run_id: int | None  # of the gate's run that it reports on, if it records one
 
 
-def post_reports(folder: Path, pull_request: int, notify: Callable[[str], None]) -> str:
+def post_reports(folder: Path, pull_request: int) -> str:
     """Post the rigs' reports in the folder as one comment, which replaces our last, and return its address."""
     reports = read_reports(folder)
     if not reports:
         raise UsageError(f"{folder} holds no .md file. Save the output of `rlxbench gate --markdown` there.")
     body = joined_comments(reports)
-    return api.with_retries(lambda: _write_comment(pull_request, _find_our_comment(pull_request), body), notify)
+    return api.with_retries(lambda: _write_comment(pull_request, _find_our_comment(pull_request), body))
 
 
-def post_reports_of_run(folder: Path, notify: Callable[[str], None]) -> str:
+def post_reports_of_run(folder: Path) -> str:
     """Post the reports of the gate's run that started this job. Return the comment's address, or why there is none."""
     run = GateRun.from_event()
     reports = read_reports(folder)
-    return api.with_retries(lambda: _post_unless_stale(run, reports), notify)
+    return api.with_retries(lambda: _post_unless_stale(run, reports))
 
 
 def _post_unless_stale(run: GateRun, reports: Mapping[str, str]) -> str:

@@ -17,7 +17,7 @@ class Failure:
     """The answer to the next request with that method."""
 
     method: str
-    status: int
+    status: int | None  # None closes the connection without an answer.
     message: str = "Server Error"
     headers: dict = field(default_factory=dict)
     has_effect: bool = False  # whether GitHub does what was asked all the same
@@ -106,7 +106,8 @@ class _Handler(BaseHTTPRequestHandler):
             failure = failures.pop(0)
             if failure.has_effect:
                 self.server.answer(*request)
-            self._send(failure.status, {"message": failure.message}, failure.headers)
+            if failure.status:
+                self._send(failure.status, {"message": failure.message}, failure.headers)
         else:
             self._send(*self.server.answer(*request))
 

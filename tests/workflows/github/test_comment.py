@@ -1,6 +1,7 @@
 """`rlxbench comment`, against a stand-in for GitHub's API."""
 
 import json
+import socket
 import time
 
 import pytest
@@ -41,7 +42,7 @@ def post_for(reports, tmp_path, monkeypatch):
 
     def post(event):
         (tmp_path / "event.json").write_text(json.dumps(event))
-        return post_reports_of_run(reports, print)
+        return post_reports_of_run(reports)
 
     return post
 
@@ -62,15 +63,42 @@ def test_one_comment_is_updated_in_place(api, reports):
 @pytest.mark.parametrize("failure", [Failure("GET", 502), Failure("POST", 502), Failure("POST", 502, has_effect=True)])
 def test_a_server_error_is_retried_and_leaves_one_comment(api, reports, waits, failure):
     api.failures = [failure]
-    post_reports(reports, 7, print)
-    assert api.bodies(7) == [f"{WORSE}\n\n{MARKER}"] and len(waits) == 1
+    post_reports(reports, 7)
+    assert api.bodies(7) == [f"{WORSE}\n\n{MARKER}"] and not api.failures
 
 
-def test_a_lasting_server_error_gives_githubs_message_and_does_not_blame_the_token(api, reports, waits):
-    api.failures = [Failure("POST", 502, "The upstream\nis down.\x1b")] * 100
-    with pytest.raises(UsageError, match=r"answered 502 to POST \S+: The upstream is down\.$"):
-        post_reports(reports, 7, print)
-    assert waits == [1, 2, 4, 8, 16]
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_a_lasting_server_error_gives_githubs_message_and_does_not_blame_the_token(api, reports, waits, method):
+    api.failures = [Failure(method, 502, "The upstream\nis down.\x1b")] * 100
+    with pytest.raises(UsageError, match=rf"answered 502 to {method} \S+: The upstream is down\.$"):
+        post_reports(reports, 7)
+    assert waits == [2, 4, 8, 16] and len(api.failures) == 100 - 6
+
+
+@pytest.mark.parametrize("failure", [Failure("GET", None), Failure("POST", None, has_effect=True)])
+def test_a_broken_connection_is_retried_and_leaves_one_comment(api, reports, waits, failure):
+    api.failures = [failure]
+    post_reports(reports, 7)
+    assert len(api.bodies(7)) == 1 and not api.failures
+
+
+def test_requests_go_through_the_environments_proxy(api, reports, monkeypatch, waits):
+    with socket.socket() as closed:  # The stand-in is the proxy, and nothing listens at the API's own address.
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("GITHUB_API_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setenv("http_proxy", api.variables["GITHUB_API_URL"])
+        with pytest.raises(UsageError, match=r"no complete answer to GET .*refused"):
+            post_reports(reports, 7)
+        monkeypatch.setenv("no_proxy", "example.invalid")
+        post_reports(reports, 7)
+    assert len(api.bodies(7)) == 1 and waits == [2, 4, 8, 16]
+
+
+def test_a_token_that_cannot_be_sent_is_not_quoted(reports, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "first-half\nsecond-half")
+    with pytest.raises(UsageError, match="GITHUB_TOKEN one line") as raised:
+        post_reports(reports, 7)
+    assert "half" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -78,12 +106,14 @@ def test_a_lasting_server_error_gives_githubs_message_and_does_not_blame_the_tok
     [
         (Failure("POST", 429, headers={"Retry-After": "45"}), 45),
         (Failure("POST", 429), 60),
+        (Failure("GET", 429), 60),
+        (Failure("GET", 403, headers={"Retry-After": "45"}), 45),
         (Failure("POST", 403, "You have exceeded a secondary rate limit."), 60),
     ],
 )
 def test_a_rate_limit_is_waited_out(api, reports, waits, failure, seconds):
     api.failures = [failure]
-    post_reports(reports, 7, print)
+    post_reports(reports, 7)
     assert waits == [seconds] and len(api.bodies(7)) == 1
 
 
@@ -91,7 +121,7 @@ def test_a_rate_limit_that_would_outlast_the_job_says_when_to_come_back(api, rep
     headers = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(round(time.time()) + 3000)}
     api.failures = [Failure("POST", 403, headers=headers)]
     with pytest.raises(UsageError, match="Run the job again in 50 minutes"):
-        post_reports(reports, 7, print)
+        post_reports(reports, 7)
     assert not waits
 
 
@@ -99,7 +129,7 @@ def test_a_rate_limit_that_would_outlast_the_job_says_when_to_come_back(api, rep
 def test_a_refusal_is_not_retried(api, reports, waits, status, blames_token):
     api.failures = [Failure("POST", status, "Not today")]
     with pytest.raises(UsageError, match="Not today") as raised:
-        post_reports(reports, 7, print)
+        post_reports(reports, 7)
     assert ("pull-requests: write" in str(raised.value)) == blames_token
     assert not waits
 
@@ -109,13 +139,13 @@ def test_no_symbolic_link_among_the_reports_is_followed(api, reports, tmp_path):
     (tmp_path / "private/notes.md").write_text("### rlxbench: A secret")
     (reports / "file.md").symlink_to(tmp_path / "private/notes.md")
     (reports / "folder").symlink_to(tmp_path / "private")
-    post_reports(reports, 7, print)
+    post_reports(reports, 7)
     assert api.bodies(7) == [f"{WORSE}\n\n{MARKER}"]
 
 
 def test_only_the_start_of_a_huge_report_is_read(api, reports):
     (reports / "box.md").write_bytes(WORSE.encode() + b"\xff" + b" " * 1_000_000 + b"the end")
-    post_reports(reports, 7, print)
+    post_reports(reports, 7)
     assert api.bodies(7) == [f"{WORSE}\N{REPLACEMENT CHARACTER}\n\n{MARKER}"]
 
 
@@ -123,7 +153,7 @@ def test_a_flood_of_reports_is_refused(api, reports):
     for number in range(100):
         (reports / f"{number}.md").touch()
     with pytest.raises(UsageError, match="more than 100"):
-        post_reports(reports, 7, print)
+        post_reports(reports, 7)
     assert not api.comments
 
 
