@@ -95,9 +95,9 @@ def _plugin_devices() -> Iterator[Device]:
     for point in sorted(entry_points, key=lambda point: point.name):
         backend, _, hardware = point.name.partition("-")
         is_well_named = re.fullmatch(r"[a-z][a-z0-9]*-[a-z0-9]+", point.name) is not None
-        is_taken = backend in _BACKENDS and backend != "ort"  # Release 0.1.0 left that name to other packages.
-        if not is_well_named or is_taken or point.attr:
-            warnings.warn(f'Passing over the device {point.name}: write it as acme-npu = "a.module".', stacklevel=1)
+        if not is_well_named or backend in _BACKENDS or point.attr:
+            remedy = 'Write it as acme-npu = "a.module", with a backend that is not built in.'
+            warnings.warn(f"Passing over the device {point.name}. {remedy}", stacklevel=1)
             continue
         package = re.sub(r"[_.]", "-", point.dist.name.lower()) if point.dist else backend
         yield Device(backend, hardware, (point.module,), point.module, (package, f"{backend}*"))

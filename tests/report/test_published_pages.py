@@ -134,8 +134,6 @@ def test_a_plain_benchmark_has_its_own_parameters_on_every_view(tmp_path, page):
     assert texts(main.locator(".rival h3")) == [f"device={MARKUP}", "device=fast"]
     assert texts(visit(page, index, view="compare").locator(".rank")) == ["★ fastest", "2.00×"]
     assert texts(visit(page, index, view="scaling").locator(".tick.x")) == ["10", "100", "1,000"]
-    as_released = visit(page, index, view="history", pattern="m.time_sort", variant="100, 'fast'", series="value")
-    assert texts(as_released.locator(".notice, .latest .value")) == ["50.0 µs"]
 
 
 def test_parameters_that_differ_only_in_their_quotes_stay_apart(tmp_path, page):

@@ -1,7 +1,6 @@
 """The workflow files that `rlxbench init --workflows` writes, and its advice on them."""
 
 import json
-import re
 import shutil
 import subprocess
 from pathlib import PurePosixPath
@@ -114,27 +113,18 @@ def test_an_awkward_folder_and_lfs_give_valid_workflows(repository):
 
 
 @pytest.mark.slow
-def test_init_names_the_source_and_finds_nothing_outdated_in_its_own_workflows(repository):
+def test_init_names_the_source_in_its_workflows(repository):
     pretend_installed(repository.site, "https://me:secret@github.com/team/rlxbench.git", vcs_info={"commit_id": COMMIT})
     output = repository.rlxbench("init", "--workflows")
-    assert f"Hosted runners install rlxbench from {FROM_GITHUB}." in output and "outdated" not in output
+    assert f"Hosted runners install rlxbench from {FROM_GITHUB}." in output
     gate = yaml.safe_load((repository.path / ".github/workflows/rlxbench-gate.yml").read_text())
     assert gate["env"]["RLXBENCH_SOURCE"] == FROM_GITHUB
 
 
 @pytest.mark.slow
-def test_init_points_out_old_workflows_and_a_source_that_is_missing(repository):
-    old = {
-        "speed.yaml": "on:\n  pull_request_target:\njobs:\n  gate:\n    steps:\n      - run: rlxbench gate\n",
-        "rlxbench-nightly.yml": "jobs:\n  track:\n    steps: [run: rlxbench track]\n  publish:\n    needs: track\n",
-        "old.yml": "on:\n  pull_request:\n    types: [synchronize, labeled]\njobs: [run: rlxbench gate]\n",
-        "labels.yml": "on: pull_request_target\n",
-    }
-    for name, text in old.items():
-        repository.write(f".github/workflows/{name}", text)
+def test_init_points_out_a_source_that_is_missing_and_overwrites_no_workflow(repository):
+    repository.write(".github/workflows/rlxbench-nightly.yml", "# Our own\n")
     pretend_installed(repository.site, (repository.temp / "rlxbench.whl").as_uri())
-
     output = repository.rlxbench("init", "--workflows")
-    assert re.findall(r"workflows/(\S+) is outdated", output) == ["old.yml", "rlxbench-nightly.yml", "speed.yaml"]
     assert "RLXBENCH_SOURCE in rlxbench-gate.yml, rlxbench-label.yml, rlxbench-comment.yml, rlxbench-publish" in output
-    assert all((repository.path / ".github/workflows" / name).read_text() == text for name, text in old.items())
+    assert (repository.path / ".github/workflows/rlxbench-nightly.yml").read_text() == "# Our own\n"

@@ -108,11 +108,6 @@ export async function historyPage() {
 /** Returns the cell that the address names. Where it is silent, that is the one which needs most attention. @param {Controls} controls */
 function chooseCell(controls) {
   const { address } = controls;
-  // Release 0.1.0 gave a plain benchmark's parameters as its variant.
-  const released = site.cells.find(
-    (cell) => cell.pattern === address.get("pattern") && cell.stored?.join(", ") === address.get("variant"),
-  );
-  for (const [key, value] of Object.entries(released?.axes ?? {})) address.set(key, value);
 
   /** Returns how far a cell is from the one asked for. Another pattern is furthest. @param {Cell} cell */
   function distance(cell) {
@@ -127,7 +122,7 @@ function chooseCell(controls) {
   cells = controls.narrow(controls.narrow(cells, "rig"), "pattern");
   for (const key of Object.keys(cells[0].axes)) cells = controls.narrow(cells, key);
   const unknown = [...address].filter(
-    ([key]) => (key.startsWith("p-") || (key === "variant" && !released)) && !(key in cells[0].axes),
+    ([key]) => (key.startsWith("p-") || key === "variant") && !(key in cells[0].axes),
   );
   for (const [key, value] of unknown) controls.reportMissing(key, `${axisLabel(key)} “${value}”`, cellName(cells[0]));
   return cells[0];
