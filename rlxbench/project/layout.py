@@ -9,6 +9,8 @@ from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from rlxbench.core.errors import UsageError
 from rlxbench.project.text import read_text
 
@@ -45,7 +47,7 @@ def project_name(source: Path) -> str | None:
     tables = read_pyproject(source)
     name = value_at(tables, "project.name") or value_at(tables, "tool.poetry.name")
     name = name or _setup_cfg(source).get("metadata", "name", fallback=None)
-    return re.sub(r"[-_.]+", "_", name).lower() if isinstance(name, str) else None
+    return canonicalize_name(name).replace("-", "_") if isinstance(name, str) else None
 
 
 def packages_below(source: Path) -> dict[str, Path]:

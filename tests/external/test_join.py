@@ -86,6 +86,8 @@ def test_only_the_top_level_key_is_edited(conf, plugins):
 def test_a_pin_in_the_matrix_must_be_the_rigs_version():
     major, minor, *_ = pytest.__version__.split(".")
     assert not unmet_pins({"pip+pytest": f"{major}.{minor}", "pytest": pytest.__version__, "absent": ""})
+    assert not unmet_pins({"pip+PyTest[dev]": f"{major}.*", "pytest": f"{major}.0{minor}"})
+    assert unmet_pins({"pytest": "newest"}) == [f"pytest newest, and the rig has {pytest.__version__}"]
     assert unmet_pins({"pytest": f"{major}.{minor}9", "absent": "1"}) == [
         f"pytest {major}.{minor}9, and the rig has {pytest.__version__}",
         "absent 1, and the rig has none",

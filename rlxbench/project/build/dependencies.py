@@ -44,8 +44,7 @@ def dependencies_of(code: Path) -> Path | None:
 
 def installed_in(folder: Path) -> dict[str, str]:
     """Return the version of each package there, by its standard name."""
-    parts = (path.stem.partition("-") for path in folder.glob("*.dist-info"))
-    return {canonicalize_name(name): version for name, _, version in parts}
+    return {canonicalize_name(each.name): each.version for each in distributions(path=[str(folder)]) if each.name}
 
 
 class DependencyCache:

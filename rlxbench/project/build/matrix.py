@@ -1,7 +1,13 @@
 """The requirements in the `matrix` of a project that has joined. They name its graphs, and the rig supplies them."""
 
+import contextlib
 import importlib.metadata
 from collections.abc import Mapping
+
+from packaging.specifiers import InvalidSpecifier, Specifier
+from packaging.version import InvalidVersion
+
+from rlxbench.project.build.requirements import parse_requirement
 
 
 def lacking(requirements: Mapping[str, str]) -> list[str]:
@@ -15,12 +21,22 @@ def unmet_pins(requirements: Mapping[str, str]) -> list[str]:
     return [
         f"{_package(name)} {requirements[name]}, and the rig has {version or 'none'}"
         for name, version in installed.items()
-        if not f"{version}.".replace("+", ".").startswith(f"{requirements[name].removesuffix('.*')}.".replace("+", "."))
+        if not (version and _satisfies(version, requirements[name]))
     ]
 
 
-def _package(requirement: str) -> str:
-    return requirement.removeprefix("pip+").partition("[")[0]
+def _satisfies(version: str, pin: str) -> bool:
+    for specifier in (f"=={pin}", f"=={pin}.*"):
+        with contextlib.suppress(InvalidSpecifier, InvalidVersion):
+            if Specifier(specifier).contains(version, prereleases=True):
+                return True
+    return False
+
+
+def _package(key: str) -> str:
+    """Return the package that a key of `matrix` names. A key that only conda can read is returned whole."""
+    requirement = parse_requirement(key.removeprefix("pip+"))
+    return requirement.name if requirement else key
 
 
 def _installed_version(requirement: str) -> str | None:

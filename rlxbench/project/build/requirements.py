@@ -9,6 +9,7 @@ import contextlib
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib.metadata import Distribution
+from itertools import accumulate
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -45,11 +46,11 @@ def needed_requirements(source: Path, benchmarks: Path, package: Distribution | 
     The `package` is its wheel, which knows of what a build script declares.
     """
     required, groups = _declared(source, package)
-    needed = _names(_reachable(named_in_benchmarks(benchmarks), source)) - _names(required)
+    needed = _possible_packages(_reachable(named_in_benchmarks(benchmarks), source)) - _packages_in(required)
     for name, group in sorted(groups.items(), key=lambda item: len(item[1])):
-        if _GROUP_FOR_BENCHMARKS.fullmatch(name.rpartition(" ")[2]) or needed & _names(group):
+        if _GROUP_FOR_BENCHMARKS.fullmatch(name.rpartition(" ")[2]) or needed & _packages_in(group):
             required += group
-            needed -= _names(group)
+            needed -= _packages_in(group)
     return list(dict.fromkeys(required))
 
 
@@ -62,18 +63,20 @@ def _declared(source: Path, package: Distribution | None) -> tuple[list[str], Gr
         required = list(_that_apply(package.requires or (), ""))
         for extra in package.metadata.get_all("Provides-Extra") or ():
             extras[extra] = [each for each in _that_apply(package.requires or (), extra) if each not in required]
-    written = {f"extra {name}": items for name, items in extras.items()}
-    written |= {f"group {name}": items for name, items in tables.get("dependency-groups", {}).items()}
+    written = {f"extra {canonicalize_name(name)}": items for name, items in extras.items()}
+    written |= {
+        f"group {canonicalize_name(name)}": items for name, items in tables.get("dependency-groups", {}).items()
+    }
     own_name = canonicalize_name(project_name(source) or "")
 
     def expanded(group: str, enclosing: Collection[str]) -> Iterator[str]:
         """A group may include another, and may name extras of the project itself."""
         for item in () if group in enclosing else written.get(group, ()):
             if isinstance(item, dict):
-                yield from expanded(f"group {item.get('include-group')}", [*enclosing, group])
+                yield from expanded(f"group {canonicalize_name(str(item.get('include-group')))}", [*enclosing, group])
             elif (parsed := parse_requirement(item)) and canonicalize_name(parsed.name) == own_name:
                 for extra in sorted(parsed.extras):
-                    yield from expanded(f"extra {extra}", [*enclosing, group])
+                    yield from expanded(f"extra {canonicalize_name(extra)}", [*enclosing, group])
             else:
                 yield item
 
@@ -93,9 +96,13 @@ def parse_requirement(text: str) -> Requirement | None:
     return None
 
 
-def _names(texts: Iterable[str]) -> set[str]:
-    """Return the package that each requirement or dotted import begins with."""
-    return {canonicalize_name(re.split(r"[^\w-]", text)[0]) for text in texts}
+def _packages_in(requirements: Iterable[str]) -> set[str]:
+    return {canonicalize_name(each.name) for each in map(parse_requirement, requirements) if each}
+
+
+def _possible_packages(imports: Iterable[str]) -> set[str]:
+    """Return the names of the packages that may supply those imports, such as `ruamel` and `ruamel-yaml`."""
+    return {canonicalize_name(start) for name in imports for start in accumulate(name.split("."), "{}.{}".format)}
 
 
 def _reachable(names: Iterable[str], source: Path) -> set[str]:

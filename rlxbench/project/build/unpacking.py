@@ -5,7 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from rlxbench.core.errors import UsageError
 from rlxbench.project.layout import import_roots, is_importable, packages_below, project_name
@@ -33,7 +33,7 @@ def unpack_wheel(wheels: Path, target: Path, source: Path, project: str) -> None
     """Unpack the project's wheel. `pip wheel` leaves those of its dependencies beside it."""
     found = sorted(wheels.glob("*.whl"))
     name = canonicalize_name(project_name(source) or project)
-    own = found if len(found) == 1 else [each for each in found if canonicalize_name(each.name.split("-")[0]) == name]
+    own = found if len(found) == 1 else [each for each in found if _is_wheel_of(name, each)]
     if len(own) != 1:
         left = ", ".join(each.name for each in found) or "none"
         raise UsageError(f"build_command must leave one wheel of {name} in {{build_cache_dir}}, and left {left}.")
@@ -41,6 +41,13 @@ def unpack_wheel(wheels: Path, target: Path, source: Path, project: str) -> None
         wheel.extractall(target)
     for library in list(target.glob("*.data/p*lib")):  # purelib and platlib
         shutil.copytree(library, target, dirs_exist_ok=True)
+
+
+def _is_wheel_of(name: str, wheel: Path) -> bool:
+    try:
+        return parse_wheel_filename(wheel.name)[0] == name
+    except InvalidWheelFilename:
+        return False
 
 
 def require_built_from(source: Path, unpacked: Path, working_tree: Path) -> None:
