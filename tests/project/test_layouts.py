@@ -49,7 +49,9 @@ def test_two_configs_for_the_same_code_are_named(top):
     ("keys", "remedy"),
     [
         ({"pythons": ["3.7"]}, r'"pythons" in asv.conf.json does not list 3\.\d+.*Remove "pythons"'),
-        ({"pythons": [3.7]}, "each of pythons must be text"),
+        ({"pythons": [3.7]}, r"asv.conf.json, line \d+: pythons must be a list of names in quotes, not \[3.7\]"),
+        ({"build_cache_size": "5"}, 'build_cache_size must be a whole number, 0 or more, not "5"'),
+        ({"rlxbench_dependencies": "yes"}, "rlxbench_dependencies must be true, false, or a list of files"),
         ({"exclude": [{"environment_type": "rlxbench"}]}, '"exclude" in asv.conf.json leaves no environment'),
         ({"build_command": [["python", "-m", "build"]]}, "build_command must be a command in quotes"),
         ({"build_command": "python -c 'pass"}, "build_command has a quote or a backslash that is not closed"),

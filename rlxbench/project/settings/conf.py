@@ -1,15 +1,19 @@
 """Reading asv.conf.json with asv's own parser, and reporting mistakes that asv would ignore or crash on."""
 
+import json
 import re
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args
 
+import msgspec
 from asv import util
 from asv.config import Config
+from msgspec import Meta
 
 from rlxbench.core.errors import UsageError
 from rlxbench.project.git.mirror import is_url
+from rlxbench.project.settings.toml import Count, Index, Text
 from rlxbench.project.text import read_text
 
 CONF = "asv.conf.json"
@@ -20,12 +24,19 @@ FORMER_TYPE = "rlxbench_former_type"
 DEPENDENCIES = "rlxbench_dependencies"
 """The key that asks for each commit's own dependencies: true, or a list of the files that hold its requirements."""
 
-# The keys that rlxbench itself reads.
-_TEXT_KEYS = (
-    "project", "repo", "repo_subdir", "benchmark_dir", "results_dir", "html_dir", "env_dir", "environment_type",
-    FORMER_TYPE,
-)  # fmt: skip
-_LIST_KEYS = ("branches", "plugins", "pythons")
+# What each key that rlxbench reads may hold. Each description completes the sentence "KEY must be ...".
+_Texts = Annotated[list[str], Meta(description="a list of names in quotes")]
+_KEY_TYPES: dict[str, Any] = {
+    **dict.fromkeys(["project", "repo", "repo_subdir", "environment_type", FORMER_TYPE], Text),
+    **dict.fromkeys(["benchmark_dir", "results_dir", "html_dir", "env_dir"], Text),
+    "version": Count,
+    "plugins": _Texts,
+    "pythons": _Texts,
+    "branches": Annotated[list[str | None], Meta(description="a list of branches in quotes")],
+    "build_command": Annotated[str | list[str] | None, Meta(description="a command in quotes, or a list of them")],
+    "build_cache_size": Index,
+    DEPENDENCIES: Annotated[bool | list[str], Meta(description="true, false, or a list of files in quotes")],
+}
 
 
 def conf_file(folder: Path) -> Path | None:
@@ -75,27 +86,23 @@ def parse_conf(path: Path) -> dict[str, Any]:
 
 
 def _problem_with(key: str, value: Any) -> str | None:
+    """Return a sentence on what is wrong with a key that rlxbench reads, or None."""
     standard_key = key.strip().lower()
-    if standard_key != key and standard_key in (*_TEXT_KEYS, *_LIST_KEYS, "version", DEPENDENCIES):
+    if standard_key not in _KEY_TYPES:
+        return None
+    if standard_key != key:
         return f"asv would ignore {key!r}. Write {standard_key!r}."
-    if key in _TEXT_KEYS and not isinstance(value, str):
-        return f"{key} must be text in quotes."
-    if key in _LIST_KEYS and not isinstance(value, list):
-        return f"{key} must be a list."
-    if key in _LIST_KEYS and not all(isinstance(item, str) or (key, item) == ("branches", None) for item in value):
-        return f"each of {key} must be text in quotes."
-    is_a_list_of_text = isinstance(value, list) and all(isinstance(item, str) for item in value)
-    if key == DEPENDENCIES and not (isinstance(value, bool) or is_a_list_of_text):
-        return f"{key} must be true, false, or a list of files in quotes."
-    if key == "build_command" and value is not None:
-        return _problem_with_build(value if isinstance(value, list) else [value])
+    try:
+        msgspec.convert(value, _KEY_TYPES[key])
+    except msgspec.ValidationError:
+        return f"{key} must be {get_args(_KEY_TYPES[key])[1].description}, not {json.dumps(value)}."
+    if key == "build_command" and value:
+        return _problem_with_build([value] if isinstance(value, str) else value)
     return None
 
 
-def _problem_with_build(commands: list[Any]) -> str | None:
+def _problem_with_build(commands: list[str]) -> str | None:
     for command in commands:
-        if not isinstance(command, str):
-            return "build_command must be a command in quotes, or a list of them."
         try:
             words = shlex.split(command)
         except ValueError:
