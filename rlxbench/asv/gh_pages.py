@@ -44,7 +44,7 @@ def _publish_to_branch(stock: Stock, conf: Any, no_push: bool, rewrite: bool) ->
     if not no_push:
         log.info(f"Pushing the {_BRANCH} branch")
         options = ["--force"] if rewrite else []
-        one_branch = repository.using(settings={"remote.origin.mirror": "false"})
+        one_branch = repository.using(config={"remote.origin.mirror": "false"})
         one_branch.run("push", "--quiet", *options, "origin", f"refs/heads/{_BRANCH}:refs/heads/{_BRANCH}")
 
 

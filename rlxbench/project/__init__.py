@@ -1,1 +1,1 @@
-"""The project under test: its asv.conf.json, profiles, rigs and git repository, and building its commits."""
+"""The project under test: its settings, its git repository, and the builds of its commits."""

@@ -1,4 +1,4 @@
-"""Telling the files of rlxbench's suites from those of plain asv benchmarks, without importing either.
+"""Loading a project's suite files, and telling them from those of plain asv benchmarks without importing either.
 
 A plain benchmark may need a built commit to be imported, so only asv and our workers import those.
 """
@@ -45,12 +45,12 @@ def load_commits_catalog(folder: Path, code: Path) -> tuple[Catalog, dict[Path, 
     It is the other way round for a compiled package, as one process can seldom load two of those.
     """
     own = [path.name.partition(".")[0] for path in code.iterdir() if _would_be_imported(path)]
-    choices = [
+    import_orders = [
         SeparateImports({folder.name, *own} - {"rlxbench", *sys.stdlib_module_names}, [code]),
         SeparateImports({folder.name}, source_folders()),
     ]
     attempts = []
-    for imports in choices[::-1] if any(code.rglob("*.so")) else choices:
+    for imports in import_orders[::-1] if any(code.rglob("*.so")) else import_orders:
         catalog = replace(BUILT_IN, is_a_projects=True, imports=imports)
         errors = {}
         with imports():
@@ -66,7 +66,7 @@ def load_commits_catalog(folder: Path, code: Path) -> tuple[Catalog, dict[Path, 
 
 
 def _would_be_imported(path: Path) -> bool:
-    """A folder without `__init__.py` gives way to any regular package of that name."""
+    """Return whether an import of its name would find the path. A regular package hides a bare folder."""
     return is_importable(path) or not getattr(sys.modules.get(path.name), "__file__", None)
 
 
@@ -105,6 +105,7 @@ def python_files(folder: Path) -> list[Path]:
 
 
 def parse(path: Path) -> ast.Module | None:
+    """Return the syntax tree of a Python file, or None if it does not parse."""
     try:
         return ast.parse(path.read_bytes())
     except (SyntaxError, ValueError):
@@ -142,6 +143,7 @@ def _looks_like_ours(node: ast.ClassDef) -> bool:
 
 
 def _benchmarks_in(scope: ast.AST) -> Iterator[str]:
+    """Yield the names of the functions and methods that asv would take for benchmarks."""
     for node in ast.iter_child_nodes(scope):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             if _BENCHMARK.match(node.name):

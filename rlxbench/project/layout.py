@@ -29,7 +29,7 @@ _QUOTED_PAIR = re.compile(r"""["']([\w.]*)["']\s*:\s*["']([^"']+)["']""")
 
 
 def read_pyproject(source: Path) -> dict[str, Any]:
-    """Return the tables of the folder's pyproject.toml. There are none if it is absent or broken, as a build tells."""
+    """Return the tables of the folder's pyproject.toml, or none if it is absent or broken. A build reports that."""
     with contextlib.suppress(UsageError, tomllib.TOMLDecodeError):
         return tomllib.loads(read_text(source / "pyproject.toml"))
     return {}
@@ -51,7 +51,7 @@ def project_name(source: Path) -> str | None:
 
 
 def packages_below(source: Path) -> dict[str, Path]:
-    """Return the packages and modules that do not lie at the top of the project, by the name that each has there."""
+    """Return the packages and modules that lie in a subfolder such as src/, by the name that imports each."""
     found: dict[str, Path] = {}
     for name, written in [*_declared_folders(source), ("", "src")]:
         folder = source / written
@@ -78,7 +78,7 @@ def is_importable(path: Path) -> bool:
 
 
 def _declared_folders(source: Path) -> Iterator[tuple[str, str]]:
-    """Yield each declared folder, after the name of the package that it is. A folder of packages has no name."""
+    """Yield the package's name and the path of each declared folder. For a folder of packages, the name is empty."""
     tools = read_pyproject(source).get("tool")
     for key in _PARENT_KEYS:
         yield from (("", folder) for folder in _texts(value_at(tools, key)))

@@ -1,6 +1,6 @@
 """Making a Python run one commit's own code, and learning what else it used.
 
-The work is done by the import guard in `startup/`. This module gives it its settings, and reads what it has noted.
+The work is done by the import guard in `startup/`. This module sets the guard's variables, and reads what it records.
 """
 
 import os
@@ -33,10 +33,10 @@ class OwnCode(NamedTuple):
 def own_code(
     code: Path, variables: Mapping[str, str], checkouts: Sequence[Path] = (), benchmarks: Path | None = None
 ) -> OwnCode:
-    """Return the settings for the commit that is built in `code`. Its `checkouts` may supply modules too.
+    """Return the path and the variables that make a Python run the commit that is built in `code`.
 
-    `variables` are the others that the process gets. Any settings of the guard among them are added to.
-    The `benchmarks` that are in use are by default the working tree's.
+    `variables` are the others that the process gets, and any of the guard's among them are extended.
+    The commit's `checkouts` may supply modules too. The `benchmarks` that are in use are by default the working tree's.
     """
     dependencies = [folder for folder in [dependencies_of(code)] if folder]
     if not is_guarded(code):
@@ -47,18 +47,21 @@ def own_code(
         packages += filter(_may_be_code, packages_below(source).values())
         is_a_wheel = any(code.glob("*.dist-info"))  # It leaves out most of what lies at the top.
         packages += [path for path in top_level_of(source) if not is_a_wheel or path.stem == project_name(source)]
-    settings: dict[str, Iterable[Path | str | None]] = {
+    guard_paths: dict[str, Iterable[Path | str | None]] = {
         guard.COMMIT: [code, *checkouts],
         guard.COPIES: [source, os.environ.get(CALLERS_SOURCE)],
         guard.PACKAGES: packages,
         guard.BENCHMARKS: [benchmarks, benchmarks_folder()],
     }
-    joined = {name: join_paths(*paths, variables.get(name)) for name, paths in settings.items()}
+    joined = {name: join_paths(*paths, variables.get(name)) for name, paths in guard_paths.items()}
     return OwnCode([_STARTUP_FOLDER, code, *dependencies], joined)
 
 
 def is_guarded(code: Path) -> bool:
-    """The benchmarks' files need today's rlxbench, and a worker checks rlxbench's own modules itself."""
+    """Return whether the import guard applies to the commit, which it does unless that is one of rlxbench itself.
+
+    The benchmarks' files need today's rlxbench, and a worker checks rlxbench's own modules by itself.
+    """
     return code != WORKING_TREE and not (code / "rlxbench").is_dir()
 
 
@@ -92,7 +95,7 @@ class Usage(NamedTuple):
 
 
 class UsageRecord:
-    """A file in which the guard notes what is used, in each process that has the record's `variables`."""
+    """A file in which the guard records what is used, in each process that has the record's `variables`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -102,7 +105,7 @@ class UsageRecord:
         self._path.unlink(missing_ok=True)
 
     def read(self, code: Path) -> Usage:
-        """Return what has been noted, for processes that ran the commit in that folder."""
+        """Return what has been recorded, for processes that ran the commit in that folder."""
         lines = os.fsdecode(self._path.read_bytes()).split("\n") if self._path.exists() else []
         notes = [fields for line in dict.fromkeys(lines) if len(fields := line.split("\t")) == 3]
         modules = [(name, Path(folder)) for kind, name, folder in notes if kind == "module"]

@@ -23,6 +23,8 @@ from rlxbench.project.settings.rigs import Rig
 
 
 class Project:
+    """The project whose asv.conf.json is in a folder."""
+
     def __init__(self, folder: Path, conf: Any = None) -> None:
         self.folder = folder
         self.conf = conf or load_conf(folder)
@@ -35,7 +37,7 @@ class Project:
 
     @classmethod
     def of(cls, conf: Any) -> Self:
-        """Return the project inside asv, which has already gone to the project's folder."""
+        """Return the project for a command of stock asv, which runs in the project's folder."""
         return cls(Path.cwd(), conf)
 
     @cached_property
@@ -65,6 +67,7 @@ class Project:
 
     @property
     def is_joined(self) -> bool:
+        """Whether asv.conf.json loads our plugin and uses our type of environment."""
         return PLUGIN in self.conf.plugins and self.conf.environment_type == "rlxbench"
 
     def require_joined(self) -> None:
@@ -103,10 +106,12 @@ def _project_inside(folder: Path, top: Path) -> Path | None:
 
 
 def this_project() -> Project:
+    """Return the project that applies in the current folder, or raise `UsageError`."""
     return Project(project_folder())
 
 
 def maybe_project() -> Project | None:
+    """Return the project that applies in the current folder, or None."""
     return this_project() if conf_file(project_folder()) else None
 
 
@@ -119,7 +124,7 @@ def catalog_here() -> Catalog:
 
 
 def settings_here(
-    catalog: Catalog, machine: str | None, profile: str | None = None, asked: Choice | None = None
+    catalog: Catalog, machine: str | None, profile: str | None = None, choice: Choice | None = None
 ) -> tuple[Rig, Profile]:
     """Return the rig and its profile, as the options and this project's files choose them."""
-    return settings_for(rig_name(machine), project_folder(), catalog, profile, asked)
+    return settings_for(rig_name(machine), project_folder(), catalog, profile, choice)

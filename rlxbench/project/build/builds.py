@@ -35,7 +35,7 @@ class Builds:
     """Builds commits in one of asv's environments."""
 
     def __init__(self, project: Project, environment: LayeredEnvironment | None = None) -> None:
-        """By default the environment is the first that asv.conf.json gives."""
+        """Prepare to build in that environment, or else in the first that asv.conf.json gives."""
         self._project = project
         self._environment = environment or _environments(project)[0]
         self.asv_environment: str = self._environment.name

@@ -9,7 +9,7 @@ _YOUNGEST_PRUNED_SECONDS = 24 * 3600  # Another run may be using a more recent b
 
 
 def mark_as_used(build: Path, kept: int) -> None:
-    """Note that the build is in use, and remove those beside it that were used longest ago. Hold the folder's lock."""
+    """Keep this build, and prune the least recently used beyond `kept`. The caller must hold the folder's lock."""
     os.utime(build)
     newest_first = sorted(build.parent.iterdir(), key=lambda path: path.stat().st_mtime, reverse=True)
     for path in newest_first[kept:]:

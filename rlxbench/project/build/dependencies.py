@@ -1,4 +1,4 @@
-"""Installing a commit's own dependencies, for a project that asks for them. Commits that ask for the same share them.
+"""Installing a commit's own dependencies, if the project wants that. Commits with equal requirements share them.
 
 They go into a folder that comes before the rig's packages on the path, so the rig still supplies the harness's own.
 """
@@ -27,12 +27,12 @@ from rlxbench.project.text import read_text
 UV_LOCK = "uv.lock"
 _USUAL_FILES = ("requirements.txt", UV_LOCK)
 _LINK = ".rlxbench-dependencies"  # in the folder of a commit's code
-_ASKED_FILE = "asked.json"  # beside an installation: the lines that named each package
+_REQUIREMENTS_RECORD = "asked.json"  # beside an installation: the requirements of each package
 _COMMENT = re.compile(r"(^|\s)#.*")
 _INCLUDE = re.compile(r"^\s*(?:-r|-c|--requirement|--constraint)[=\s]*(\S+)", re.MULTILINE)
 
 
-class NotInstalled(UsageError):
+class InstallError(UsageError):
     """The commit's dependencies cannot be installed. The message is whole sentences."""
 
 
@@ -48,8 +48,10 @@ def installed_in(folder: Path) -> dict[str, str]:
 
 
 class DependencyCache:
+    """A folder with one installation for each distinct set of requirements."""
+
     def __init__(self, folder: Path, files: Sequence[str] | None, kept: int, benchmarks: Path) -> None:
-        """`files` hold requirements, beside those that the package declares. None stands for the usual ones."""
+        """Install what a package declares and what its `files` list. None stands for the usual files."""
         self._folder = folder
         self._files = _USUAL_FILES if files is None else files
         self._kept = kept
@@ -65,7 +67,7 @@ class DependencyCache:
             return True
 
     def install_for(self, source: Path, code: Path) -> None:
-        """Link the code that was built from `source` to its dependencies. Raises `NotInstalled`."""
+        """Install the dependencies of `source`, and link its build in `code` to them. Raises `InstallError`."""
         # An older commit may lack a file that today's settings name.
         files = [source / name for name in self._files if (source / name).is_file()]
         declared = needed_requirements(source, self._benchmarks, next(iter(distributions(path=[str(code)])), None))
@@ -76,31 +78,33 @@ class DependencyCache:
         packages = self._folder / digest / "site-packages"
         with locked_folder(self._folder):
             if not packages.is_dir():
-                asked = _by_package(lines)
-                kept = self._versions_to_keep(asked)
+                required = _by_package(lines)
+                constraints = self._versions_to_keep(required)
                 draft = packages.with_name("installing")
                 try:
-                    _install(declared, files, kept, source, draft)
-                except NotInstalled:
-                    if not kept:
+                    _install(declared, files, constraints, source, draft)
+                except InstallError:
+                    if not constraints:
                         raise
                     _install(declared, files, [], source, draft)
-                packages.with_name(_ASKED_FILE).write_text(json.dumps(asked), encoding="ascii")
+                packages.with_name(_REQUIREMENTS_RECORD).write_text(json.dumps(required), encoding="ascii")
                 draft.rename(packages)
             mark_as_used(packages.parent, self._kept)
         (code / _LINK).symlink_to(packages)
 
-    def _versions_to_keep(self, asked: Mapping[str, list[str]]) -> list[str]:
-        """Return pins to the last installation's versions, for each package that is asked for as it was then.
+    def _versions_to_keep(self, required: Mapping[str, list[str]]) -> list[str]:
+        """Return constraints that hold each package at its last installed version, unless its requirement changed.
 
         A range would otherwise be resolved anew, and the commit be blamed for whatever has been released since.
         """
-        earlier = sorted(self._folder.glob(f"*/{_ASKED_FILE}"), key=lambda path: path.parent.stat().st_mtime)
+        earlier = sorted(self._folder.glob(f"*/{_REQUIREMENTS_RECORD}"), key=lambda path: path.parent.stat().st_mtime)
         if not earlier:
             return []
-        asked_then = json.loads(earlier[-1].read_bytes())
+        required_then = json.loads(earlier[-1].read_bytes())
         versions = installed_in(earlier[-1].with_name("site-packages"))
-        return [f"{name}=={version}" for name, version in versions.items() if asked.get(name) == asked_then.get(name)]
+        return [
+            f"{name}=={version}" for name, version in versions.items() if required.get(name) == required_then.get(name)
+        ]
 
 
 def _by_package(lines: Sequence[str]) -> dict[str, list[str]]:
@@ -129,15 +133,17 @@ def _local_files(source: Path, requirements: str) -> bytes:
     return Repository(source).run("ls-files", "--stage", "--", *inside) if inside else b""
 
 
-def _install(declared: Sequence[str], files: Sequence[Path], kept: Sequence[str], source: Path, target: Path) -> None:
-    """Install with uv if the rig has it, and otherwise with pip. Each follows its own settings for indexes."""
+def _install(
+    declared: Sequence[str], files: Sequence[Path], constraints: Sequence[str], source: Path, target: Path
+) -> None:
+    """Install into `target` with uv if the rig has it, and otherwise with pip. Each uses its configured indexes."""
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir(parents=True)
     if not (declared or files):
         return
     uv = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
     options = [f"--target={target}"]
-    for option, lines in (("requirement", declared), ("constraint", kept)):
+    for option, lines in (("requirement", declared), ("constraint", constraints)):
         written = target.with_name(f"{option}s.txt")
         written.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
         # uv would take a space in a constraint's path for the end of that path.
@@ -168,4 +174,4 @@ def _run(command: Sequence[str], folder: Path) -> None:
         errors="replace",
     )
     if done.returncode:
-        raise NotInstalled(f"Its dependencies cannot be installed:\n{why_build_failed(done.stdout)}")
+        raise InstallError(f"Its dependencies cannot be installed:\n{why_build_failed(done.stdout)}")

@@ -20,7 +20,7 @@ from rlxbench.core.files import locked_folder
 from rlxbench.patterns.importing import project_source
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.build.cache import mark_as_used
-from rlxbench.project.build.dependencies import DependencyCache, NotInstalled
+from rlxbench.project.build.dependencies import DependencyCache, InstallError
 from rlxbench.project.build.fingerprint import build_fingerprint
 from rlxbench.project.build.layer import FIRST_FOLDERS, empty_layer, make_layer, point_at_rig
 from rlxbench.project.build.matrix import unmet_pins
@@ -40,7 +40,7 @@ _DEFAULT_BUILD = [
 ]
 _KEPT_BUILDS = 50  # Chosen by hand. asv.conf.json can set it, as `build_cache_size`.
 WITH_OWN_PEAK_MEMORY = ("/bin/sh", "-c", '"$@"; exit', "sh")
-"""Goes before a command. On Linux, a program's peak of memory starts at its parent's, so a small shell starts it."""
+"""A prefix that starts a command from a small shell. On Linux, a program inherits its parent's peak of memory."""
 
 
 class BuildError(UsageError):
@@ -48,7 +48,7 @@ class BuildError(UsageError):
 
 
 class LayeredEnvironment(Virtualenv):
-    """Sees the packages of the interpreter that runs asv, so torch is installed once and no index is needed."""
+    """An asv environment that uses the rig's own packages, so that torch is installed once and no index is needed."""
 
     tool_name = "rlxbench"
     _path: str
@@ -69,16 +69,22 @@ class LayeredEnvironment(Virtualenv):
         self._project_name: str = conf.project
         self._benchmarks = Path(conf.benchmark_dir).resolve()
         # A commit is built again when anything changes that says how to build it.
-        asked = getattr(conf, DEPENDENCIES, False)
-        needs = sorted(named_in_benchmarks(self._benchmarks)) if asked is not False else None
-        recipe = (self._build_command, self._build_command and build_fingerprint(), self._repo_subdir, asked, needs)
+        own_dependencies = getattr(conf, DEPENDENCIES, False)
+        imports = sorted(named_in_benchmarks(self._benchmarks)) if own_dependencies is not False else None
+        recipe = (
+            self._build_command,
+            self._build_command and build_fingerprint(),
+            self._repo_subdir,
+            own_dependencies,
+            imports,
+        )
         self._recipe_digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]
         self.exposed: Path | None = None  # the commit that plain asv benchmarks import
         self.exposed_variables: Mapping[str, str] = {}  # which they get too
         self.kept_builds: int = getattr(conf, "build_cache_size", _KEPT_BUILDS)
         self.dependencies: DependencyCache | None = None
-        if asked is not False:
-            files = None if asked is True else asked
+        if own_dependencies is not False:
+            files = None if own_dependencies is True else own_dependencies
             self.dependencies = DependencyCache(
                 Path(self._path, "dependencies"), files, self.kept_builds, self._benchmarks
             )
@@ -138,10 +144,10 @@ class LayeredEnvironment(Virtualenv):
 
     @property
     def installed_commit_hash(self) -> None:
-        """Many commits are installed at once, so asv must always ask for the one that it wants."""
+        """None, so that asv always calls `install_project`. Many commits are installed at once."""
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
-        """Build the commit, when asv asks for it."""
+        """Build the commit for stock asv, and make it the one that plain benchmarks import."""
         try:
             self.build(Repository(Path(repo._path)), repo, commit_hash)
         except BuildError as error:
@@ -163,7 +169,7 @@ class LayeredEnvironment(Virtualenv):
             mark_as_used(code, self.kept_builds)
 
     def _build(self, repository: Repository, asv_repo: Any, commit: str) -> Path:
-        """Return a scratch folder from which the commit's code can be imported."""
+        """Build the commit, and return the scratch folder from which its code can be imported."""
         scratch = Path(self._path, "building")
         for leftover in (scratch, self._build_root):
             shutil.rmtree(leftover, ignore_errors=True)
@@ -189,7 +195,7 @@ class LayeredEnvironment(Virtualenv):
         if self.dependencies:
             try:
                 self.dependencies.install_for(source, unpacked)
-            except NotInstalled as error:
+            except InstallError as error:
                 raise BuildError(str(error)) from None
         return unpacked
 

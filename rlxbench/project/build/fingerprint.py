@@ -1,7 +1,7 @@
-"""Telling when a commit must be built again, because the rig would now build it in another way.
+"""A fingerprint of the rig's part in a build. When it changes, each commit is built again.
 
 A build can read any environment variable, so all of them count but those that are known to differ between two runs.
-One too many costs a build. One too few would let two commits differ by their compiler's flags.
+A variable that counts needlessly costs a build. One that is missed would let two commits differ in compiler flags.
 """
 
 import hashlib
@@ -14,10 +14,10 @@ from pathlib import Path
 
 from rlxbench.core.secrets import is_secret
 
-VARIABLE = "_RLXBENCH_BUILD_SETTINGS"
-"""Hands the digest to an asv that rlxbench starts, whose variables a framework's import may have added to."""
+VARIABLE = "_RLXBENCH_BUILD_FINGERPRINT"
+"""Passes the fingerprint to a child asv, which could not compute it: importing a framework may add variables."""
 
-_OF_ONE_RUN = re.compile(
+_PER_RUN_VARIABLE = re.compile(
     r"""
     _?RLX | _?ASV | GIT_ | PYTEST_                                              # the tools' own
     | GITHUB_ | RUNNER_ | ACTIONS_ | CI_ | BUILDKITE | SLURM | DASK_ | INVOCATION_ | JOURNAL_  # a job's
@@ -35,7 +35,7 @@ def build_fingerprint() -> str:
     """Return a digest of the environment variables, the compilers and the rig's packages, which a build may link to."""
     if inherited := os.environ.get(VARIABLE):
         return inherited
-    variables = [item for item in os.environ.items() if not _OF_ONE_RUN.match(item[0]) and not is_secret(item[0])]
+    variables = [item for item in os.environ.items() if not _PER_RUN_VARIABLE.match(item[0]) and not is_secret(item[0])]
     compilers = [Path(path).resolve() for path in map(shutil.which, _COMPILERS) if path]
     packages = {path.name for folder in sys.path for path in Path(folder).glob("*.dist-info")}
     facts = (sorted(variables), [(str(path), path.stat().st_mtime) for path in compilers], sorted(packages))

@@ -26,7 +26,7 @@ def make_layer(folder: Path) -> None:
 
 
 def point_at_rig(folder: Path) -> None:
-    """Give the layer the rig's path as it is now. The harness comes first."""
+    """Let the layer import the rig's current packages, with the harness first."""
     paths = [WORKING_TREE, *(Path(entry).absolute() for entry in sys.path if entry)]
     lines = [*dict.fromkeys(paths), _PTH_LINE]
     write_atomically(site_packages(folder) / _PTH_FILE, "".join(f"{line}\n" for line in lines))

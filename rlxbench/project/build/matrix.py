@@ -1,4 +1,4 @@
-"""The requirements in the `matrix` of a project that has joined. They name its graphs, and the rig supplies them."""
+"""Checking asv's `matrix` against the rig's packages. rlxbench installs none of it, and only names graphs by it."""
 
 import contextlib
 import importlib.metadata

@@ -1,4 +1,4 @@
-"""Choosing the requirements that a project's benchmarks need, among those that the project declares.
+"""Finding the requirements that a project's benchmarks need, among those that the project declares.
 
 A framework is often in an extra or a dependency group. Not all of those can be installed, as some exclude others.
 So each package that the benchmarks import, and that is not required anyway, gets the smallest group that lists it.
@@ -60,9 +60,9 @@ def _declared(source: Path, package: Distribution | None) -> tuple[list[str], Gr
     required = list(value_at(tables, "project.dependencies") or ())
     extras = dict(value_at(tables, "project.optional-dependencies") or {})
     if package:
-        required = list(_that_apply(package.requires or (), ""))
+        required = list(_applicable(package.requires or (), ""))
         for extra in package.metadata.get_all("Provides-Extra") or ():
-            extras[extra] = [each for each in _that_apply(package.requires or (), extra) if each not in required]
+            extras[extra] = [each for each in _applicable(package.requires or (), extra) if each not in required]
     written = {f"extra {canonicalize_name(name)}": items for name, items in extras.items()}
     written |= {
         f"group {canonicalize_name(name)}": items for name, items in tables.get("dependency-groups", {}).items()
@@ -70,7 +70,7 @@ def _declared(source: Path, package: Distribution | None) -> tuple[list[str], Gr
     own_name = canonicalize_name(project_name(source) or "")
 
     def expanded(group: str, enclosing: Collection[str]) -> Iterator[str]:
-        """A group may include another, and may name extras of the project itself."""
+        """Yield a group's requirements, with those of the groups and the project's own extras that it includes."""
         for item in () if group in enclosing else written.get(group, ()):
             if isinstance(item, dict):
                 yield from expanded(f"group {canonicalize_name(str(item.get('include-group')))}", [*enclosing, group])
@@ -83,7 +83,8 @@ def _declared(source: Path, package: Distribution | None) -> tuple[list[str], Gr
     return required, {group: list(expanded(group, [])) for group in written}
 
 
-def _that_apply(requirements: Iterable[str], extra: str) -> Iterator[str]:
+def _applicable(requirements: Iterable[str], extra: str) -> Iterator[str]:
+    """Yield the requirements whose markers hold on this rig with that extra, without the markers."""
     for requirement in filter(None, map(parse_requirement, requirements)):
         if requirement.marker is None or requirement.marker.evaluate({"extra": extra}):
             requirement.marker = None
@@ -91,6 +92,7 @@ def _that_apply(requirements: Iterable[str], extra: str) -> Iterator[str]:
 
 
 def parse_requirement(text: str) -> Requirement | None:
+    """Return the requirement, or None for any other line, such as an option or a path."""
     with contextlib.suppress(InvalidRequirement):
         return Requirement(text)
     return None
@@ -127,7 +129,7 @@ def _reachable(names: Iterable[str], source: Path) -> set[str]:
 def _imports(node: ast.AST, package: str, *, only_certain: bool = False) -> Iterator[str]:
     """Yield the dotted names that are imported below the node, in a module of that package.
 
-    A library may try a package, or import it for one of its many features. Of those, only a framework is certain.
+    With `only_certain`, an import in a `try` or an `if` is left out. In a function, only frameworks count.
     """
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Import):

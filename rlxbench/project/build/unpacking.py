@@ -14,7 +14,7 @@ from rlxbench.project.layout import import_roots, is_importable, packages_below,
 def copy_source(source: Path, target: Path) -> None:
     """Copy a project that needs no build, with its packages moved to the top."""
     shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns(".git"))
-    moved = {name: path for name, path in packages_below(target).items() if _takes_the_place(path, target / name)}
+    moved = {name: path for name, path in packages_below(target).items() if _may_replace(path, target / name)}
     # A package may lie within the folder whose name it takes, so all of them are set aside first.
     aside = target.with_name(f"{target.name}-packages")
     aside.mkdir()
@@ -25,7 +25,7 @@ def copy_source(source: Path, target: Path) -> None:
         (aside / name).replace(target / name)
 
 
-def _takes_the_place(package: Path, at_top: Path) -> bool:
+def _may_replace(package: Path, at_top: Path) -> bool:
     return not at_top.exists() or (is_importable(package) and at_top.is_dir() == package.is_dir())
 
 
@@ -56,9 +56,9 @@ def require_built_from(source: Path, unpacked: Path, working_tree: Path) -> None
         for file in unpacked.rglob("*.py"):
             own = root / file.relative_to(unpacked)
             todays = working_tree / own.relative_to(source)
-            if own.is_file() and todays.is_file() and _is_same(file, todays) and not _is_same(file, own):
+            if own.is_file() and todays.is_file() and _same_content(file, todays) and not _same_content(file, own):
                 raise UsageError(f"build_command took {todays} from the working tree. It must build {{build_dir}}.")
 
 
-def _is_same(one: Path, other: Path) -> bool:
+def _same_content(one: Path, other: Path) -> bool:
     return filecmp.cmp(one, other, shallow=False)

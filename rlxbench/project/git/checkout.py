@@ -33,7 +33,7 @@ def check_out(source: Repository, commit: str, target: Path) -> None:
 
 
 def _borrowing_repository(source: Repository, commit: str, target: Path) -> Repository:
-    """Make a repository at the commit, with the source's objects and tags. A build may ask git for its version."""
+    """Make a repository that shares the source's objects and tags, so that a build can get its version from git."""
     target.mkdir(parents=True, exist_ok=True)
     checkout = Repository(target)
     checkout.run("init", "--quiet", "--template=", f"--object-format={source.object_format}")
@@ -86,10 +86,10 @@ def _clone_submodule(source: Repository, checkout: Repository, path: str, name: 
     """Fetch a submodule from where `git submodule update` would in the user's repository."""
     # A relative URL starts from the remote's, or from the repository's own folder if it has no remote.
     origin = source.try_ask("config", "remote.origin.url") or str(source.folder.absolute())
-    settings = {"remote.origin.url": origin, "protocol.file.allow": "always"}
+    config = {"remote.origin.url": origin, "protocol.file.allow": "always"}
     if own_url := source.try_ask("config", f"submodule.{name}.url"):
-        settings[f"submodule.{name}.url"] = own_url
+        config[f"submodule.{name}.url"] = own_url
     try:
-        checkout.using(settings=settings).run("submodule", "update", "--init", "--recursive", "--", f":(literal){path}")
+        checkout.using(config=config).run("submodule", "update", "--init", "--recursive", "--", f":(literal){path}")
     except GitError as error:
         raise UsageError(f"The submodule {path} is neither in this clone nor at its URL. {error}") from None

@@ -1,7 +1,7 @@
 """The one way in which git is run, so that it does the same whatever the user has configured.
 
-The user's settings still say how to reach a remote and how to convert a file: credentials, URLs, filters and line
-endings. Those that would change git's output, run a hook, or make it write or send more than was asked are overruled.
+The user's config still says how to reach a remote and how to convert a file: credentials, URLs, filters and line
+endings. Keys that would change git's output, run a hook, or make it write or send more than needed are overridden.
 """
 
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rlxbench.core.errors import UsageError
 
-_SETTINGS = {
+_CONFIG = {
     # Output that is parsed
     "color.ui": "never",
     "column.ui": "never",
@@ -44,8 +44,8 @@ _SETTINGS = {
     "core.safecrlf": "false",
     "safe.bareRepository": "all",
 }
-OPTIONS = tuple(word for key, value in _SETTINGS.items() for word in ("-c", f"{key}={value}"))
-"""What goes between `git` and its command. A setting on the command line comes before one in any file."""
+OPTIONS = tuple(word for key, value in _CONFIG.items() for word in ("-c", f"{key}={value}"))
+"""What goes between `git` and its command. Config on the command line overrides that in any file."""
 
 # git sets the first five for a hook. Left in place, they would aim every command at the hook's repository.
 _DROPPED_VARIABLES = (
@@ -69,10 +69,10 @@ def git_variables() -> dict[str, str]:
 
 
 def run_git(
-    folder: Path, arguments: Sequence[str], stdin: bytes, variables: Mapping[str, str], settings: Mapping[str, str]
+    folder: Path, arguments: Sequence[str], stdin: bytes, variables: Mapping[str, str], config: Mapping[str, str]
 ) -> bytes:
-    """Run git in the folder, with further variables and settings. Return its standard output, or raise `GitError`."""
-    further_options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
+    """Run git in the folder, with further variables and config. Return its standard output, or raise `GitError`."""
+    further_options = [word for key, value in config.items() for word in ("-c", f"{key}={value}")]
     try:
         done = subprocess.run(
             ["git", *OPTIONS, *further_options, *arguments],

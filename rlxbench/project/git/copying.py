@@ -11,10 +11,10 @@ _LFS_FILTER = {"process": "git-lfs filter-process", "required": "true"}
 
 
 def copy_repository(source: Repository, commits: Sequence[str], target: Path) -> bool:
-    """Make `target` a repository with no working files, and return whether it needs Git LFS. Raises `GitError`.
+    """Copy a repository without its working files, and return whether it needs Git LFS. Raises `GitError`.
 
-    It has HEAD, the tags and those commits with their histories. It also has the submodules and the files of Git LFS
-    that the source has stored. It has no remote.
+    The copy has HEAD, the tags and those commits with their histories. It also has the submodules and the files of
+    Git LFS that the source has stored. It has no remote.
     """
     head = source.resolve("HEAD")
     tagged = source.ask("rev-parse", "--tags").split()
@@ -28,7 +28,7 @@ def copy_repository(source: Repository, commits: Sequence[str], target: Path) ->
 
 
 def _copy_objects(source: Repository, tips: Sequence[str], folder: Path) -> bool:
-    """Make the folder a .git with all that the tips lead to. Return whether it has files of Git LFS."""
+    """Copy the history of the tips into a new git folder, and return whether that has files of Git LFS."""
     folder.mkdir(parents=True, exist_ok=True)
     copy = Repository(folder, {"GIT_DIR": "."})
     copy.run("init", "--quiet", "--bare", "--template=", f"--object-format={source.object_format}")

@@ -1,4 +1,4 @@
-"""Asking git about commits, with errors that give the remedy."""
+"""Reading commits and files from a git repository, with errors that give the remedy."""
 
 import os
 import re
@@ -30,7 +30,7 @@ _NO_SUCH_REVISION = 1  # The exit status of `rev-parse --verify --quiet`. Any ot
 
 @dataclass(frozen=True)
 class Commit:
-    """What identifies a commit, and what still identifies it after a rebase or an amend."""
+    """A commit's hash, with the tree and the date by which it is recognised after a rebase or an amend."""
 
     hash: str
     tree: str
@@ -43,12 +43,12 @@ class Repository:
 
     folder: Path
     variables: Mapping[str, str] = field(default_factory=dict)  # added to git's environment
-    settings: Mapping[str, str] = field(default_factory=dict)  # of git's configuration
+    config: Mapping[str, str] = field(default_factory=dict)  # given to git with -c
 
-    def using(self, variables: Mapping[str, str] | None = None, settings: Mapping[str, str] | None = None) -> Self:
-        """Return the same repository, in which git runs with further variables and settings."""
+    def using(self, variables: Mapping[str, str] | None = None, config: Mapping[str, str] | None = None) -> Self:
+        """Return the same repository, in which git runs with further variables and config."""
         return replace(
-            self, variables={**self.variables, **(variables or {})}, settings={**self.settings, **(settings or {})}
+            self, variables={**self.variables, **(variables or {})}, config={**self.config, **(config or {})}
         )
 
     def at_top(self) -> Self:
@@ -57,7 +57,7 @@ class Repository:
 
     def run(self, *arguments: str, stdin: bytes = b"") -> bytes:
         """Run git, and return its standard output or raise `GitError`."""
-        return run_git(self.folder, arguments, stdin, self.variables, self.settings)
+        return run_git(self.folder, arguments, stdin, self.variables, self.config)
 
     def ask(self, *arguments: str, stdin: bytes = b"") -> str:
         """Run git as `run` does, and return its output as stripped text."""
@@ -199,10 +199,10 @@ class Repository:
             return None
 
     def describe(self, hashes: Sequence[str]) -> list[Commit]:
-        """Return those of the commits that this clone has, in order. A hash may be shortened."""
+        """Return the tree and the date of each commit that this clone has, in order. A hash may be shortened."""
         try:
-            asked = "".join(f"{start}^{{commit}}\n" for start in hashes)
-            answers = self.ask("cat-file", "--batch-check=%(objectname)", stdin=asked.encode()).splitlines()
+            names = "".join(f"{start}^{{commit}}\n" for start in hashes)
+            answers = self.ask("cat-file", "--batch-check=%(objectname)", stdin=names.encode()).splitlines()
             found = "\n".join(answer for answer in answers if answer.isalnum())  # Others end in "missing".
             options = ("--no-walk=unsorted", "--stdin", "--format=%H %T %at")
             lines = self.ask("log", *options, stdin=found.encode()).splitlines() if found else []
@@ -212,13 +212,14 @@ class Repository:
 
     def subject_lines(self, commits: list[str]) -> dict[str, str]:
         """Return the subject line of each of the commits that this clone has, by its full hash."""
-        return self._facts(commits, "%s")
+        return self._log_field(commits, "%s")
 
     def authors(self, commits: list[str]) -> dict[str, str]:
         """Return the author's name of each of the commits that this clone has, by its full hash."""
-        return self._facts(commits, "%aN")
+        return self._log_field(commits, "%aN")
 
-    def _facts(self, commits: list[str], placeholder: str) -> dict[str, str]:
+    def _log_field(self, commits: list[str], placeholder: str) -> dict[str, str]:
+        """Return one field of `git log --format` for each of the commits that this clone has."""
         if not commits:
             return {}
         options = ("--no-walk", "--ignore-missing", "--stdin", f"--format=%H {placeholder}")
@@ -226,12 +227,12 @@ class Repository:
             log = self.ask("log", *options, stdin="\n".join(commits).encode())
         except GitError:
             return {}
-        facts = {}
+        values = {}
         for line in log.split("\n"):  # `splitlines` would also split at characters that a subject may hold.
-            commit, _, fact = line.partition(" ")
+            commit, _, value = line.partition(" ")
             if commit:
-                facts[commit] = fact
-        return facts
+                values[commit] = value
+        return values
 
     def tags(self) -> dict[str, list[str]]:
         """Return the names of the tags of each commit that has some."""

@@ -28,7 +28,7 @@ def with_scratch_objects(repository: Repository) -> Iterator[Repository]:
 
 
 def _alternate_for_lfs(repository: Repository, folder: Path) -> Path:
-    """Return an empty folder of objects, beside which Git LFS finds the files that it stores for the repository.
+    """Return an empty alternate, which lets Git LFS read the repository's stored files without writing there.
 
     LFS keeps files apart from git's objects. It reads those in a folder `lfs` beside any alternate, and writes none.
     """

@@ -20,7 +20,7 @@ ALL = "all"
 
 @dataclass(frozen=True)
 class Choice:
-    """Names on each axis, in their standard spelling. An axis with no names allows every value."""
+    """Chooses cells by a list of names on each axis, in their standard spelling. An empty axis allows every value."""
 
     patterns: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()  # devices, backends and kinds of hardware
@@ -30,7 +30,7 @@ class Choice:
 
     @property
     def axes(self) -> set[str]:
-        """The axes on which it has names."""
+        """The axes that the choice restricts."""
         return {axis for axis, names in vars(self).items() if names}
 
     @property
@@ -40,11 +40,11 @@ class Choice:
         return list(dict.fromkeys(chosen or DEVICES))
 
     def overridden_by(self, other: Self) -> Self:
-        """Return the choice with the other's names, on each axis where the other has some."""
+        """Return this choice, overridden on each axis that the other restricts."""
         return replace(self, **{axis: getattr(other, axis) for axis in other.axes})
 
     def without(self, axes: set[str]) -> Self:
-        """Return the choice with no names on those axes."""
+        """Return the choice with no restriction on those axes."""
         return replace(self, **dict.fromkeys(axes, ()))
 
     def has(self, catalog: Catalog, cell: Cell) -> bool:
@@ -60,7 +60,7 @@ class Choice:
         )
 
     def cells(self, catalog: Catalog) -> Iterator[Cell]:
-        """Yield the chosen cells that exist. Whatever the catalog or a pattern lacks is passed over."""
+        """Yield the chosen cells that exist. Whatever the catalog or a pattern lacks is ignored."""
         for name in filter(catalog.patterns.__contains__, dict.fromkeys(self.patterns or catalog.patterns)):
             kind = catalog.patterns[name]
             devices = [device for device in self.device_names if kind.backend in (None, DEVICES[device].backend)]

@@ -30,7 +30,7 @@ def _tokens(conf: str) -> list[re.Match[str]]:
 
 
 def _value_tokens(conf: str, key: str) -> list[re.Match[str]]:
-    """Return the tokens from the key's value on, or none if the key is absent. Of two, the last counts."""
+    """Return the tokens from the key's value onwards, or none if it is absent. A repeated key's last value counts."""
     tokens = _tokens(conf)
     found = []
     depth = 0

@@ -20,23 +20,23 @@ def flag(name: str) -> bool:
     return os.environ.get(name, "").strip().lower() not in ("", "0", "false", "off", "no")
 
 
-def with_flags(profile: Profile, asked: Choice) -> Profile:
-    """Return the profile with the choices that the flags make, except where they would undo what was `asked`.
+def with_flags(profile: Profile, choice: Choice) -> Profile:
+    """Return the profile as the flags narrow it. No flag overrides the `choice` that the user's options make.
 
     Flags only choose cells. They never change what a cell measures.
     """
     for name, (pattern, variant) in _VARIANT_FLAGS.items():
-        if flag(name) and not asked.variants:
+        if flag(name) and not choice.variants:
             profile = profile.for_pattern(pattern, Choice(variants=(variant,)))
     if flag("RLX_MLX_DEVICE"):
-        profile = replace(profile, exclusions=(*_exclude_other_mlx_devices(asked), *profile.exclusions))
+        profile = replace(profile, exclusions=(*_exclude_other_mlx_devices(choice), *profile.exclusions))
     return profile
 
 
-def _exclude_other_mlx_devices(asked: Choice) -> list[Exclusion]:
+def _exclude_other_mlx_devices(choice: Choice) -> list[Exclusion]:
     hardware = choose("value of RLX_MLX_DEVICE", os.environ["RLX_MLX_DEVICE"], ["cpu", "gpu"])
     return [
         Exclusion(Choice(devices=(name,)), f"RLX_MLX_DEVICE is {hardware}")
         for name, device in DEVICES.items()
-        if device.backend == "mlx" and hardware not in device.groups and name not in asked.devices
+        if device.backend == "mlx" and hardware not in device.groups and name not in choice.devices
     ]

@@ -19,13 +19,13 @@ def use_pools_machine_file() -> None:
         MachineCollection.get_machine_file_path = staticmethod(lambda: path)
 
 
-def rig_name(asked: str | None = None) -> str:
-    """Return the name that was asked for; else the only one that asv knows here; else the host's."""
-    name = asked or Machine.get_unique_machine_name()
+def rig_name(given: str | None = None) -> str:
+    """Return this rig's name: the given one, else the only one that asv knows here, else the host's."""
+    name = given or Machine.get_unique_machine_name()
     if name != Path(name).name or name.startswith("."):
         raise UsageError(f"{name!r} cannot name a rig, as it becomes a folder's name. Use letters and dashes.")
     try:
-        return asked or MachineCollection.load(name)["machine"]
+        return given or MachineCollection.load(name)["machine"]
     except util.UserError:
         return name
 
@@ -59,7 +59,7 @@ def _registered_facts(name: str) -> dict[str, Any] | None:
 
 
 def register(name: str, stored_facts: Mapping[str, Any]) -> dict[str, Any]:
-    """Return asv's facts about the rig. Tell asv of a rig that it does not know, so that it asks no questions."""
+    """Add the rig to asv's file of machines if it is new, so that asv asks no questions. Return its facts."""
     facts = facts_of(name, stored_facts)
     if _registered_facts(name):
         return facts

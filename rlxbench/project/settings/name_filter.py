@@ -1,4 +1,4 @@
-"""Choosing asv benchmarks by their names, or by the regular expressions of `--bench`."""
+"""Filtering benchmarks by their names, or by the regular expressions of `--bench`."""
 
 import re
 from collections.abc import Sequence
@@ -11,14 +11,14 @@ from rlxbench.core.errors import UsageError
 
 @dataclass(frozen=True)
 class NameFilter:
-    """It has the benchmarks that any of its names or expressions fits. With none of either, it has all."""
+    """Matches the benchmarks that fit any of its names or expressions. An empty filter matches all."""
 
     names: Sequence[str] = ()
     expressions: Sequence[re.Pattern[str]] = ()
 
     @classmethod
     def of(cls, names: Sequence[str], expressions: Sequence[str]) -> Self:
-        """Return the selection that a user typed, or raise `UsageError`."""
+        """Return the filter for a user's arguments, or raise `UsageError`."""
         try:
             return cls(names, [re.compile(expression) for expression in expressions])
         except re.error as error:
@@ -29,7 +29,7 @@ class NameFilter:
         return not (self.names or self.expressions)
 
     def matches(self, benchmark: str, stored_params: Sequence[str]) -> bool:
-        """Return whether it has the benchmark with those parameters."""
+        """Return whether the filter matches the benchmark with those parameters."""
         return (
             self.is_everything
             or any(is_named(benchmark, name) for name in self.names)
@@ -37,10 +37,11 @@ class NameFilter:
         )
 
     def nothing_matches(self) -> UsageError:
+        """Return the error to raise when the filter matches no benchmark."""
         typed = [*self.names, *(expression.pattern for expression in self.expressions)]
         return UsageError(f"No benchmark matches {' or '.join(typed)}." if typed else "The project has no benchmarks.")
 
 
 def is_named(benchmark: str, name: str) -> bool:
-    """Return whether the name is one or more neighbouring parts of the benchmark's, such as its class or its method."""
+    """Return whether the name refers to the benchmark, as its module, its class, its method or a run of these."""
     return f".{name.casefold()}." in f".{benchmark.casefold()}."

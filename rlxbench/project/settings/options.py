@@ -1,4 +1,4 @@
-"""The cells that a user asks for by name, on the command line or from Python."""
+"""Turning the names that a user gives, on the command line or from Python, into cells."""
 
 from collections.abc import Callable, Iterable
 from typing import NoReturn
@@ -18,7 +18,7 @@ Names = str | Iterable[str] | None
 def parse_choice(
     catalog: Catalog, patterns: Names, devices: Names, policies: Names, sizes: Names, variants: Names
 ) -> Choice:
-    """Return the choice that the typed names make. An unknown name raises `UsageError`."""
+    """Return the choice that the user's names stand for. An unknown name raises `UsageError`."""
     parse = parsers(catalog)
     return Choice(
         patterns=_parse_names(patterns, parse["patterns"]),
@@ -36,10 +36,11 @@ def _parse_names(names: Names, parse: Callable[[str], str]) -> tuple[str, ...]:
     return tuple(parse(name) for listed in names or () for name in ([listed] if "=" in listed else listed.split(",")))
 
 
-def chosen_cells(profile: Profile, asked: Choice) -> list[Cell]:
-    """Return the candidates of a profile that `asked` has already overridden.
+def chosen_cells(profile: Profile, choice: Choice) -> list[Cell]:
+    """Return the cells for a user's options, including those that the profile excludes.
 
-    A name in a profile that selects no cell is passed over, but one that the user typed raises `UsageError`.
+    The user's `choice` must already be part of the profile. A name in it that matches no cell raises `UsageError`,
+    whereas such a name in a profile's file is ignored.
     """
     catalog = profile.catalog
     cells = list(profile.candidates())
@@ -49,12 +50,12 @@ def chosen_cells(profile: Profile, asked: Choice) -> list[Cell]:
             "This project has no patterns. Name a built-in one, such as matmul. `rlxbench gate` and `rlxbench track` "
             "measure its plain asv benchmarks and its commands."
         )
-    if asked.patterns:
+    if choice.patterns:
         for kind in kinds:
             if not any(cell.pattern == kind.name for cell in cells):
                 _raise_no_cells(kind, profile.choice)
     for axis in ("sizes", "variants", "policies"):
-        for name in getattr(asked, axis):
+        for name in getattr(choice, axis):
             this_name_alone = Choice(patterns=profile.choice.patterns, **{axis: (name,)})
             if not any(this_name_alone.cells(catalog)):
                 _raise_no_cells(kinds[0], this_name_alone)

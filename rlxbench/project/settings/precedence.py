@@ -18,35 +18,35 @@ PROJECT_PROFILE = "rlxbench.toml"
 
 
 def settings_for(
-    name: str,
+    rig_name: str,
     project: Path,
     catalog: Catalog,
-    asked: str | None = None,
+    profile_name: str | None = None,
     choice: Choice | None = None,
     other_catalog: Catalog | None = None,
 ) -> tuple[Rig, Profile]:
     """Return the rig of that name, and the profile that it is to run.
 
-    `asked` names a profile. Flags override the profile, and `choice` overrides both.
-    The profile names the patterns of `catalog`, but chooses among those of `other_catalog` if there is one.
+    Flags override the profile, and the user's `choice` overrides both.
+    The profile's names are checked against `catalog`. Its cells come from `other_catalog` if that is given.
     """
     choice = choice or Choice()
-    rig = load_rig(name, project)
-    profile = _select_profile(rig, project, catalog, asked)
+    rig = load_rig(rig_name, project)
+    profile = _profile_in_effect(rig, project, catalog, profile_name)
     _check_backends(catalog)
     profile = _with_sizes_for_users_patterns(replace(profile, catalog=other_catalog or catalog))
     if not profile.choice.variants:
-        for pattern in choice.patterns:  # A pattern that is asked for by name runs in all its variants.
+        for pattern in choice.patterns:  # A pattern that the user names runs in all its variants.
             profile = profile.for_pattern(pattern, Choice(variants=(ALL,)))
     profile = with_flags(profile.overridden_by(choice), choice)
     return replace(rig, wgpu_adapter=profile.wgpu_adapter or rig.wgpu_adapter), profile
 
 
-def _select_profile(rig: Rig, project: Path, catalog: Catalog, asked: str | None) -> Profile:
-    """Return the first profile that there is: the one asked for, `RLXBENCH_PROFILE`, the rig's, the project's."""
-    typed = asked or os.environ.get("RLXBENCH_PROFILE", "").strip()
-    if typed:
-        return load_profile(typed, Path.cwd(), catalog)
+def _profile_in_effect(rig: Rig, project: Path, catalog: Catalog, profile_name: str | None) -> Profile:
+    """Return the profile to use: the named one, else that of `RLXBENCH_PROFILE`, the rig or the project."""
+    name = profile_name or os.environ.get("RLXBENCH_PROFILE", "").strip()
+    if name:
+        return load_profile(name, Path.cwd(), catalog)
     if rig.profile:
         return load_profile(rig.profile, project, catalog)
     if (project / PROJECT_PROFILE).is_file():
@@ -64,7 +64,7 @@ def _check_backends(catalog: Catalog) -> None:
 
 
 def _with_sizes_for_users_patterns(profile: Profile) -> Profile:
-    """Return the profile with all sizes chosen for each user's pattern that has none of the sizes that it names."""
+    """Return the profile with a fallback to all sizes, for a user's pattern that has none of the profile's sizes."""
     catalog = profile.catalog
     for pattern in catalog.sources.keys() - profile.by_pattern.keys():
         if not any(Choice(patterns=(pattern,), sizes=profile.choice.sizes).cells(catalog)):

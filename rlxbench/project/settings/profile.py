@@ -73,7 +73,7 @@ class Profile:
         return replace(self, choice=self.choice.overridden_by(choice), by_pattern=by_pattern)
 
     def overridden_by(self, choice: Choice) -> Self:
-        """Return the profile with a user's own choice, which lifts an exclusion by naming all of its axes."""
+        """Return the profile as a user's options override it. They lift an exclusion by naming all of its axes."""
         kept = tuple(exclusion for exclusion in self.exclusions if not exclusion.choice.axes <= choice.axes)
         return replace(self.with_choice(choice), exclusions=kept)
 
@@ -93,7 +93,7 @@ class Profile:
             yield from replace(own, patterns=(name,)).cells(self.catalog)
 
     def why_excluded(self, cell: Cell) -> str | None:
-        """Return the reason of the first exclusion that has the cell, or None if none has it."""
+        """Return why the profile excludes the cell, or None if it does not."""
         for exclusion in self.exclusions:
             if exclusion.choice.has(self.catalog, cell):
                 return exclusion.reason

@@ -1,8 +1,8 @@
 """Reading a TOML file of settings into msgspec records, with errors that name the key.
 
-A record's annotations say what each key may hold, and msgspec checks the values. This module walks the tables itself,
-for two reasons. People write a key in any letter case, and a lone item for a list. And msgspec's own messages leave
-the names out of a path such as `rigs.box.threads`.
+A record's annotations say what each key may hold, and msgspec checks each value against them. The tables are walked
+here, for two reasons. Users may write a key in any letter case, and a single item in place of a list. And msgspec would
+report a mistake in `rigs.box.threads` at `$.rigs[...].threads`, without the rig's name.
 """
 
 import contextlib

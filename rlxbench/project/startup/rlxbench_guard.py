@@ -1,10 +1,10 @@
-"""The import guard, which sees to it that the project's modules come from the commit that is being measured.
+"""The import guard, which ensures that the project's modules come from the commit that is being measured.
 
 The order of `sys.path` cannot do that. pytest puts the working tree first, and an installed copy supplies whatever a
 commit lacks. The guard therefore looks at every module that is found, and takes the commit's copy or raises.
 
-It runs in every Python that a benchmark starts, which may be an old one. So it imports next to nothing, and gets its
-settings from environment variables, each a list of paths. `project/own_code.py` sets them.
+It runs in every Python that a benchmark starts, which may be an old one. So it imports next to nothing, and is
+configured by environment variables, each a list of paths. `project/own_code.py` sets them.
 """
 
 from __future__ import annotations
@@ -45,6 +45,7 @@ installed: Guard | None = None
 
 
 def install() -> None:
+    """Put the guard in front of this Python's other finders, if a commit is being measured."""
     global installed
     if os.environ.get(COMMIT):
         installed = Guard()
@@ -59,7 +60,7 @@ class ForeignCode(Exception):
 
 
 class Guard:
-    """A finder for `sys.meta_path`."""
+    """A finder for `sys.meta_path` that redirects each of the project's modules to the commit's copy."""
 
     def __init__(self) -> None:
         self._commit = _paths(COMMIT)
@@ -96,7 +97,7 @@ class Guard:
         return spec
 
     def check_files_that_are_loaded_by_path(self) -> None:
-        """Cover `spec_from_file_location` and its like, which ask no finder."""
+        """Guard the modules that `spec_from_file_location` and its like load, without any finder."""
         stock = SourceFileLoader.get_code
 
         def get_code(loader: SourceFileLoader, name: str) -> Any:
@@ -119,7 +120,7 @@ class Guard:
                 self._note("file", os.path.relpath(file, checkout), checkout)
 
     def missing_name(self, error: BaseException | None) -> str | None:
-        """Return the part of the project that a benchmark has asked for in vain, if that is what the error means."""
+        """Return the dotted name of the part of the project that a benchmark found missing, if the error says so."""
         while error and not isinstance(error, (ImportError, AttributeError)):
             error = error.__cause__
         name = _name_in(error) if error else None
@@ -135,7 +136,7 @@ class Guard:
         return name
 
     def forgiving(self, load: Callable[[], Any]) -> Any:
-        """Return what `load` does. If names are forgiven, each that it lacks gets a stand-in, and it is tried again."""
+        """Return the result of `load`. With `FORGIVES` set, each name that the commit lacks gets a stand-in."""
         while True:
             try:
                 return load()
@@ -160,12 +161,12 @@ class Guard:
         return False
 
     def _is_a_benchmark(self, name: str, file: str) -> bool:
-        """A folder of benchmarks may hold the project itself, whose modules are still the commit's."""
+        """Return whether the module is a benchmark's. The project itself may lie in a folder of benchmarks."""
         is_imported_as_one = any(os.path.basename(folder) in name.split(".") for folder in self._benchmarks)
         return _is_within(file, self._benchmarks) and (is_imported_as_one or not self._is_the_projects(name))
 
     def _is_in_another_checkout(self, file: str) -> bool:
-        """What git ignores there is no part of the project. It may be an installed package, or a compiler's cache."""
+        """Return whether the file is the project's code in another checkout. Installed and ignored files are not."""
         is_installed = any(part in file for part in _INSTALLED) or _is_within(file, [_STANDARD_LIBRARY])
         if is_installed or not _is_within(file, self._checkouts):
             return False
@@ -173,8 +174,8 @@ class Guard:
         if folder not in self._ignored_folders:
             import subprocess
 
-            asked = subprocess.run(["git", "-C", folder, "check-ignore", "--quiet", folder], capture_output=True)
-            self._ignored_folders[folder] = asked.returncode == 0
+            done = subprocess.run(["git", "-C", folder, "check-ignore", "--quiet", folder], capture_output=True)
+            self._ignored_folders[folder] = done.returncode == 0
         return not self._ignored_folders[folder]
 
     def _commits_copy(self, name: str, found_in: str) -> ModuleSpec:
@@ -209,7 +210,7 @@ class Guard:
 
 
 class _WatchingOpen:
-    """Stands for `open`. Like that, and unlike a function, it does not become a method when a class holds it."""
+    """Wraps `open` to record files. It is an object so that, like `open`, it never binds as a method."""
 
     def __init__(self, guard: Guard, stock: Callable[..., Any]) -> None:
         self._guard = guard
