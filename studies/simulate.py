@@ -12,11 +12,10 @@ from collections.abc import Callable
 import numpy as np
 
 from rlxbench.core.series import NoiseClass
-from rlxbench.core.verdict import LEAST_CHANGE, Verdict
 from rlxbench.stats.change_point import ChangePoint
 from rlxbench.stats.detection import detect_changes
 from rlxbench.stats.points import Points
-from rlxbench.stats.threshold import StoredSeries, estimate_changes
+from rlxbench.stats.unpaired import StoredSeries, UnpairedTest
 from studies.common import parser_for
 
 SIGMA = 0.02
@@ -65,8 +64,7 @@ NOISES: dict[str, NoiseModel] = {
 
 def called_worse(costs: np.ndarray) -> list[bool]:
     """Return, for each series, whether `compare` calls its last run worse."""
-    series = [StoredSeries(row, np.full(len(row), np.nan), [], NoiseClass.WALL) for row in costs]
-    return [estimate.verdict(LEAST_CHANGE) is Verdict.WORSE for estimate in estimate_changes(series)]
+    return [bool(row[-1] > UnpairedTest().limit(StoredSeries(row, NoiseClass.WALL))) for row in costs]
 
 
 def opened(costs: np.ndarray) -> list[bool]:
@@ -87,7 +85,7 @@ def compare_rates(noise: NoiseModel, rng: np.random.Generator, runs: int, trials
     false_alarms = np.mean([any(called_worse(costs)) for costs in suites])
     for costs in suites:
         costs[0, -1] += math.log(2)
-    caught = np.mean([called_worse(costs)[0] for costs in suites])
+    caught = np.mean([called_worse(costs[:1])[0] for costs in suites])
     return f"{false_alarms:6.1%} / {caught:4.0%}"
 
 

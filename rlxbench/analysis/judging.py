@@ -1,7 +1,7 @@
 """Judging two commits by their stored results.
 
 Each series is first classified by what the two commits have stored. A failure, a skip or a change of version gives the
-verdict directly. The series that have a figure on both sides go to `stats/threshold.py` together, with their history.
+verdict directly. The series that have a figure on both sides go to `stats/unpaired.py`, with their history.
 Where both sides have a ratio to an anchor, that gives the wall time its verdict.
 """
 
@@ -22,7 +22,7 @@ from rlxbench.core.series import RESTATED_TOLERANCE, THROUGHPUT, NoiseClass
 from rlxbench.core.verdict import SAME_WITHIN, SUSPECT_FROM, Estimate, Verdict, with_mutual_support
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points
-from rlxbench.stats.threshold import StoredSeries, estimate_changes
+from rlxbench.stats.unpaired import StoredSeries, UnpairedTest
 from rlxbench.store.history import RigHistory, State, differences
 from rlxbench.store.series_id import SeriesId
 
@@ -301,9 +301,9 @@ class _RigComparison:
         past = past.where(slice(-MAX_EARLIER_RUNS, None)).by_environment()
         stored = StoredSeries(
             costs=series_id.costs(np.append(past.values, head)),
-            widths=np.append(past.widths, head_width),
-            breaks=past.breaks,
             noise_class=series_id.noise_class,
+            head_width=head_width,
+            environment_start=max(past.breaks, default=0),
         )
         points = past.with_point(base_run + 1, head, head_width, head_environment)
         return _ComparableSeries(float(base), float(head), points, stored, confounder)
@@ -331,7 +331,7 @@ class _RigComparison:
 
     def _estimates(self, least: float) -> dict[int, Estimate]:
         """Return the estimated change of each tested series, by row."""
-        separate = estimate_changes([series.stored for series in self._tested.values()])
+        separate = [UnpairedTest().estimate(series.stored) for series in self._tested.values()]
         by_cell: dict[object, dict[int, Estimate]] = defaultdict(dict)
         for row, estimate in zip(self._tested, separate, strict=True):
             revised = self._anchors.revised(row, estimate, least, is_confounded=bool(self._tested[row].confounder))

@@ -3,7 +3,7 @@
 Every function works on *costs*: logarithms of a series' figures, negated for a rate. More is therefore always worse,
 and a difference is a log ratio. There are three entry points, one for each command that judges:
 
-- `rlxbench compare` uses `threshold.estimate_changes`, which holds one stored run against the runs before it.
+- `rlxbench compare` uses `unpaired.UnpairedTest`, which holds one stored run against the runs before it.
 - `rlxbench gate` uses `sequential.SequentialTest`, which weighs paired measurements as they come in.
 - `rlxbench regressions` uses `detection.detect_changes`, which searches a whole history for change points.
 

@@ -22,20 +22,6 @@ def median(values: np.ndarray) -> float:
     return float(ordered[count // 2] + ordered[(count - 1) // 2]) / 2
 
 
-def nan_median(values: np.ndarray, *, lower: bool = False) -> np.ndarray:
-    """Return the median along the last axis, ignoring NaN. Unlike `np.nanmedian`, it does not warn of an empty row.
-
-    With `lower`, an even number of values gives the lower of the middle two, and not their mean.
-    """
-    # NaN sorts last. One more of it gives a row with no values something to return.
-    padding = np.full((*values.shape[:-1], 1), np.nan)
-    ordered = np.sort(np.concatenate([values, padding], axis=-1))
-    counts = np.isfinite(values).sum(axis=-1, keepdims=True)
-    lower_middle = (counts - 1) // 2
-    upper_middle = lower_middle if lower else counts // 2
-    return np.take_along_axis(ordered, np.concatenate([lower_middle, upper_middle], axis=-1), axis=-1).mean(axis=-1)
-
-
 def robust_mean(values: np.ndarray, sigma: float) -> float:
     """Return the mean of the values that are not outliers, starting from the median and refining it twice."""
     level = median(values)

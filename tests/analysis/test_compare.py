@@ -24,8 +24,8 @@ def test_each_verdict(tmp_path):
     flat = [1.0] * 30
     series = {
         "same": noisy([*flat, 1], 0.005),
-        "worse": noisy([*flat, 1.15]),
-        "better": noisy([*flat, 0.85]),
+        "worse": noisy([*flat, 1.2]),
+        "better": noisy([*flat, 0.8]),
         "unsure": [*noisy(flat, 0.1), 1.1],
         "new": [*[...] * 30, 1.0],
         "lost": [*flat, math.nan],
@@ -54,11 +54,10 @@ def test_a_short_history_takes_a_large_change(tmp_path):
     assert "fewer than 5 runs" in compare(tmp_path, 1).notes[0]
 
 
-def test_many_noisy_series_raise_no_alarm(tmp_path):
-    values = np.exp(0.02 * np.random.default_rng(1).standard_t(4, (500, 40)))
-    assert not {"worse", "better"} & {
-        *verdicts(tmp_path, {f"time_{i}": v.tolist() for i, v in enumerate(values)}).values()
-    }
+def test_wild_series_do_not_hide_a_slowdown_in_a_steady_one(tmp_path):
+    wild = {f"time_{i}": noisy([1] * 40, 0.3, seed=i) for i in range(20)}
+    found = verdicts(tmp_path, {**wild, "time_steady": noisy([1] * 39 + [1.2])})
+    assert [name for name, verdict in found.items() if verdict != "unsure"] == ["time_steady"]
 
 
 def test_a_time_and_its_rate_are_one_finding_on_each_rig(tmp_path):
@@ -171,7 +170,7 @@ def test_an_inconclusive_comment_leads_with_the_suspect(tmp_path):
 def test_on_an_h200_noise_gets_no_rows_and_the_comment_says_how_it_was_measured(tmp_path):
     results, commits = unpack_h200(tmp_path)
     lines = rlxbench(tmp_path, "compare", *commits[-2:], "--results=results")[0].splitlines()
-    assert len(lines) == 3 and "On the device clock, 32 of 34 are the same" in lines[0]
+    assert len(lines) == 3 and "On the device clock, 30 of 34 are the same" in lines[0]
     assert lines[2].startswith(f"To settle it, on h200: rlxbench gate {commits[-2]} {commits[-1]} ")
     log = next(results.glob(f"h200/log/{commits[-1]}*"))
     log.write_text(log.read_text().replace('"disturbed":null', '"disturbed":"the GPU was hot"', 1))

@@ -8,7 +8,7 @@ import scipy.stats
 
 from rlxbench.stats.noise import t_quantile
 from rlxbench.stats.partition import Loss, best_partitions
-from rlxbench.stats.robust import median, nan_median, robust_sigma
+from rlxbench.stats.robust import median, robust_sigma
 from rlxbench.stats.sequential import signed_rank_p_value, trimmed_mean
 
 COUNTS = [2, 5, 6, 13, 40]
@@ -29,12 +29,6 @@ def test_the_median_and_the_robust_sigma_are_numpys_and_scipys(count):
     assert median(values) == np.median(values)
     expected = scipy.stats.median_abs_deviation(values, scale="normal")
     assert robust_sigma(values - median(values)) == pytest.approx(expected, rel=1e-5)
-
-
-def test_the_median_of_each_row_ignores_missing_values():
-    table = np.array([[4, 1, 2, 9], [np.nan, 7, 1, 2], [np.nan] * 4])
-    np.testing.assert_array_equal(nan_median(table), [3, 2, np.nan])
-    np.testing.assert_array_equal(nan_median(table, lower=True), [2, 2, np.nan])
 
 
 @pytest.mark.parametrize("count", COUNTS)

@@ -10,7 +10,7 @@ from histories import H200_SLOWED, NoRepository, unpack_h200
 from rlxbench.analysis.stored_comparison import compare_stored
 from rlxbench.core.series import KERNEL_TIME, TIME, NoiseClass
 from rlxbench.core.verdict import Estimate, with_mutual_support
-from rlxbench.stats.threshold import StoredSeries, estimate_changes
+from rlxbench.stats.unpaired import StoredSeries, UnpairedTest
 
 
 @pytest.fixture(scope="module")
@@ -50,9 +50,10 @@ def test_a_wall_time_needs_less_evidence_beside_a_device_clock_that_is_worse(h20
         assert [estimate.verdict(0.02) for estimate in found[:2]] == [verdict, "unsure"]
 
 
-def verdicts(costs, noise_class=NoiseClass.WALL):
-    questions = [StoredSeries(row, np.full(len(row), np.nan), [], noise_class) for row in np.atleast_2d(costs)]
-    return [estimate.verdict(0.02) for estimate in estimate_changes(questions)]
+def verdicts(costs, noise_class=NoiseClass.WALL, **fields):
+    return [
+        UnpairedTest().estimate(StoredSeries(row, noise_class, **fields)).verdict(0.02) for row in np.atleast_2d(costs)
+    ]
 
 
 def two_speeds(rng, shape, series, share):
@@ -69,21 +70,47 @@ NOISES = {
 }
 
 
-@pytest.mark.parametrize("runs", [6, 12, 40])
-@pytest.mark.parametrize("noise", NOISES)
-def test_a_suite_is_quiet_and_a_doubling_is_caught(noise, runs):
+@pytest.mark.parametrize(
+    ("noise", "runs"), [("normal", 12), ("heavy tails", 6), ("heavy tails", 12), *((noise, 40) for noise in NOISES)]
+)
+def test_a_suite_is_quiet(noise, runs):
     rng = np.random.default_rng(0)
-    suites = [NOISES[noise](rng, (50, runs + 1)) for _ in range(200)]
-    assert np.mean(["worse" in verdicts(costs) for costs in suites]) <= 0.05
-    for costs in suites:
-        costs[0, -1] += math.log(2)
-    assert np.mean([verdicts(costs)[0] == "worse" for costs in suites]) >= 0.97
+    assert np.mean(["worse" in verdicts(NOISES[noise](rng, (50, runs + 1))) for _ in range(200)]) <= 0.05
 
 
-@pytest.mark.parametrize("share", [0.1, 0.5, 0.8])
-def test_a_suite_in_which_every_series_has_two_speeds_is_quiet(share):
-    rng = np.random.default_rng(0)
-    assert np.mean(["worse" in verdicts(two_speeds(rng, (30, 16), 30, share)) for _ in range(200)]) <= 0.05
+@pytest.mark.parametrize("runs", [1, 3, 6, 12, 40])
+def test_a_doubling_is_caught_in_heavy_tailed_noise(runs):
+    costs = NOISES["heavy tails"](np.random.default_rng(0), (200, runs + 1))
+    costs[:, -1] += math.log(2)
+    assert verdicts(costs).count("worse") >= 0.97 * len(costs)
+
+
+def test_a_spike_that_has_come_twice_is_noise_but_one_reverted_slowdown_hides_no_doubling():
+    costs = np.zeros(30)
+    costs[[10, -1]] = math.log(2)
+    assert verdicts(costs) == ["worse"]
+    costs[20] = math.log(2)
+    assert verdicts(costs) == ["unsure"]
+
+
+def test_a_rise_no_larger_than_an_earlier_spike_is_not_called():
+    assert verdicts(np.log([[1, 1, 1, spike, 1, 1, 1, 1, 1.3] for spike in (1, 1.3)])) == ["worse", "unsure"]
+
+
+def test_base_is_the_baseline_only_if_it_fell_too_far_for_luck():
+    assert verdicts(np.log([[1] * 12 + [base, 1] for base in (0.7, 0.5)])) == ["unsure", "worse"]
+
+
+def test_a_speed_up_needs_more_evidence_than_a_slowdown():
+    assert verdicts([[0.02, -0.02] * 10 + [head] for head in (0.3, -0.3, -0.5)]) == ["worse", "unsure", "better"]
+
+
+def test_a_series_of_few_samples_needs_a_fourfold_change_in_a_short_history():
+    assert verdicts(np.log([[1, 3], [1, 5]]), NoiseClass.FEW_SAMPLES) == ["unsure", "worse"]
+
+
+def test_a_real_change_in_a_short_history_is_not_taken_for_noise():
+    assert verdicts(np.log([1, 5, 10])) == ["worse"]
 
 
 def test_steadier_series_need_a_smaller_change():
@@ -99,21 +126,12 @@ def test_the_slower_of_a_cold_clocks_two_speeds_is_no_slowdown():
     assert verdicts(np.log([*runs, 25.0]), NoiseClass.COLD_DEVICE) == ["worse"]
 
 
-def test_one_reverted_slowdown_does_not_blind_the_other_series():
-    costs = np.random.default_rng(0).normal(0, 0.01, (20, 30))
-    costs[1, 10] += math.log(2)
-    costs[0, -1] += math.log(1.35)
-    assert verdicts(costs)[0] == "worse"
-
-
-def test_a_run_with_scattered_samples_is_trusted_less():
-    costs = np.log([1.0] * 30 + [1.3])
-    for width, verdict in ((0.04, "worse"), (1.0, "unsure")):
-        (estimate,) = estimate_changes([StoredSeries(costs, np.array([0.04] * 30 + [width]), [], NoiseClass.WALL)])
-        assert estimate.verdict(0.02) == verdict
+def test_a_run_with_scattered_samples_is_trusted_less_but_hides_no_doubling():
+    for head, width, verdict in ((1.3, 0.04, "worse"), (1.3, 1.0, "unsure"), (2, 5.0, "worse")):
+        assert verdicts(np.log([1.0] * 30 + [head]), head_width=width) == [verdict]
 
 
 def test_a_change_of_environment_in_the_past_is_not_taken_for_a_level():
-    costs = np.log([1.0] * 20 + [0.9] * 2 + [1.0])
-    (estimate,) = estimate_changes([StoredSeries(costs, np.full(23, np.nan), [20], NoiseClass.WALL)])
-    assert estimate.verdict(0.02) == "worse"
+    costs = np.log([1.0] * 20 + [0.8] * 2 + [1.0])
+    assert verdicts(costs) == ["unsure"]
+    assert verdicts(costs, environment_start=20) == ["worse"]

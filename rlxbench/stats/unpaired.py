@@ -1,0 +1,108 @@
+"""The test for figures that have no pairs: whether HEAD's stored run differs from BASE's and the runs before it.
+
+Each series is judged alone. A rig's series differ widely in noise, and any margin that they shared would let a few
+wild ones blind the rest.
+
+The test is a control chart for individual values, with robust estimates. The centre line is the median of the last few
+runs. The standard deviation comes from the moving ranges, which are the differences between neighbouring runs. A real
+step changes only one of them, and so hardly moves their median. HEAD is worse if it exceeds both BASE and the centre
+line by the largest of:
+
+- several standard deviations;
+- a little more than the series' own earlier spikes, as timings have far heavier tails than a normal distribution;
+- half the width of HEAD's own interval, which is wide if something disturbed that run;
+- a floor, as even a steady series has a first spike.
+
+HEAD is better if the same holds for the negated costs, with the first two terms doubled.
+`python -m studies.compare` measures both error rates.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlxbench.core.series import NoiseClass
+from rlxbench.core.verdict import CONFIDENCE, Estimate
+from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE, USUAL_SIGMA, t_quantile
+from rlxbench.stats.robust import median, robust_sigma
+
+_LEVEL_RUNS = 5  # Two odd runs cannot move the median of five.
+_SPIKE_ALLOWANCE = 1.25  # The next spike may be a little larger than the largest so far.
+_SPEED_UP_FACTOR = 2  # Lucky runs are common, and a speed-up that is called late costs nothing.
+_MAX_FROM_ONE_RUN = math.log(1.7)  # One odd run may be a slowdown that was reverted, and must not hide a doubling.
+
+# Each floor is a little above what unchanged series of its class rose by on an H200, where the other terms fell short.
+_FLOORS = {NoiseClass.COUNT: 0.01, NoiseClass.DEVICE: 0.06, NoiseClass.AVERAGED: 0.25, NoiseClass.FEW_SAMPLES: 0.9}
+_FLOORS_IF_FEW_RUNS = 3.5  # Until its noise is known, a series must move by this many floors: 1.7× for a wall time.
+_MAX_IF_FEW_RUNS = math.log(4)  # On an H200, even a p95 moved by at most 2.5× between two runs.
+
+
+@dataclass(frozen=True)
+class StoredSeries:
+    """The stored runs of one series, of which the last two are BASE and HEAD."""
+
+    costs: np.ndarray
+    noise_class: NoiseClass
+    head_width: float = math.nan  # The relative width of HEAD's own interval, or NaN if it has none
+    environment_start: int = 0  # The position of the first run in BASE's environment
+
+
+@dataclass(frozen=True)
+class UnpairedTest:
+    """The test, with the constants that the study chooses between."""
+
+    sigmas: float = 6.0  # Twice the usual three, as a comparison holds hundreds of series and each sigma is uncertain
+    floor: float = 0.15  # For wall times, and any other class that has no floor of its own
+    luckiest_run: float = 4.0  # In thresholds. On shared machines, single runs fell by up to 3.5 and came back.
+
+    def estimate(self, series: StoredSeries) -> Estimate:
+        """Return the change from BASE to HEAD.
+
+        Its interval is Student's prediction interval for HEAD's distance from the centre line, widened to hold
+        HEAD's distance from BASE.
+        """
+        past, head = series.costs[:-1], float(series.costs[-1])
+        is_significant = head > self.limit(series) or -head > self.limit(series, sign=-1)
+        if len(past) >= MIN_RUNS_FOR_NOISE:
+            sigma, degrees_of_freedom = _sigma(past), len(past) - 1.0
+        else:
+            # Figures that agree to the last digit are counted or computed, and have no noise.
+            sigma, degrees_of_freedom = USUAL_SIGMA[series.noise_class] if np.ptp(series.costs) else 0, math.inf
+        recent = past[series.environment_start :][-_LEVEL_RUNS:]
+        half_width = t_quantile(degrees_of_freedom, (1 - CONFIDENCE) / 2) * sigma * math.sqrt(1 + 1 / len(recent))
+        change = head - float(past[-1])
+        distance = head - median(recent)
+        return Estimate(change, min(distance - half_width, change), max(distance + half_width, change), is_significant)
+
+    def limit(self, series: StoredSeries, sign: int = 1) -> float:
+        """Return the cost above which HEAD is worse. With a `sign` of -1, it is for the negated costs."""
+        past = sign * series.costs[:-1]
+        threshold = _FLOORS.get(series.noise_class, self.floor)
+        if len(past) >= MIN_RUNS_FOR_NOISE:
+            noise = max(self.sigmas * _sigma(past), _spike_threshold(past))
+            threshold = max(threshold, noise if sign > 0 else _SPEED_UP_FACTOR * noise)
+        else:
+            threshold = min(_FLOORS_IF_FEW_RUNS * threshold, _MAX_IF_FEW_RUNS)
+        base = float(past[-1])
+        level = median(past[series.environment_start :][-_LEVEL_RUNS:])
+        # BASE may have been a lucky run. If it fell too far for luck, it was a real speed-up, and is the new level.
+        baseline = base if level - base > self.luckiest_run * threshold else max(base, level)
+        scatter = 0 if math.isnan(series.head_width) else min(series.head_width / 2, _MAX_FROM_ONE_RUN)
+        return baseline + max(threshold, scatter)
+
+
+def _sigma(costs: np.ndarray) -> float:
+    """Return the standard deviation of one run. The difference of two runs has twice its variance."""
+    steps = np.diff(costs)
+    # Dividing by two fewer than their number gives the variance of Student's t, which allows for having few of them.
+    from_squares = math.sqrt(steps @ steps / (len(steps) - 2))
+    # A step or a spike inflates that estimate, and a clock that flips between two values inflates the median.
+    return min(from_squares, robust_sigma(steps)) / math.sqrt(2)
+
+
+def _spike_threshold(costs: np.ndarray) -> float:
+    """Return the rise that earlier spikes account for. A spike is how far a run is above both of its neighbours."""
+    steps = np.diff(costs)
+    second_largest, largest = _SPIKE_ALLOWANCE * np.sort(np.minimum(steps[:-1], -steps[1:]))[-2:]
+    return float(max(min(largest, _MAX_FROM_ONE_RUN), second_largest))
