@@ -4,7 +4,7 @@ Every function works on *costs*: logarithms of a series' figures, negated for a 
 and a difference is a log ratio. There are three entry points, one for each command that judges:
 
 - `rlxbench compare` uses `unpaired.UnpairedTest`, which holds one stored run against the runs before it.
-- `rlxbench gate` uses `sequential.SequentialTest`, which weighs paired measurements as they come in.
+- The gate, `bisect` and anchors use `paired.PairedTest`, which weighs pairs of measurements as they come in.
 - `rlxbench regressions` uses `detection.detect_changes`, which searches a whole history for change points.
 
 A constant that was *tuned* names the data that it was tuned on. One that was *chosen by hand* has no recorded study of

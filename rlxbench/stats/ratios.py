@@ -1,61 +1,52 @@
-"""Finding a step in a cell's ratio to its anchor, and deciding when a run needs more pairs.
+"""The level and the noise of a cell's ratios to its anchor, against which `paired.py` holds a commit's pairs.
 
-Most runs have one pair of workers, the *first look*. A run whose first look is far from its neighbours gets more pairs
-at once. A stored run is therefore either near its neighbours or rests on several pairs, and needs no later run to
+Most runs have one pair of workers. A run whose first pair is far from its neighbours is a *suspect*, and gets more
+pairs at once. A stored run is therefore either near its neighbours or rests on several pairs, and needs no later run to
 confirm it.
 
-A step is the difference between the levels on its two sides. Each level is the mean of the nearest runs that agree,
-weighted by the inverse of their variances. The difference is judged by Welch's t-test, with the Welch–Satterthwaite
-degrees of freedom, and a Bonferroni correction for the number of cells.
-
+A level is the mean of the nearest runs that agree, weighted by the inverse of their variances.
 Every number here is a natural logarithm of a ratio, or a difference between two.
 """
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from rlxbench.core.series import NoiseClass
-from rlxbench.core.verdict import CONFIDENCE, LEAST_CHANGE, SUSPECT_FROM, Estimate
-from rlxbench.stats.noise import USUAL_SIGMA, t_quantile
-from rlxbench.stats.robust import MAD_TO_SIGMA, robust_sigma
-from rlxbench.stats.sequential import trimmed_mean
+from rlxbench.core.verdict import LEAST_CHANGE, SUSPECT_FROM, Estimate, Verdict
+from rlxbench.stats.noise import USUAL_SIGMA
+from rlxbench.stats.paired import Baseline, PairedTest, trimmed_mean
+from rlxbench.stats.robust import MAD_TO_SIGMA, OUTLIER_SIGMAS, robust_sigma
 
 # These were chosen by hand, and the manual states them.
-PAIRS_TO_DISMISS = 3  # the fewest whose median can pass over a stray first look
-PAIRS_TO_CONFIRM = 5
-MOST_PAIRS = 12
+PAIRS_TO_DISMISS = 3  # the fewest whose median can pass over a stray first pair
+PAIRS_TO_CONFIRM = 5  # the fewest that can be trimmed
+MOST_PAIRS = 16
 _LEAST_SUSPECT_CHANGE = math.log(1.04)  # A run that is nearer than this to its neighbours needs no more pairs.
 _ALWAYS_SUSPECT_CHANGE = math.log(1.07)  # One that is further than this does, however noisy the cell is.
 
 # These were chosen by hand too.
-_SUSPECT_SIGMAS = 3.0
-_ALPHA = 0.005  # for all of a rig's cells together. It is small, because a run is tested again after every pair.
 _LEVEL_RUNS = 8
-_AGREEMENT_SIGMAS = 3.0  # A run that is further than this from a level is not part of it.
 _RUN_SIGMA = 0.005  # the error that more pairs do not remove, such as that from where a commit's code lies in memory
-_ANCHOR_SIGMA = 0.01  # how far a commit's ratio to itself may seem to be from 1
-_PRIOR_SAMPLES = 4  # the weight of the rig's typical noise in a cell's, and of a cell's in a run's
-_MIN_SAMPLES_TO_POOL = 20
-_FIRST_LOOK_DEGREES = 8  # A lone pair has tails at least as heavy as Student's t with these degrees of freedom.
+_PRIOR_SAMPLES = 4  # the weight of the rig's typical noise in a cell's, and of the usual noise in the rig's
 _VAGUE_ERROR = 0.1
-_RULING_OUT_ERRORS = 3.0  # the standard errors by which a first look must lie short of a change, to rule that out
 _MIN_SHARE_AT_STEP = 2 / 3  # of a step that must lie between its two nearest runs, for their commit to be blamed
-
-_MEDIAN_OVER_MEAN_ERROR = math.sqrt(math.pi / 2)  # of the two standard errors, for normal noise
 
 
 @dataclass(frozen=True)
 class RatioRun:
     """One commit's ratios to the anchor."""
 
-    pairs: Sequence[float]  # the first look, and then any further pairs
+    pairs: Sequence[float]
     exact: float | None = None  # the true ratio, which is known if the commit is the anchor itself
+
+    @property
+    def level(self) -> float:
+        return centre(self.pairs) if self.exact is None else self.exact
 
     @property
     def has_more_than_its_figure(self) -> bool:
@@ -72,30 +63,12 @@ class RatioRun:
         """Whether its pairs disagree so much that its figure says nothing, as on a very busy rig."""
         return len(self.pairs) > 1 and trimmed_mean(np.array(self.pairs)).standard_error > _VAGUE_ERROR
 
-
-class Uncertain(NamedTuple):
-    """An estimated quantity, with its variance and the degrees of freedom of that variance."""
-
-    value: float
-    variance: float
-    degrees: float
-
-
-class PairNoise(NamedTuple):
-    """The standard deviation of one pair of a cell."""
-
-    sigma: float
-    degrees: float
-
-
-class Expectation(NamedTuple):
-    """Where a run's figure lies if nothing has changed."""
-
-    level: float
-    tolerance: float
-
-    def is_left_by(self, figure: float) -> bool:
-        return abs(figure - self.level) >= self.tolerance
+    def variance(self, sigma: float) -> float:
+        """Return the variance of its level, given the usual standard deviation of a pair."""
+        if self.exact is not None:
+            return sigma**2 / PAIRS_TO_CONFIRM + _RUN_SIGMA**2
+        own = trimmed_mean(np.array(self.pairs)).standard_error if len(self.pairs) > 1 else 0
+        return max(sigma**2 / len(self.pairs), own**2) + _RUN_SIGMA**2
 
 
 def centre(pairs: Sequence[float]) -> float:
@@ -103,97 +76,82 @@ def centre(pairs: Sequence[float]) -> float:
     return trimmed_mean(np.array(pairs)).mean if len(pairs) >= PAIRS_TO_CONFIRM else statistics.median(pairs)
 
 
-def pair_noises(cells: Sequence[Sequence[RatioRun]]) -> list[PairNoise]:
-    """Return the noise of each of a rig's cells, given its runs in order. A cell with few runs leans on the rig's."""
+def pair_noises(cells: Sequence[Sequence[RatioRun]]) -> list[float]:
+    """Return the standard deviation of a pair for each of a rig's cells, given its runs in order."""
     samples = [_noise_samples(runs) for runs in cells]
-    pooled = [size for sizes in samples for size in sizes]
-    typical = USUAL_SIGMA[NoiseClass.RATIO]
-    if len(pooled) >= _MIN_SAMPLES_TO_POOL:
-        typical = max(MAD_TO_SIGMA * statistics.median(pooled), _RUN_SIGMA)
-    noises = []
-    for sizes in samples:
-        own = MAD_TO_SIGMA * statistics.median(sizes) if sizes else typical
-        degrees = len(sizes) + _PRIOR_SAMPLES
-        sigma = math.sqrt((len(sizes) * own**2 + _PRIOR_SAMPLES * typical**2) / degrees)
-        noises.append(PairNoise(sigma, degrees + _PRIOR_SAMPLES))
-    return noises
+    typical = _shrunk([size for sizes in samples for size in sizes], USUAL_SIGMA[NoiseClass.RATIO])
+    return [_shrunk(sizes, typical) for sizes in samples]
+
+
+def _shrunk(sizes: Sequence[float], prior: float) -> float:
+    """Return the standard deviation that errors of those sizes imply. With few of them, it stays near the prior."""
+    own = MAD_TO_SIGMA * statistics.median(sizes) if sizes else 0
+    return math.sqrt((len(sizes) * own**2 + _PRIOR_SAMPLES * prior**2) / (len(sizes) + _PRIOR_SAMPLES))
 
 
 def _noise_samples(runs: Sequence[RatioRun]) -> list[float]:
     """Return sizes that are distributed like one pair's error. Few hold a real step, as a step gets more pairs."""
     differences = [later - earlier for run in runs for earlier, later in pairwise(run.pairs)]
     for earlier, later in pairwise(runs):
-        if len(earlier.pairs) == len(later.pairs) == 1 and later.exact is None and earlier.exact is None:
+        if not (earlier.has_more_than_its_figure or later.has_more_than_its_figure):
             differences.append(later.pairs[0] - earlier.pairs[0])
     from_exact = [run.pairs[0] - run.exact for run in runs if run.exact is not None]
     return [*(abs(difference) / math.sqrt(2) for difference in differences), *map(abs, from_exact)]
 
 
-def level_of(nearest_first: Iterable[RatioRun], noise: PairNoise) -> Uncertain:
+def baseline_of(nearest_first: Sequence[RatioRun], sigma: float) -> Baseline:
     """Return the level of the first run, and of the next few for as long as they agree with it."""
-    estimates = (_estimate_of(run, noise) for run in nearest_first)
-    level = next(estimates)
-    for _, estimate in zip(range(_LEVEL_RUNS - 1), estimates, strict=False):
-        total_variance = level.variance + estimate.variance
-        if abs(estimate.value - level.value) > _AGREEMENT_SIGMAS * math.sqrt(total_variance):
+    first, *others = nearest_first[:_LEVEL_RUNS]
+    level = first.level
+    variance = first.variance(sigma)
+    for run in others:
+        own = run.variance(sigma)
+        if abs(run.level - level) > OUTLIER_SIGMAS * math.sqrt(variance + own):
             break
-        value = (level.value * estimate.variance + estimate.value * level.variance) / total_variance
-        level = Uncertain(value, level.variance * estimate.variance / total_variance, max(level.degrees, noise.degrees))
-    return level
+        level = (level * own + run.level * variance) / (variance + own)
+        variance = variance * own / (variance + own)
+    # A run that is known exactly counts for as many pairs as any firm one.
+    pairs = sum(len(run.pairs) if run.exact is None else PAIRS_TO_CONFIRM for run in (first, *others))
+    return Baseline(level, variance + _RUN_SIGMA**2, sigma, pairs)
 
 
-def _estimate_of(run: RatioRun, noise: PairNoise) -> Uncertain:
-    """Return one run's figure. Several pairs show their own noise, which a busy rig makes larger than usual."""
-    count = len(run.pairs)
-    if run.exact is not None:
-        return Uncertain(run.exact, _ANCHOR_SIGMA**2, noise.degrees)
-    if count == 1:
-        return Uncertain(run.pairs[0], noise.sigma**2 + _RUN_SIGMA**2, min(noise.degrees, _FIRST_LOOK_DEGREES))
-    own = trimmed_mean(np.array(run.pairs))
-    degrees = own.degrees_of_freedom + _PRIOR_SAMPLES
-    variance = (own.degrees_of_freedom * own.standard_error**2 + _PRIOR_SAMPLES * noise.sigma**2 / count) / degrees
-    return Uncertain(centre(run.pairs), max(variance, own.standard_error**2) + _RUN_SIGMA**2, degrees)
+def estimate_step(before: Sequence[RatioRun], after: Sequence[RatioRun], sigma: float, cells: int) -> Estimate:
+    """Return the change from the runs `before` to those `after`. Each side has its nearest run first.
 
-
-def estimate_step(before: Sequence[RatioRun], after: Sequence[RatioRun], noise: PairNoise, cells: int) -> Estimate:
-    """Return the change from the runs `before` to those `after`. Each side has its nearest run first."""
-    old = level_of(before, noise)
-    new = level_of(after, noise)
-    variance = old.variance + new.variance
-    degrees = round(variance**2 / (old.variance**2 / old.degrees + new.variance**2 / new.degrees))
-    standard_error = math.sqrt(variance)
-    step = new.value - old.value
-    between_nearest = _estimate_of(after[0], noise).value - _estimate_of(before[0], noise).value
-    is_beyond_noise = abs(step) > t_quantile(degrees, _ALPHA / cells) * standard_error
-    is_significant = is_beyond_noise and between_nearest / step >= _MIN_SHARE_AT_STEP
-    half_width = t_quantile(degrees, (1 - CONFIDENCE) / 2) * standard_error
+    The pairs of whichever nearest run has more are held against the level of the other side.
+    """
+    is_backfilled = after[0].exact is not None or (
+        before[0].exact is None and len(before[0].pairs) > len(after[0].pairs)
+    )
+    run, others = (before[0], after) if is_backfilled else (after[0], before)
+    test = PairedTest(cells, LEAST_CHANGE, MOST_PAIRS)
+    estimate = test.estimate(run.pairs, baseline_of(others, sigma), is_disturbed=run.is_vague)
     # The nearest run may have been a small step of its own, so the interval is widened to hold the change from it.
-    low = min(step - half_width, between_nearest)
-    high = max(step + half_width, between_nearest)
-    return Estimate(step, low, high, is_significant)
+    from_nearest = run.level - others[0].level
+    low = min(estimate.low, from_nearest)
+    high = max(estimate.high, from_nearest)
+    is_significant = estimate.is_significant and from_nearest / estimate.change >= _MIN_SHARE_AT_STEP
+    if is_backfilled:
+        return Estimate(-estimate.change, -high, -low, is_significant)
+    return Estimate(estimate.change, low, high, is_significant)
 
 
-def is_clear_step(estimate: Estimate) -> bool:
-    """Return whether a step is significant, and large enough to count."""
-    return estimate.is_significant and abs(estimate.change) >= math.log1p(LEAST_CHANGE)
-
-
-def confirmed_steps(runs: Sequence[RatioRun], noise: PairNoise, cells: int) -> list[int]:
+def confirmed_steps(runs: Sequence[RatioRun], sigma: float, cells: int) -> list[int]:
     """Return the position of each run at which further pairs have shown a step."""
     steps = []
     for at in range(1, len(runs)):
         if runs[at - 1].is_firm or runs[at].is_firm:
-            before = runs[max(at - _LEVEL_RUNS, 0) : at][::-1]
-            if is_clear_step(estimate_step(before, runs[at : at + _LEVEL_RUNS], noise, cells)):
+            step = estimate_step(runs[max(at - _LEVEL_RUNS, 0) : at][::-1], runs[at : at + _LEVEL_RUNS], sigma, cells)
+            if step.verdict(LEAST_CHANGE) in (Verdict.WORSE, Verdict.BETTER):
                 steps.append(at)
     return steps
 
 
-def expectation(neighbours: Sequence[RatioRun], noise: PairNoise, pairs: int = 1) -> Expectation:
-    """Return where a run of that many pairs lies if it is like its neighbours, which come nearest first."""
-    level = level_of(neighbours, noise)
-    usual_distance = _SUSPECT_SIGMAS * math.sqrt(noise.sigma**2 / pairs + level.variance)
-    return Expectation(level.value, min(max(usual_distance, _LEAST_SUSPECT_CHANGE), _ALWAYS_SUSPECT_CHANGE))
+def is_suspect(pairs: Sequence[float], baseline: Baseline) -> bool:
+    """Return whether a run with those pairs lies far enough from its neighbours to be worth more."""
+    usual_distance = OUTLIER_SIGMAS * math.sqrt(baseline.sigma**2 / len(pairs) + baseline.variance)
+    tolerance = min(max(usual_distance, _LEAST_SUSPECT_CHANGE), _ALWAYS_SUSPECT_CHANGE)
+    return abs(centre(pairs) - baseline.level) >= tolerance
 
 
 def rules_out_a_change(turns: Sequence[float], level: float) -> bool:
@@ -204,23 +162,23 @@ def rules_out_a_change(turns: Sequence[float], level: float) -> bool:
     if len(turns) < 2:
         return False
     median = statistics.median(turns)
-    standard_error = _MEDIAN_OVER_MEAN_ERROR * robust_sigma(np.array(turns) - median) / math.sqrt(len(turns))
+    # Under normal noise, a median's variance is π / 2 times a mean's.
+    standard_error = robust_sigma(np.array(turns) - median) * math.sqrt(math.pi / 2 / len(turns))
     distance = abs(median - level)
-    furthest = distance + _RULING_OUT_ERRORS * standard_error
-    return distance < _LEAST_SUSPECT_CHANGE and furthest < math.log1p(SUSPECT_FROM)
+    return distance < _LEAST_SUSPECT_CHANGE and distance + OUTLIER_SIGMAS * standard_error < math.log1p(SUSPECT_FROM)
 
 
-def needs_more_pairs(pairs: Sequence[float], neighbours: Sequence[RatioRun], noise: PairNoise, cells: int) -> bool:
+def needs_more_pairs(pairs: Sequence[float], neighbours: Sequence[RatioRun], sigma: float, cells: int) -> bool:
     """Return whether a run's pairs so far leave open if it is at the level of its neighbours, nearest first."""
     count = len(pairs)
     if count >= MOST_PAIRS:
         return False
     if 1 < count < PAIRS_TO_DISMISS:
         return True
-    if not expectation(neighbours, noise, count).is_left_by(centre(pairs)):
+    if not is_suspect(pairs, baseline_of(neighbours, sigma)):
         return False
     if count < PAIRS_TO_CONFIRM:
         return True
-    step = estimate_step(neighbours, [RatioRun(pairs)], noise, cells)
-    # Pairs whose interval still holds zero are too scattered for a few more to settle it.
-    return not step.is_significant and (step.low > 0 or step.high < 0)
+    # Readers judge the run again with the noise as they know it then, so it must be significant with a pair to spare.
+    steps = (estimate_step(neighbours, [RatioRun(some)], sigma, cells) for some in (pairs[:-1], pairs))
+    return not all(step.is_significant for step in steps)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from rlxbench.measure.turns import change_without_stalls
+from rlxbench.stats.paired import PairedTest
 from rlxbench.stats.ratios import (
     MOST_PAIRS,
     PAIRS_TO_DISMISS,
-    PairNoise,
     RatioRun,
     confirmed_steps,
     estimate_step,
@@ -21,7 +21,7 @@ from rlxbench.stats.ratios import (
 CELLS = 20
 STEP = math.log(1.1)
 FLAT = [RatioRun([0.0])] * 8
-NOISE = PairNoise(0.015, 20)
+NOISE = 0.015
 
 
 def measured(levels, draw):
@@ -95,3 +95,13 @@ def test_the_interval_of_a_step_holds_the_change_between_its_two_runs():
     estimate = estimate_step([RatioRun([0.04]), *FLAT], [RatioRun([0.15] * 5)], NOISE, CELLS)
     assert estimate.is_significant
     assert estimate.low <= 0.15 - 0.04 < estimate.change
+
+
+@pytest.mark.parametrize("pairs", [[0.09, 0.1, 0.11, 0.1, 0.1], [0.02, 0.18, 0.05, 0.15, 0.1]])
+def test_a_history_and_the_gate_give_the_same_pairs_the_same_verdict(pairs):
+    for count in (5, 15):
+        some = (pairs * 3)[:count]
+        in_gate = PairedTest(1, 0.02).estimate(some)
+        in_history = estimate_step([RatioRun([0.0], exact=0)], [RatioRun(some)], NOISE, 1)
+        assert in_history.change == pytest.approx(in_gate.change)
+        assert in_history.verdict(0.02) == in_gate.verdict(0.02)

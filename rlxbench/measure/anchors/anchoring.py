@@ -23,7 +23,8 @@ from rlxbench.measure.subjects.pattern.loaded import LoadedCell
 from rlxbench.measure.workers.group import start_together
 from rlxbench.project.build.builds import Build
 from rlxbench.project.settings.profile import WhenUnfit
-from rlxbench.stats.ratios import Expectation, RatioRun, expectation, pair_noises
+from rlxbench.stats.paired import Baseline
+from rlxbench.stats.ratios import RatioRun, baseline_of, pair_noises
 from rlxbench.store.neighbours import Neighbours
 
 _MOST_RUNNERS = 2  # Chosen by hand. Cells may have different anchors, and each anchor's idle workers hold memory.
@@ -128,14 +129,14 @@ class Anchoring:
         reading = replace(look.reading, edition=self._setting.edition if is_users else None)
         return replace(outcome, figures={**outcome.figures, RELATIVE.key: ratio}, anchor=reading)
 
-    def _expected(self, anchor: str, loaded: LoadedCell) -> Expectation:
+    def _expected(self, anchor: str, loaded: LoadedCell) -> Baseline:
         """Return where the cell's ratio to that anchor lies if it is like those of the neighbouring commits."""
         key = self.choice.key(loaded.cell)
         runs = [neighbour.run for neighbour in self.neighbours.comparable(key, loaded.case.work, anchor)]
         (noise,) = pair_noises([runs])
         if not runs or anchor == self.choice.itself.commit:
-            return expectation([RatioRun([0], exact=0)], noise)
-        on_chain = expectation(runs, noise)
+            return baseline_of([RatioRun([0], exact=0)], noise)
+        on_chain = baseline_of(runs, noise)
         return on_chain._replace(level=on_chain.level - math.log(self.anchors[key].scale(anchor).factor))
 
     def _require_running_alone(self, cell: Cell, anchor_runner: Runner, trouble: Outcome) -> None:

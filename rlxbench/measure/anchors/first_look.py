@@ -24,7 +24,8 @@ from rlxbench.measure.subjects.pattern.loaded import LoadedCell
 from rlxbench.measure.trial import AfterSampling, Trial
 from rlxbench.measure.turns import change_without_stalls, changes_without_stalls
 from rlxbench.project.settings.profile import Budget
-from rlxbench.stats.ratios import PAIRS_TO_DISMISS, Expectation, rules_out_a_change
+from rlxbench.stats.paired import Baseline
+from rlxbench.stats.ratios import PAIRS_TO_DISMISS, is_suspect, rules_out_a_change
 
 # Shares of the time for which the commit was sampled. Chosen by hand, so that together they take about as long again.
 _SHARE_ALONE = 0.25  # for the anchor's own figures. This also warms it up.
@@ -34,7 +35,7 @@ _MOST_STRETCHES = 5
 _LONGEST_STRETCHING_SECONDS = 2.0
 _SECONDS_PER_RELOAD = 0.2  # of turns. Chosen by hand.
 
-Expect = Callable[[LoadedCell], Expectation]
+Expect = Callable[[LoadedCell], Baseline]
 """Returns where the loaded cell's ratio lies if nothing has changed."""
 
 
@@ -54,7 +55,7 @@ class FirstLook:
         self._runner = runner
         self._budget = budget
         self._expect = expect
-        self._expectation = Expectation(0, 0)
+        self._expectation = Baseline()
 
     @contextlib.contextmanager
     def beside(self, side: LoadedCell) -> Iterator[AfterSampling]:
@@ -95,7 +96,7 @@ class FirstLook:
         if self.reading is None:
             return
         changes = [math.log(self.reading.ratios[0])]
-        if not self._expectation.is_left_by(changes[0]):
+        if not is_suspect(changes, self._expectation):
             return
         for _ in range(PAIRS_TO_DISMISS - 1):
             change = measure_ratio([self._runner, runner], cell, self._budget, _SECONDS_PER_RELOAD)

@@ -21,8 +21,8 @@ from rlxbench.stats.ratios import (
     PAIRS_TO_CONFIRM,
     PAIRS_TO_DISMISS,
     RatioRun,
+    baseline_of,
     centre,
-    level_of,
     needs_more_pairs,
     pair_noises,
 )
@@ -142,7 +142,7 @@ class FollowUp:
         (noise,) = pair_noises([runs])
         links = [_Link(other, anchors.trees[other], 0.0)] if other in anchors.usable else []
         for index, neighbour in enumerate(neighbours[:_LINKS_TO_TRY]):
-            links.append(_Link(neighbour.commit, None, level_of(runs[index:], noise).value - math.log(scale.factor)))
+            links.append(_Link(neighbour.commit, None, baseline_of(runs[index:], noise).level - math.log(scale.factor)))
         return [link for link in links if self._can_build(link)]
 
     def _can_build(self, link: _Link) -> bool:

@@ -14,7 +14,7 @@ from rlxbench.core.policy import Policy
 from rlxbench.core.series import COUNTED, JUDGED, MEAN, THROUGHPUT, TIME, VALUE, Series
 from rlxbench.core.verdict import Estimate, Verdict, with_mutual_support
 from rlxbench.measure.side import Pair
-from rlxbench.stats.sequential import LARGE_CHANGE
+from rlxbench.stats.paired import LARGE_CHANGE
 from rlxbench.store.history import differences
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.gate.attempts import Attempt, Attempts

@@ -2,7 +2,7 @@
 
 The gate measures in rounds. A round starts a fresh worker for each side, and measures one pair for each of its cells.
 A process has a speed of its own, so only fresh workers give independent evidence. This module chooses each round's
-cells, and `stats/sequential.py` says when a cell is decided.
+cells, and `stats/paired.py` says when a cell is decided.
 
 A budget that the user did not give is no reason to pass. Once it is spent, the rounds go on with the cells that have
 not been reached or that seem much slower.
@@ -19,7 +19,7 @@ from rlxbench.core.series import Series
 from rlxbench.core.verdict import SAME_WITHIN, Estimate, Verdict
 from rlxbench.measure.side import Pair
 from rlxbench.measure.workers.process import OutOfTime
-from rlxbench.stats.sequential import HUGE_CHANGE, LARGE_CHANGE, SequentialTest
+from rlxbench.stats.paired import HUGE_CHANGE, LARGE_CHANGE, PairedTest
 from rlxbench.workflows.gate.attempts import Attempts
 from rlxbench.workflows.gate.evidence import CellEvidence
 
@@ -78,7 +78,7 @@ class Rounds:
         self._is_thorough = is_thorough
         self._commands: set[Cell] = set()  # those that have reported their cells
         self.evidence_by_cell = {cell: CellEvidence() for cell in cells}
-        self.test = SequentialTest(max(1, len(cells)), least)
+        self.test = PairedTest(max(1, len(cells)), least)
 
     def run(self, source: PairSource) -> Iterator[int]:
         """Measure until every cell is decided or the budget ends. Yield the number undecided after each round."""
@@ -116,7 +116,7 @@ class Rounds:
         """Allow for the cells that still have figures on both sides, as only they can raise a false alarm."""
         compared = max(1, sum(not evidence.ending for evidence in self.evidence_by_cell.values()))
         if compared != self.test.cells:
-            self.test = SequentialTest(compared, self._least)
+            self.test = PairedTest(compared, self._least)
 
     def _plan_round(self, seconds_left: float) -> list[Cell]:
         """Return the next round's cells: large slowdowns first, then cells not yet reached, then the most suspect."""

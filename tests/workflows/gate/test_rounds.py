@@ -8,7 +8,7 @@ from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.series import TIME
 from rlxbench.measure.side import Pair
 from rlxbench.measure.turns import change_in, fastest_in, take_turns
-from rlxbench.stats.sequential import FALSE_ALARM_RATE, MAX_PAIRS, SequentialTest
+from rlxbench.stats.paired import FALSE_ALARM_RATE, MAX_PAIRS, PairedTest
 from rlxbench.workflows.gate.rounds import Rounds
 
 OFFSETS = {
@@ -75,7 +75,7 @@ def test_a_thousand_cells_with_no_change():
 )
 @pytest.mark.slow
 def test_the_error_rate_holds_even_if_no_cell_is_ever_settled(offsets, cells, gates):
-    test = SequentialTest(cells, 0.02)
+    test = PairedTest(cells, 0.02)
     changes = np.subtract(*OFFSETS[offsets](np.random.default_rng(0), (2, gates, cells, MAX_PAIRS)))
     looks = (changes[..., :count] for count in range(2, MAX_PAIRS + 1))
     alarms = np.any([test.is_significant(look) & (look.mean(axis=-1) > 0) for look in looks], axis=(0, 2))
@@ -83,7 +83,7 @@ def test_the_error_rate_holds_even_if_no_cell_is_ever_settled(offsets, cells, ga
 
 
 def test_a_large_change_needs_few_pairs_however_noisy_and_a_small_one_needs_more():
-    test = SequentialTest(20, 0.02)
+    test = PairedTest(20, 0.02)
     pairs = np.log([2.75, 1.4, 2.9, 6.0, 2.6, 2.8])
     assert [test.estimate(pairs[:count].tolist()).verdict(0.02) for count in (5, 6)] == ["unsure", "worse"]
     assert test.estimate(pairs.tolist()).low > 0
@@ -99,7 +99,7 @@ def test_real_changes_are_caught_and_get_the_pairs():
 
 
 def test_intervals_cover_the_truth_wherever_the_gate_stops():
-    rng, test, covered = np.random.default_rng(0), SequentialTest(10, 0.02), 0
+    rng, test, covered = np.random.default_rng(0), PairedTest(10, 0.02), 0
     for changes in 0.04 + np.subtract(*OFFSETS["heavy"](rng, (2, 400, MAX_PAIRS))):
         looks = (changes[:count].tolist() for count in range(1, MAX_PAIRS + 1))
         estimate = test.estimate(next(filter(test.is_decided, looks)))

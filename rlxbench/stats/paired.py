@@ -1,7 +1,7 @@
-"""The gate's test, which weighs the evidence again after every pair of workers.
+"""The one test for evidence that comes in pairs: the gate's, `bisect`'s, and a commit's ratios to its anchor.
 
-Each pair gives one *change*: the log ratio of HEAD's figure to BASE's. A series has changed significantly if it has
-enough pairs and passes any of three tests:
+Each pair of workers gives one *change*: the log ratio of HEAD's figure to BASE's. The evidence is weighed again after
+every pair. A series has changed significantly if it has enough pairs and passes any of three tests:
 
 - A sign test for large changes: every pair shows a change of 25 % or more, in the same direction.
 - Student's one-sample t-test, which needs few pairs for a clear change.
@@ -17,6 +17,10 @@ correction for the number of cells, and a further one for testing repeatedly.
 
 The size of the change is the 20 % trimmed mean, with Tukey and McLaughlin's interval from the winsorised variance. See
 https://www.itl.nist.gov/div898/software/dataplot/refman2/auxillar/trimmse.htm.
+
+In the gate, the changes are held against zero. In a history they are held against a `Baseline`, which is the level of
+the neighbouring commits' ratios. That level's own variance is added, as in a two-sample t-test. The history also shows
+how noisy a pair is, and that is pooled with the pairs' own variance. This is known as a moderated t-test.
 
 The gate runs all this for every series between measurements, out of its own time budget. `scipy.stats.wilcoxon` and
 `trim_mean` take 0.3 to 0.8 ms per call, so this module computes both itself, and its tests compare them with SciPy's.
@@ -40,80 +44,104 @@ LARGE_CHANGE = math.log(1.25)
 HUGE_CHANGE = math.log(4)
 MAX_PAIRS = 64
 
-# In simulations, testing after every pair raises the error rate of a test and of an interval by up to these factors.
-# tests/workflows/gate/test_rounds.py checks both.
+# In simulations, testing after each of `MAX_PAIRS` pairs raises the error rate of a test and of an interval by up to
+# these factors. tests/workflows/gate/test_rounds.py checks both. Fewer looks raise the first less, in proportion.
 _REPEATED_TEST_FACTOR = 24
 _REPEATED_INTERVAL_FACTOR = 3
 
 _TRIMMED_SHARE = 0.2  # The share that is cut from each end. This is the usual choice.
 _MIN_SIGMA = 0.003  # Chosen by hand. No two processes are taken to agree better, whatever a coarse clock says.
+_HISTORYS_DEGREES = 8  # The weight of a history's noise, in pairs. More would deny the heavy tails of a lone pair.
 
 
-class SequentialTest:
-    """The test for each series of a gate with that many cells. `least` is the smallest relative change that counts."""
+class Baseline(NamedTuple):
+    """What a history knows before the pairs are measured. The defaults are for the gate, which knows nothing."""
 
-    def __init__(self, cells: int, least: float) -> None:
+    level: float = 0  # at which the changes lie if nothing has changed
+    variance: float = 0  # of that level
+    sigma: float = 0  # the standard deviation of one pair
+    pairs: int = 0  # on which the level rests
+
+
+_NO_HISTORY = Baseline()
+
+
+class PairedTest:
+    """The test for each series of that many cells, each of which gets up to `most_pairs`.
+
+    `least` is the smallest relative change that counts.
+    """
+
+    def __init__(self, cells: int, least: float, most_pairs: int = MAX_PAIRS) -> None:
         self.cells = cells
         self._least = least
-        self._estimates: dict[tuple[float, ...], Estimate] = {}
+        self._most_pairs = most_pairs
+        self._estimates: dict[tuple[Baseline, tuple[float, ...]], Estimate] = {}
         # The sign test gets a quarter of the false alarms. If each process is fast or slow at random, one pair in four
         # shows a large slowdown, so this many pairs must agree.
         self.min_pairs = math.ceil(math.log(4 * cells / FALSE_ALARM_RATE, 4))
         # Among disturbed pairs, one in two may show a large slowdown.
         self._min_disturbed_pairs = math.ceil(math.log2(4 * cells / FALSE_ALARM_RATE))
-        # Each of the other two tests gets half.
-        # tests/workflows/gate/test_rounds.py checks the rate of all three together.
-        self._alpha = FALSE_ALARM_RATE / 2 / cells / _REPEATED_TEST_FACTOR
+        # The other two tests share this. tests/workflows/gate/test_rounds.py checks the rate of all three together.
+        self._alpha = FALSE_ALARM_RATE / cells / (_REPEATED_TEST_FACTOR * most_pairs / MAX_PAIRS)
 
     def pairs_needed(self, *, is_disturbed: bool) -> int:
         """Return how many pairs must all show a large change for it to be significant."""
         return self._min_disturbed_pairs if is_disturbed else self.min_pairs
 
-    def estimate(self, changes: Sequence[float], *, is_disturbed: bool = False) -> Estimate:
+    def estimate(
+        self, changes: Sequence[float], baseline: Baseline = _NO_HISTORY, *, is_disturbed: bool = False
+    ) -> Estimate:
         """Return the estimated change in a series, given the change in each of its pairs."""
         # Each round asks about every cell several times, and most have gained no pair.
-        key = tuple(changes)
+        key = (baseline, tuple(changes))
         if key not in self._estimates:
-            self._estimates[key] = self._estimate(changes)
+            self._estimates[key] = self._estimate(np.array(changes) - baseline.level, baseline)
         if is_disturbed and len(changes) < self._min_disturbed_pairs:
             return replace(self._estimates[key], is_significant=False)
         return self._estimates[key]
 
-    def _estimate(self, changes: Sequence[float]) -> Estimate:
-        if not any(changes):
+    def _estimate(self, changes: np.ndarray, baseline: Baseline) -> Estimate:
+        if not baseline.pairs and not changes.any():
             # Only counts agree exactly, and one such pair shows that they are the same.
             return Estimate(0, 0, 0, is_significant=False)
-        if len(changes) < 2:
-            return Estimate(changes[0], -math.inf, math.inf, is_significant=False)
-        values = np.array(changes)
-        mean, standard_error, degrees_of_freedom = trimmed_mean(values)
-        half_width = t_quantile(degrees_of_freedom, (1 - CONFIDENCE) / 2 / _REPEATED_INTERVAL_FACTOR) * standard_error
+        if not baseline.pairs and len(changes) < 2:
+            return Estimate(float(changes[0]), -math.inf, math.inf, is_significant=False)
+        mean, own_error, own_degrees = trimmed_mean(changes)
+        standard_error, degrees = _moderated(np.array(own_error), own_degrees, len(changes), baseline)
+        half_width = t_quantile(degrees, (1 - CONFIDENCE) / 2 / _REPEATED_INTERVAL_FACTOR) * float(standard_error)
         low = mean - half_width
         high = mean + half_width
-        if self._are_large_enough(values):
+        if self._are_large_enough(changes):
             # If one of these few pairs is an outlier, their own range is the narrower interval.
-            low = max(low, min(changes) - _MIN_SIGMA)
-            high = min(high, max(changes) + _MIN_SIGMA)
+            margin = _MIN_SIGMA + 2 * math.sqrt(baseline.variance)
+            low = max(low, float(changes.min()) - margin)
+            high = min(high, float(changes.max()) + margin)
             return Estimate(mean, low, high, is_significant=True)
         excludes_zero = low > 0 or high < 0
-        return Estimate(mean, low, high, is_significant=excludes_zero and bool(self.is_significant(values)))
+        return Estimate(mean, low, high, is_significant=excludes_zero and bool(self.is_significant(changes, baseline)))
 
-    def is_significant(self, changes: np.ndarray) -> np.ndarray:
-        """Return whether the changes along the last axis pass any of the three tests."""
+    def is_significant(self, changes: np.ndarray, baseline: Baseline = _NO_HISTORY) -> np.ndarray:
+        """Return whether the changes along the last axis, from the baseline's level, pass any of the three tests."""
         pairs = changes.shape[-1]
-        standard_error = np.maximum(changes.std(axis=-1, ddof=1), _MIN_SIGMA) / math.sqrt(pairs)
-        passes_t_test = np.abs(changes.mean(axis=-1)) > t_quantile(pairs - 1, self._alpha) * standard_error
-        passes_signed_rank_test = signed_rank_p_value(changes) <= self._alpha
-        return self._are_large_enough(changes) | ((passes_t_test | passes_signed_rank_test) & (pairs >= self.min_pairs))
+        own_error = np.maximum(changes.std(axis=-1, ddof=min(pairs - 1, 1)), _MIN_SIGMA) / math.sqrt(pairs)
+        standard_error, degrees = _moderated(own_error, pairs - 1, pairs, baseline)
+        t = np.abs(changes.mean(axis=-1)) / standard_error
+        if baseline.variance:  # Ranks cannot allow for an error that all the changes share.
+            passes = t > t_quantile(degrees, self._alpha)
+        else:
+            passes = (t > t_quantile(degrees, self._alpha / 2)) | (signed_rank_p_value(changes) <= self._alpha / 2)
+        return self._are_large_enough(changes) | (passes & (pairs + baseline.pairs >= self.min_pairs))
 
     def _are_large_enough(self, changes: np.ndarray) -> np.ndarray:
-        """Return whether two or more changes along the last axis have one sign, and need no further test."""
-        least = LARGE_CHANGE if changes.shape[-1] >= self.min_pairs else HUGE_CHANGE
-        return (changes.min(axis=-1) >= least) | (changes.max(axis=-1) <= -least)
+        """Return whether the changes along the last axis have one sign, and need no further test."""
+        pairs = changes.shape[-1]
+        least = LARGE_CHANGE if pairs >= self.min_pairs else HUGE_CHANGE
+        return ((changes.min(axis=-1) >= least) | (changes.max(axis=-1) <= -least)) & (pairs > 1)
 
     def is_decided(self, changes: Sequence[float], *, is_disturbed: bool = False) -> bool:
-        """Return whether the series needs no more pairs."""
-        if len(changes) >= MAX_PAIRS or not any(changes):
+        """Return whether the series has a verdict that more pairs are unlikely to change."""
+        if len(changes) >= self._most_pairs or not any(changes):
             return True
         estimate = self.estimate(changes, is_disturbed=is_disturbed)
         if len(changes) < self.min_pairs and not estimate.is_significant:
@@ -125,6 +153,17 @@ class SequentialTest:
         return verdict is not Verdict.UNSURE
 
 
+def _moderated(own_error: np.ndarray, degrees: int, pairs: int, baseline: Baseline) -> tuple[np.ndarray, int]:
+    """Return the standard error of the pairs' distance from the baseline, with its degrees of freedom.
+
+    Pairs that scatter more than the history's were measured on a busier rig, and keep their own error.
+    """
+    if not baseline.pairs:
+        return own_error, degrees
+    pooled = (degrees * own_error**2 + _HISTORYS_DEGREES * baseline.sigma**2 / pairs) / (degrees + _HISTORYS_DEGREES)
+    return np.sqrt(np.maximum(pooled, own_error**2) + baseline.variance), degrees + _HISTORYS_DEGREES
+
+
 class TrimmedMean(NamedTuple):
     """A trimmed mean, with what its t interval needs."""
 
@@ -134,14 +173,14 @@ class TrimmedMean(NamedTuple):
 
 
 def trimmed_mean(changes: np.ndarray) -> TrimmedMean:
-    """Return the mean of two or more changes, without the lowest and the highest fifth."""
+    """Return the mean of the changes without the lowest and the highest fifth. One change has the least error."""
     count = len(changes)
     cut = int(_TRIMMED_SHARE * count)
     ordered = np.sort(changes)
     kept = ordered[cut : count - cut]
     winsorised = np.clip(ordered, kept[0], kept[-1])
     sum_of_squares = count * float(winsorised.var())
-    standard_error = math.sqrt(sum_of_squares / len(kept) / (len(kept) - 1))
+    standard_error = math.sqrt(sum_of_squares / len(kept) / max(len(kept) - 1, 1))
     return TrimmedMean(float(kept.mean()), max(standard_error, _MIN_SIGMA / math.sqrt(count)), len(kept) - 1)
 
 
