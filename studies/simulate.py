@@ -12,8 +12,8 @@ from collections.abc import Callable
 import numpy as np
 
 from rlxbench.core.series import NoiseClass
-from rlxbench.stats.change_point import ChangePoint
-from rlxbench.stats.detection import detect_changes
+from rlxbench.stats.change_points.change_point import ChangePoint
+from rlxbench.stats.change_points.detection import detect_changes
 from rlxbench.stats.points import Points
 from rlxbench.stats.unpaired import StoredSeries, UnpairedTest
 from studies.common import parser_for

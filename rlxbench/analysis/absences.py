@@ -14,7 +14,7 @@ import numpy as np
 from rlxbench.analysis.comparison import FELL_TO_ZERO, some_of
 from rlxbench.analysis.survey import Change, CommitGap, Fault, FittedSeries, Survey
 from rlxbench.core.cell import Cause, Status
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.history import State
 from rlxbench.store.series_id import SeriesId
 

@@ -13,7 +13,7 @@ from rlxbench.analysis.findings import Finding
 from rlxbench.analysis.survey import Change
 from rlxbench.core.errors import UsageError
 from rlxbench.project.git.repository import Repository
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.timeline import Timeline
 
 

@@ -24,7 +24,7 @@ from rlxbench.analysis.rig_shift import (
 from rlxbench.analysis.survey import Change, FittedSeries, Survey
 from rlxbench.core.series import NoiseClass
 from rlxbench.core.verdict import LEAST_CHANGE, SAME_WITHIN, relative_change
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.history import RigHistory, State
 
 _LEVEL_RUNS = 5  # Chosen by hand: the runs whose median is the time before a change in the ratio.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rlxbench.analysis.findings import FindingState
 from rlxbench.analysis.review import Review
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 
 
 @dataclass(frozen=True)

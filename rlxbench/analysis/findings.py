@@ -13,7 +13,7 @@ from rlxbench.analysis.survey import Change, CommitGap
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.series import COUNTED, JUDGED, RESTATED, TIME
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.timeline import Timeline
 
 _OBVIOUS_RATIO = 2.0  # Chosen by hand: a change by this factor is listed even if it is unconfirmed.

@@ -13,7 +13,7 @@ import numpy as np
 
 from rlxbench.analysis.levels import point_of, sides_of, with_recoveries
 from rlxbench.analysis.survey import Change, FittedSeries, Survey
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.stats.points import Points
 from rlxbench.store.history import RigHistory
 from rlxbench.store.series_id import SeriesId

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rlxbench.analysis.survey import Change, CommitGap, Survey
-from rlxbench.stats.change_point import ChangeKind
-from rlxbench.stats.detection import OBVIOUS_STEP
+from rlxbench.stats.change_points.change_point import ChangeKind
+from rlxbench.stats.change_points.detection import OBVIOUS_STEP
 from rlxbench.store.history import RigHistory, State
 
 _RUNS_BEFORE = 5  # Chosen by hand: every run since the change must be far slower than each of this many before it.

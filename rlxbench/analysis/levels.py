@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from rlxbench.analysis.rig_shift import Sides
 from rlxbench.analysis.survey import Change, FittedSeries
-from rlxbench.stats.change_point import ChangeKind, ChangePoint
-from rlxbench.stats.detection import RECOVERED_BELOW
+from rlxbench.stats.change_points.change_point import ChangeKind, ChangePoint
+from rlxbench.stats.change_points.detection import RECOVERED_BELOW
 
 
 def point_of(change: Change) -> ChangePoint:

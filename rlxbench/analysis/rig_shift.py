@@ -10,7 +10,7 @@ import numpy as np
 
 from rlxbench.core.anchor import ANCHOR_SERIES
 from rlxbench.core.series import MEAN, P95, RESTATED, TIME, NoiseClass
-from rlxbench.stats.detection import OBVIOUS_STEP
+from rlxbench.stats.change_points.detection import OBVIOUS_STEP
 from rlxbench.store.anchor_track import AnchorTimes
 from rlxbench.store.series_id import SeriesId
 

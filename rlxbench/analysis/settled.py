@@ -13,7 +13,7 @@ from rlxbench.analysis.rig_shift import RIG_MOVED
 from rlxbench.analysis.survey import Change
 from rlxbench.core.series import RESTATED, VALUE
 from rlxbench.core.verdict import SAME_WITHIN, Estimate, Verdict, relative_change
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.series_id import SeriesId
 from rlxbench.store.settlements import Settlement, read_settlements
 from rlxbench.store.timeline import Timeline

@@ -1,6 +1,6 @@
 """Searching every series of a results folder for changes.
 
-`stats/detection.py` finds change points, which are positions in an array. This module gives it the stored figures, and
+`stats/change_points/` finds changes as positions in an array. This module gives it the stored figures, and
 turns each change point into a `Change`, which names commits and has the series' own unit.
 
 A commit's *place* is its index on the timeline, which holds unmeasured commits too. A range from `since` to `until`
@@ -21,8 +21,8 @@ import numpy as np
 from rlxbench.core.series import FEW_SAMPLES, RESTATED, RESTATED_TOLERANCE
 from rlxbench.core.verdict import MAX_EXPONENT
 from rlxbench.project.git.repository import DEEPEN, Repository
-from rlxbench.stats.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
-from rlxbench.stats.detection import SeriesFit, detect_changes
+from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
+from rlxbench.stats.change_points.detection import SeriesFit, detect_changes
 from rlxbench.stats.hosts import without_host_offsets
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points

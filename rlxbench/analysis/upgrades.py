@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rlxbench.analysis.survey import Change, Survey
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 
 
 def judged_by_upgrades(survey: Survey, changes: Sequence[Change]) -> list[Change]:

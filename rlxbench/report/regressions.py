@@ -16,7 +16,7 @@ from rlxbench.report import explanation
 from rlxbench.report.numbers import counted, figure, percent
 from rlxbench.report.unchecked import describe_unchecked, marked
 from rlxbench.report.work import describe_work
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.series_id import SeriesId
 from rlxbench.store.timeline import Timeline
 

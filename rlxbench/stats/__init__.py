@@ -5,7 +5,7 @@ and a difference is a log ratio. There are three entry points, one for each comm
 
 - `rlxbench compare` uses `unpaired.UnpairedTest`, which holds one stored run against the runs before it.
 - The gate, `bisect` and anchors use `paired.PairedTest`, which weighs pairs of measurements as they come in.
-- `rlxbench regressions` uses `detection.detect_changes`, which searches a whole history for change points.
+- `rlxbench regressions` uses `change_points.detection.detect_changes`, which searches a whole history.
 
 A constant that was *tuned* names the data that it was tuned on. One that was *chosen by hand* has no recorded study of
 its own, but the error rates in docs/figures.md were measured with it, so measure them again if you change it.

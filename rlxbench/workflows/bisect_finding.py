@@ -19,7 +19,7 @@ from rlxbench.project.build.environment import BuildError
 from rlxbench.project.project import Project, settings_here, this_project
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.report.numbers import percent
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.workflows.bisect import bisect
 from rlxbench.workflows.explain.explainer import Explainer
 from rlxbench.workflows.gate.editions import Edition, Editions

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from rlxbench.stats.change_points.partition import Loss, best_partitions
 from rlxbench.stats.noise import t_quantile
 from rlxbench.stats.paired import signed_rank_p_value, trimmed_mean
-from rlxbench.stats.partition import Loss, best_partitions
 from rlxbench.stats.robust import median, robust_sigma
 
 COUNTS = [2, 5, 6, 13, 40]

@@ -12,7 +12,7 @@ from rlxbench.report.site.encoding import without_blanks
 from rlxbench.report.site.files import SiteFiles
 from rlxbench.report.site.graphs import Hit
 from rlxbench.report.site.rig import PagesByRig
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 
 _FINDINGS_PER_FILE = 20  # Chosen by hand, so that a long history makes neither thousands of files nor a large one.
 

@@ -9,8 +9,8 @@ import numpy as np
 from rlxbench.analysis.findings import Finding, FindingMember, FindingState
 from rlxbench.analysis.survey import FittedSeries
 from rlxbench.report.site.encoding import number, without_blanks
-from rlxbench.stats.change_point import ChangeKind
-from rlxbench.stats.detection import corner_positions
+from rlxbench.stats.change_points.change_point import ChangeKind
+from rlxbench.stats.change_points.detection import corner_positions
 from rlxbench.store.history import differences
 
 _LEVEL_DIGITS = 4  # A level is only drawn.

@@ -6,7 +6,7 @@ from rlxbench.analysis.findings import FindingState
 from rlxbench.analysis.review import review
 from rlxbench.core.cell import Cell
 from rlxbench.project.project import Project
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.explanations import StoredExplanation, read_explanations
 from rlxbench.workflows.track.hosts import ExplanationTask
 

@@ -7,7 +7,7 @@ from rlxbench.analysis.findings import Finding, FindingState
 from rlxbench.analysis.review import review
 from rlxbench.core.cell import Cell
 from rlxbench.project.project import Project
-from rlxbench.stats.change_point import ChangeKind
+from rlxbench.stats.change_points.change_point import ChangeKind
 
 
 def next_to_narrow(

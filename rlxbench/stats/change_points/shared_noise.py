@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rlxbench.stats.change_points.segmentation import Segmentation
 from rlxbench.stats.robust import median
-from rlxbench.stats.segmentation import Segmentation
 
 # These were tuned on changes planted in Django's and OpenBLAS's histories: see `regressions` in docs/figures.md.
 _MIN_SERIES = 30

@@ -13,10 +13,10 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from rlxbench.stats.change_point import ChangeKind, ChangePoint
+from rlxbench.stats.change_points.change_point import ChangeKind, ChangePoint
+from rlxbench.stats.change_points.segmentation import Segmentation
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE, t_quantile
 from rlxbench.stats.robust import median, robust_mean
-from rlxbench.stats.segmentation import Segmentation
 
 # This was tuned on changes planted in Django's and OpenBLAS's histories: see `regressions` in docs/figures.md.
 # It can be generous, because a jump on one run is unconfirmed and fails nothing.

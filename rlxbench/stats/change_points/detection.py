@@ -20,13 +20,13 @@ import numpy as np
 import scipy
 
 from rlxbench.core.series import NoiseClass
-from rlxbench.stats.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
-from rlxbench.stats.jumps import Tails, find_jump, fit_tails
+from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
+from rlxbench.stats.change_points.jumps import Tails, find_jump, fit_tails
+from rlxbench.stats.change_points.segmentation import Segmentation, segment, with_streaks_as_segments
+from rlxbench.stats.change_points.shared_noise import without_shared_noise
+from rlxbench.stats.change_points.significance import confirm_significant, pool_noise
 from rlxbench.stats.points import Points
 from rlxbench.stats.robust import OUTLIER_SIGMAS
-from rlxbench.stats.segmentation import Segmentation, segment, with_streaks_as_segments
-from rlxbench.stats.shared_noise import without_shared_noise
-from rlxbench.stats.significance import confirm_significant, pool_noise
 
 # These were tuned on changes planted in Django's and OpenBLAS's histories: see `regressions` in docs/figures.md.
 _RAMP_GAIN_OVER_STEP = 4.0  # The log-likelihood by which a ramp must beat one step

@@ -13,8 +13,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from rlxbench.stats.change_points.partition import Loss, best_partitions
 from rlxbench.stats.noise import shrink_autocorrelation
-from rlxbench.stats.partition import Loss, best_partitions
 from rlxbench.stats.robust import OUTLIER_SIGMAS, robust_mean, robust_sigma
 
 # These were tuned on changes planted in Django's and OpenBLAS's histories: see `regressions` in docs/figures.md.

@@ -20,10 +20,10 @@ import numpy as np
 import scipy
 
 from rlxbench.core.series import NoiseClass
-from rlxbench.stats.change_point import ChangeKind, ChangePoint
+from rlxbench.stats.change_points.change_point import ChangeKind, ChangePoint
+from rlxbench.stats.change_points.segmentation import Segmentation
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE, USUAL_SIGMA, shrink_autocorrelation
 from rlxbench.stats.robust import median
-from rlxbench.stats.segmentation import Segmentation
 
 FALSE_ALARM_RATE = 0.05
 """The highest probability that a history in which nothing changed has an open finding. The manual states it."""
