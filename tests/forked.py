@@ -27,7 +27,7 @@ LIBRARIES = [
 OUR_MODULES = [
     f"rlxbench.workflows.{name}"
     for name in ("bisect_finding", "doctor", "explain.request", "gate.request", "github.comment", "init", "install",
-                 "join", "pool.pool", "publish", "remote.hosts", "run", "sync", "track.tracker")
+                 "join", "remote.pool.pool", "publish", "remote.ssh.hosts", "run", "sync", "track.tracker")
 ]  # fmt: skip
 TIMEOUT_SECONDS = 300
 

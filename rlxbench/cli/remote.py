@@ -11,7 +11,7 @@ import typer
 from rlxbench.cli.common import Repeated
 from rlxbench.core.errors import UsageError, unknown
 from rlxbench.core.terminal import printable
-from rlxbench.workflows.remote.hosts import run_on_hosts
+from rlxbench.workflows.remote.ssh.hosts import run_on_hosts
 
 
 def remote(

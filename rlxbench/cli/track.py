@@ -58,7 +58,7 @@ def track(
         here = ThisMachine(project, rig, chosen, printer)
         tracked = Tracker(project, rig, chosen, here, printer).track(commits, deadline)
     else:
-        from rlxbench.workflows.pool.pool import Pool  # This imports Dask, which is an extra.
+        from rlxbench.workflows.remote.pool.pool import Pool  # This imports Dask, which is an extra.
 
         with Pool(project, rig, chosen, scheduler.strip(), deadline, printer) as pool:
             tracked = Tracker(project, rig, chosen, pool, printer).track(commits, deadline)

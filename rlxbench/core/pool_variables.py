@@ -1,4 +1,7 @@
-"""What a host of a pool is told. These are environment variables, so that asv and the workers inherit them."""
+"""What a host of a pool is told, and in the last case a rig under `remote` too.
+
+These are environment variables, so that asv and the workers inherit them.
+"""
 
 HOST = "_RLXBENCH_HOST"
 """The host's name, for the log."""

@@ -5,7 +5,7 @@ from records import record
 from rlxbench.core.cell import Status
 from rlxbench.core.measurement import COMMITS_OWN
 from rlxbench.patterns.built_in import BUILT_IN
-from rlxbench.workflows.pool.admission import Admission
+from rlxbench.workflows.remote.pool.admission import Admission
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
 
 TORCH = DeviceKey("torch-cuda", "env")

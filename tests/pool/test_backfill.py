@@ -161,7 +161,7 @@ def test_bad_options_are_named_and_store_nothing(users_project, options, message
 
 
 def test_a_port_that_stays_silent_is_no_scheduler(tmp_path, monkeypatch):
-    connection = pytest.importorskip("rlxbench.workflows.pool.cluster")
+    connection = pytest.importorskip("rlxbench.workflows.remote.pool.cluster")
     monkeypatch.setattr(connection, "_CONNECTING_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(UsageError, match="another kind of server"):
         connection.Cluster(f"127.0.0.1:{server.getsockname()[1]}", tmp_path)

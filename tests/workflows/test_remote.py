@@ -15,7 +15,7 @@ import psutil
 import pytest
 from support import UsersProject, press_ctrl_c, require, wait_for
 
-from rlxbench.workflows.remote import agent
+from rlxbench.workflows.remote.ssh import on_host
 
 pytestmark = pytest.mark.slow
 
@@ -71,14 +71,22 @@ def test_it_sets_the_rig_up_tracks_and_one_rig_down_stops_no_other(rig):
 
 
 def test_the_uncommitted_tree_goes_along_and_one_rigs_json_stays_json(rig):
+    (rig.there / "benchmarks/stray.py").write_text("raise RuntimeError('An earlier command left this.')")
+    rig.write("results/elsewhere/machine.json", '{"version": 1, "machine": "elsewhere"}')
+    rig.git("add", "--force", "results/elsewhere")
+    (rig.there / "html/ignored").touch()
     rig.write("mypkg.py", "def f(x):\n    return x @ x * x.itemsize\n")  # Its float64 result is another.
     output = rig.rlxbench("remote", "box", *rig.options, "--", "run", "--json", status=1)
+    rig.git("rm", "--quiet", "-r", "--force", "results/elsewhere")
     rig.undo()
     assert (
         json.loads("".join(line for line in output.splitlines() if not line.startswith("[box]")))[0]["status"]
         == "wrong"
     )
     assert "Setting up" not in output
+    assert not (rig.there / "benchmarks/stray.py").exists()
+    assert (rig.there / "results/elsewhere/machine.json").exists()  # Results go along only if git has them.
+    assert (rig.there / "html/ignored").exists() and (rig.there / "results/benchmarks.json").exists()
 
 
 def test_a_dropped_connection_loses_no_finished_commit(rig, tmp_path):
@@ -130,6 +138,6 @@ def test_a_rig_whose_own_python_is_too_old_finds_homebrews(monkeypatch):
         return next((str(homebrews) for folder in path.split(":") if Path(folder, name) == homebrews), None)
 
     monkeypatch.setenv("PATH", "/usr/bin:/bin:/usr/sbin:/sbin")  # what a Mac's sshd gives a command
-    monkeypatch.setattr(agent, "_OLDEST_PYTHON", (99, 0))
+    monkeypatch.setattr(on_host, "_OLDEST_PYTHON", (99, 0))
     monkeypatch.setattr(shutil, "which", which_on_a_mac)
-    assert agent._suitable_python() == str(homebrews)
+    assert on_host._suitable_python() == str(homebrews)

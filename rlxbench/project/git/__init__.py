@@ -1,1 +1,1 @@
-"""Running git: reading commits, checking them out, and copying repositories."""
+"""Running git: reading commits, checking them out, and making one of the working tree."""

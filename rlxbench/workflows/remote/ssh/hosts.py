@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
-from rlxbench.project.git.snapshot import with_scratch_objects
 from rlxbench.project.project import this_project
-from rlxbench.workflows.remote.parcel import Parcel
-from rlxbench.workflows.remote.ssh import Remote
+from rlxbench.workflows.remote.parcel import Parcel, packed
+from rlxbench.workflows.remote.ssh.connection import SshHost
+from rlxbench.workflows.remote.ssh.requirements import requirements_for
 
 
 def run_on_hosts(
@@ -31,16 +31,17 @@ def run_on_hosts(
     if command[0] not in ("asv", "rlxbench"):
         command = ["rlxbench", *command]
     project = this_project()
+    requirements = requirements_for(project.users_git.at_top().folder / project.conf.repo_subdir, extras)
 
     def run_on(parcel: Parcel, host: str) -> int:
         # The default has the host's name in it, because rigs may share a home folder.
         own_folder = folder or f"~/rlxbench-rigs/{host}/{project.folder.name}"
+        rig = SshHost(host, own_folder, pythons.get(host), config, partial(show, host))
         try:
-            return Remote(host, own_folder, pythons.get(host), config, partial(show, host)).run(parcel, command)
+            return rig.run(command, parcel, requirements, project.results)
         except (UsageError, OSError) as error:
             show(host, str(error), True)
             return 2
 
-    with with_scratch_objects(project.users_git) as git, ThreadPoolExecutor(len(hosts)) as pool:
-        parcel = Parcel.of(git, project, extras)
-        return max(pool.map(partial(run_on, parcel), hosts))
+    with packed(project, project.users_git, with_branches=True) as parcel, ThreadPoolExecutor(len(hosts)) as threads:
+        return max(threads.map(partial(run_on, parcel), hosts))

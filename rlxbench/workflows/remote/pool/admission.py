@@ -6,8 +6,10 @@ from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Status
 from rlxbench.core.measurement import Measurement
 from rlxbench.store.history import differences
-from rlxbench.workflows.pool.messages import Survey
-from rlxbench.workflows.track.device_states import DeviceKey
+from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
+
+Survey = Mapping[DeviceKey, DeviceState]
+"""How each of the profile's devices starts on a host."""
 
 _UPGRADE = "If the whole pool has changed, run `rlxbench track --machine {rig}` on one of its hosts first"
 
@@ -33,7 +35,7 @@ class Admission:
                     self._stored[key] = measurement
 
     def refusals(self, surveys: Mapping[str, Survey]) -> dict[str, str]:
-        """Return why each of those hosts is refused, if it is. The first to be admitted is like most of the others."""
+        """Return why each refused host is refused. A new pool requires what most of its first hosts have."""
         refusals = {host: why for host, survey in surveys.items() if (why := self._why_unlike_stored(survey))}
         rest = {host: survey for host, survey in sorted(surveys.items()) if host not in refusals}
 

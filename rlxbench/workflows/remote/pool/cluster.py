@@ -2,34 +2,40 @@
 
 import asyncio
 import contextlib
+import gzip
 import hashlib
+import io
 import logging
 import os
+import pickle
 import socket
 import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias, cast
 
 import dask.config
 import distributed
-from distributed import Client, Future, KilledWorker
+from distributed import Client, KilledWorker
 
 from rlxbench.core.errors import UsageError
 from rlxbench.project.build.environment import OWN_PYTHON
-from rlxbench.workflows.pool.messages import Answer, Blame, Files, Request, files_in
+from rlxbench.workflows.remote.launcher import program_text
+from rlxbench.workflows.remote.messages import Answer, Fault, Files, Request
+from rlxbench.workflows.remote.parcel import Holdings, Parcel
+from rlxbench.workflows.remote.pool.tasks import Returned
 
 # A function that was pickled would need rlxbench, or the caller's own version of Python, on the scheduler too.
 _CALL_FROM_SOURCE = "exec(source, scope := {}) or scope[function](*arguments)"
-_LAUNCHER = Path(__file__).with_name("launcher.py")
+_ON_HOST = Path(__file__).with_name("on_host.py")
 # These were chosen by hand.
 _CONNECTING_SECONDS = 10
 _POLL_SECONDS = 0.5  # between looks at who has joined or left. A finished task is noticed at once.
 _TIDYING_SECONDS = 10
-_OUTPUT_LINES = 5  # that are shown of a host that has failed
 
-Task: TypeAlias = Future
+Future: TypeAlias = distributed.Future
+"""A task that has been given to Dask."""
 
 
 class Host(NamedTuple):
@@ -47,7 +53,12 @@ class Reply(NamedTuple):
     name: str
     answer: Answer
     seconds: float  # that the host took
-    last_output: Sequence[str]  # lines
+    last_output: Sequence[str]  # the agent's last few lines
+
+    @property
+    def returned(self) -> Returned:
+        """What the task returned, if the host did not hand it back."""
+        return pickle.loads(self.answer.value)
 
 
 class Cluster:
@@ -59,9 +70,9 @@ class Cluster:
         # A later call finds a killed one's tasks by this, if it stores to the same folder.
         owner = hashlib.sha256(socket.gethostname().encode() + os.fsencode(rig_folder.resolve())).hexdigest()[:16]
         self._owner = f"rlxbench-{owner}"
-        self._parcel: Task | None = None
+        self._parcel: Future | None = None
         self._any_ended = threading.Event()
-        self._sent: set[Task] = set()
+        self._sent: set[Future] = set()
         self._have_the_parcel: set[Host] = set()
         self._client = _connect(address)
 
@@ -80,16 +91,19 @@ class Cluster:
             workers = self._client.scheduler_info(n_workers=-1)["workers"]
         return {Host(at, info["local_directory"], info["nanny"]): str(info["name"]) for at, info in workers.items()}
 
-    def upload(self, parcel: bytes) -> None:
+    def upload(self, parcel: Parcel) -> None:
         """Give the parcel to the scheduler. As a task's result, it can be made again if its worker dies."""
+        data = io.BytesIO()
+        with gzip.open(data, "wb", compresslevel=1) as stream:
+            parcel.write(cast(IO[bytes], stream), Holdings())
         with self._connected():
-            self._parcel = self._client.submit(bytes, parcel, key=f"rlxbench-parcel-{self._call}")
+            self._parcel = self._client.submit(bytes, data.getvalue(), key=f"rlxbench-parcel-{self._call}")
 
-    def send_with_parcel(self, request: Request, host: Host) -> Task:
+    def send_with_parcel(self, request: Request, host: Host) -> Future:
         self._have_the_parcel.add(host)
         return self._send(request, [host], self._parcel)
 
-    def send(self, request: Request, hosts: Collection[Host], *, outlives_us: bool) -> Task:
+    def send(self, request: Request, hosts: Collection[Host], *, outlives_us: bool) -> Future:
         """Have Dask run the request on any of those hosts, and on another of them if that one dies."""
         task = self._send(request, hosts, None)
         if outlives_us:
@@ -102,7 +116,7 @@ class Cluster:
         self._any_ended.wait(_POLL_SECONDS)
         self._any_ended.clear()
 
-    def reply_to(self, task: Task) -> Reply | None:
+    def reply_to(self, task: Future) -> Reply | None:
         """Return the reply to a task that has ended, or None if too many workers died while they ran it."""
         with self._connected():
             try:
@@ -112,12 +126,11 @@ class Cluster:
         if "answer" in reply:
             answer = Answer.decode(reply["answer"])
         else:
-            answer = Answer(trouble=reply["trouble"], blame=Blame[reply.get("blame", "HOST")])
+            answer = Answer(trouble=reply["trouble"], fault=Fault[reply.get("fault", "HOST")])
         host = Host(reply["address"], reply["folder"], reply["nanny"])
-        last_output = reply.get("output", "").strip().splitlines()[-_OUTPUT_LINES:]
-        return Reply(host, reply["name"], answer, reply.get("seconds", 0.0), last_output)
+        return Reply(host, reply["name"], answer, reply.get("seconds", 0.0), reply.get("last_output", ()))
 
-    def forget(self, task: Task) -> None:
+    def forget(self, task: Future) -> None:
         """Cancel the task if it has not ended, and have the scheduler drop it."""
         self._sent.discard(task)
         with self._connected():
@@ -139,19 +152,18 @@ class Cluster:
                     was_running = any(task.key in keys for keys in self._client.processing().values())
                     self.await_news()
                 if task.status == "finished" and (answer := task.result().get("answer")):
-                    yield files_in(answer)
+                    with contextlib.suppress(UsageError):  # If another version wrote it, its commit is measured again.
+                        yield Answer.decode(answer).files
                 self.forget(task)
 
-    def _send(self, request: Request, hosts: Collection[Host], parcel: Task | None) -> Task:
-        task = self._submit(
-            "run", hosts, self._owner, self._call, request.encode(), parcel, OWN_PYTHON, label=request.method
-        )
+    def _send(self, request: Request, hosts: Collection[Host], parcel: Future | None) -> Future:
+        task = self._submit("run", hosts, self._owner, self._call, request.encode(), parcel, OWN_PYTHON)
         self._sent.add(task)
         return task
 
-    def _submit(self, function: str, hosts: Collection[Host], *arguments: Any, label: str = "") -> Task:
-        scope = {"source": _LAUNCHER.read_text(encoding="utf-8"), "function": function, "arguments": list(arguments)}
-        key = f"rlxbench_{label or function}-{uuid.uuid4().hex}"  # Dask's dashboard groups tasks by the first part.
+    def _submit(self, function: str, hosts: Collection[Host], *arguments: Any) -> Future:
+        scope = {"source": program_text(_ON_HOST), "function": function, "arguments": list(arguments)}
+        key = f"rlxbench_{function}-{uuid.uuid4().hex}"  # Dask's dashboard groups tasks by the first part.
         with self._connected():
             task = self._client.submit(
                 eval, _CALL_FROM_SOURCE, scope, key=key, workers=[each.address for each in hosts]

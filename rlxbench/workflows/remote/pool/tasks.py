@@ -1,45 +1,87 @@
-"""The program that serves one request on a host, in the copy of the project that the parcel holds.
+"""What the agent does for a pool: it gives each of the tracker's tasks to `ThisMachine`, as `track` would."""
 
-It keeps no results. Each request brings those that it needs, and its answer takes back what was added.
-"""
-
-import contextlib
 import os
-import shutil
-import signal
-import sys
-import threading
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import pickle
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
-import psutil
+import tomlkit
 
 from rlxbench.core import pool_variables
 from rlxbench.core.cell import Cause, Cell, Status
-from rlxbench.core.errors import UsageError, describe_os_error
+from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.measurement import Measurement
 from rlxbench.measure.ceilings import Wanted
 from rlxbench.measure.rig.monitor import Unfit
 from rlxbench.measure.runner import Runner
-from rlxbench.measure.system import Reaper, interrupt_group, kill_group
 from rlxbench.project.project import Project
 from rlxbench.project.settings.machine import use_pools_machine_file
 from rlxbench.project.settings.precedence import settings_for
-from rlxbench.store.exchange import Exchange
+from rlxbench.project.settings.profile import Profile
 from rlxbench.store.rig_folder import RigFolder
-from rlxbench.workflows.pool.admission import how_surveys_differ
-from rlxbench.workflows.pool.messages import Answer, Blame, Request, Survey
+from rlxbench.workflows.remote.messages import Fault, HandedBack, Workplace
+from rlxbench.workflows.remote.pool.admission import Survey, how_surveys_differ
 from rlxbench.workflows.track.device_states import DeviceKey
 from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, SettlementTask
 from rlxbench.workflows.track.this_machine import ThisMachine
 
-_UNWINDING_SECONDS = 3  # Chosen by hand: how long an interrupted agent may tidy up before all that it began is killed.
+_FLAG_PREFIX = "RLX_"
 
 
-class _HostsFault(Exception):
-    """The host cannot measure, whatever the commit. The message says why."""
+@dataclass(frozen=True)
+class Settings:
+    """How every host is to measure. Each task says which cells."""
+
+    rig: str
+    profile_name: str
+    profile_text: str
+    flags: Mapping[str, str]
+
+    @classmethod
+    def of(cls, rig: str, profile: Profile) -> Self:
+        """Return the caller's settings, with a profile that extends no other file."""
+        budget = dict(vars(profile.budget))
+        keys = {
+            "devices": profile.choice.devices,
+            "require": sorted(profile.required),
+            "wgpu_adapter": profile.wgpu_adapter,
+            "when_unfit": str(budget.pop("when_unfit")),
+        }
+        budget["min_seconds"] = min(profile.budget.min_seconds, profile.budget.max_seconds)
+        given = {key: value for key, value in keys.items() if value}
+        flags = {name: value for name, value in os.environ.items() if name.startswith(_FLAG_PREFIX)}
+        return cls(rig, profile.name, tomlkit.dumps({**given, "anchor": profile.anchor, "budget": budget}), flags)
+
+    def write_profile(self, folder: Path) -> Path:
+        """Write the profile's file in a folder, and return its path."""
+        path = folder / f"{self.profile_name}.toml"
+        path.write_text(self.profile_text, encoding="utf-8")
+        return path
+
+
+@dataclass(frozen=True)
+class Returned:
+    """What a task returns. It is pickled, as Dask makes the caller trust its workers anyway."""
+
+    value: Any
+    notices: Sequence[str]
+
+
+def do_task(place: Workplace, settings: Settings, method: str, *arguments: Any) -> bytes:
+    """Call that method of `_Tasks` on a host, and return a pickled `Returned`."""
+    machine_file = place.scratch / "asv-machine.json"
+    os.environ.update(settings.flags)
+    os.environ.update({pool_variables.HOST: place.host, pool_variables.MACHINE_FILE: str(machine_file)})
+    use_pools_machine_file()
+    notices = _Notices()
+    try:
+        tasks = _Tasks(Project(Path.cwd()), settings.rig, settings.write_profile(place.scratch), notices)
+        return pickle.dumps(Returned(getattr(tasks, method)(*arguments), list(notices)))
+    except Unfit as unfit:
+        raise HandedBack(str(unfit), Fault.UNFIT) from None
 
 
 class _Notices(list[str]):
@@ -60,8 +102,8 @@ class _Notices(list[str]):
         """The answer has them."""
 
 
-class _Agent:
-    """Each public method serves the request of the same name. One that raises hands its request back."""
+class _Tasks:
+    """Each public method is a task that a pool can send. One that raises hands its task back."""
 
     def __init__(self, project: Project, rig: str, profile: Path, notices: _Notices) -> None:
         self._project = project
@@ -90,7 +132,7 @@ class _Agent:
         # A host whose card has died would fail every commit at once, and so be given most of them.
         doubted = {DeviceKey.of(each) for each in result.measurements if self._may_be_the_hosts_fault(each, admitted)}
         if change := how_surveys_differ({key: admitted[key] for key in doubted}, self.survey(doubted)):
-            raise _HostsFault(f"it has changed since it joined: {change}")
+            raise HandedBack(f"it has changed since it joined: {change}")
         # asv has logged the external benchmarks.
         external = [each for each in folder.measurements(task.commit) if each.cell.is_external and each not in earlier]
         return replace(result, measurements=[*result.measurements, *{each.cell: each for each in external}.values()])
@@ -114,69 +156,3 @@ class _Agent:
         if measurement.status is Status.OK:
             return state.environment_for(measurement, self._profile.catalog) != measurement.environment
         return state.is_started and measurement.cause not in (Cause.UNSUPPORTED, Cause.VERSION)
-
-
-def main() -> None:
-    """Serve the request in the folder that the first argument names. The second is the host's name."""
-    folder = Path(sys.argv[1])
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A worker that a shell began with `&` ignores it.
-    has_unwound = threading.Event()
-    watcher = threading.Thread(target=_end_with_the_launcher, args=[has_unwound], daemon=True)
-    watcher.start()
-    try:
-        (folder / "answer").write_bytes(_answer(folder, host=sys.argv[2]).encode())
-    except KeyboardInterrupt:
-        has_unwound.set()
-        watcher.join(_UNWINDING_SECONDS)
-        raise
-
-
-def _answer(folder: Path, host: str) -> Answer:
-    request = Request.decode((folder / "request").read_bytes())
-    machine_file = folder / "asv-machine.json"
-    machine_file.unlink(missing_ok=True)
-    os.environ.update(request.layout.variables)
-    os.environ.update({pool_variables.HOST: host, pool_variables.MACHINE_FILE: str(machine_file)})
-    use_pools_machine_file()
-    notices = _Notices()
-    try:
-        answer = _serve(request, folder / "parcel", notices)
-    except Unfit as unfit:
-        answer = Answer(trouble=str(unfit), blame=Blame.UNFIT)
-    except _HostsFault as fault:
-        answer = Answer(trouble=str(fault), blame=Blame.HOST)
-    except OSError as error:
-        answer = Answer(trouble=describe_os_error(error), blame=Blame.HOST)
-    except UsageError as error:
-        answer = Answer(trouble=str(error), blame=Blame.HOST_OR_JOB)
-    return replace(answer, notices=list(notices))
-
-
-def _end_with_the_launcher(has_unwound: threading.Event) -> None:
-    """Once the launcher has gone, do as Ctrl-C would. Then kill whatever is left, in any process group."""
-    os.read(0, 1)  # The launcher sends nothing, so this returns when it closes the pipe or dies.
-    descendants = psutil.Process().children(recursive=True)
-    interrupt_group(os.getpgrp())
-    has_unwound.wait(_UNWINDING_SECONDS)
-    for process in descendants:
-        with contextlib.suppress(psutil.Error):
-            if Reaper.NAME not in process.cmdline():  # Those end by themselves, once they have removed their folders.
-                process.kill()
-    kill_group(os.getpgrp())
-
-
-def _serve(request: Request, parcel: Path, notices: _Notices) -> Answer:
-    layout = request.layout
-    for program in ("git", "git-lfs") if layout.uses_lfs else ("git",):
-        if not shutil.which(program):
-            raise _HostsFault(f"{program} is not installed there")
-    os.chdir(parcel / layout.project)
-    project = Project(Path.cwd())
-    shutil.rmtree(project.results, ignore_errors=True)
-    for name, content in request.files.items():
-        (project.results / name).parent.mkdir(parents=True, exist_ok=True)
-        (project.results / name).write_bytes(content)
-    agent = _Agent(project, layout.rig, parcel / layout.profile, notices)
-    value = getattr(agent, request.method)(*request.arguments)
-    files = {name: (project.results / name).read_bytes() for name in Exchange(project.results).names()}
-    return Answer(value, {name: content for name, content in files.items() if content != request.files.get(name)})

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from rlxbench.workflows.pool.admission import Admission
-from rlxbench.workflows.pool.cluster import Cluster, Host, Reply, Task
-from rlxbench.workflows.pool.messages import Blame, Request, Survey
+from rlxbench.workflows.remote.messages import Fault, Request
+from rlxbench.workflows.remote.pool.admission import Admission, Survey
+from rlxbench.workflows.remote.pool.cluster import Cluster, Future, Host, Reply
 
 # These were chosen by hand, and the manual states the first.
 _SECONDS_SET_ASIDE = 600.0
@@ -33,7 +33,7 @@ class Members:
         self._admission = admission
         self._survey_request = survey
         self._notify = notify
-        self._surveys: dict[Host, Task] = {}  # those that have not been judged yet
+        self._surveys: dict[Host, Future] = {}  # those that have not been judged yet
         self._names: dict[Host, str] = {}
         self._set_aside: dict[Host, _SetAside] = {}
         self._deaths_in_surveys: Counter[str | None] = Counter()  # by the nanny, which starts its worker again
@@ -64,14 +64,16 @@ class Members:
         if self._may_judge():
             self._judge_surveys()
 
-    def hand_back(self, reply: Reply, job: str) -> None:
-        """Set aside the host that could not do the job of that name."""
+    def hand_back(self, reply: Reply, assignment: str) -> None:
+        """Set aside the host that could not do the assignment of that name."""
         self._names.setdefault(reply.host, reply.name)
         answer = reply.answer
-        if answer.blame is Blame.HOST_OR_JOB:
+        if answer.fault is Fault.HOST_OR_REQUEST:
             for line in reply.last_output:
                 self._notify(f"[{reply.name}] {line}")
-        self._put_aside(reply.host, f"hands {job} back", str(answer.trouble), is_unfit=answer.blame is Blame.UNFIT)
+        self._put_aside(
+            reply.host, f"hands {assignment} back", str(answer.trouble), is_unfit=answer.fault is Fault.UNFIT
+        )
 
     def take_back(self, hosts: Iterable[Host]) -> None:
         """Survey those hosts again at once, as the fault for which they were set aside was not theirs."""
@@ -114,7 +116,7 @@ class Members:
                 is_taken = any(self._names[other] == reply.name for other in surveys)
                 self._names[host] = f"{reply.name} at {host.address}" if is_taken else reply.name
             if reply and not reply.answer.trouble:
-                surveys[host] = reply.answer.value
+                surveys[host] = reply.returned.value
             else:
                 self._put_aside(host, "is refused", str(reply.answer.trouble) if reply else _KEEPS_DYING)
         refusals = self._admission.refusals({self._names[host]: survey for host, survey in surveys.items()})

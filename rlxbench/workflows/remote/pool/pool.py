@@ -22,12 +22,13 @@ from rlxbench.store.exchange import Exchange
 from rlxbench.store.index import INDEX_FILE
 from rlxbench.store.neighbours import logged_around
 from rlxbench.store.rig_folder import MACHINE_FILE, SHORT_HASH, CommitFiles, RigFolder
-from rlxbench.workflows.pool.admission import Admission
-from rlxbench.workflows.pool.cluster import Cluster, Reply
-from rlxbench.workflows.pool.feed import Feed, GivenUp, Job
-from rlxbench.workflows.pool.members import Members
-from rlxbench.workflows.pool.messages import Files, Layout, Request
-from rlxbench.workflows.pool.parcel import Parcel
+from rlxbench.workflows.remote.messages import Files, Layout, Request, digest_of
+from rlxbench.workflows.remote.parcel import packed
+from rlxbench.workflows.remote.pool.admission import Admission
+from rlxbench.workflows.remote.pool.cluster import Cluster, Reply
+from rlxbench.workflows.remote.pool.feed import Assignment, Feed, GivenUp
+from rlxbench.workflows.remote.pool.members import Members
+from rlxbench.workflows.remote.pool.tasks import Settings, do_task
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
 from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, SettlementTask, Stop
 from rlxbench.workflows.track.plain import may_have_external_benchmarks
@@ -67,6 +68,7 @@ class Pool:
         self._project = project
         self._rig = rig.name
         self._profile = profile
+        self._settings = Settings.of(rig.name, profile)
         self._deadline = deadline
         self._progress = progress
         self._folder = RigFolder(project.results / rig.name)
@@ -92,9 +94,9 @@ class Pool:
         for files in self._cluster.left_behind(notify):
             self._store(files)
         anchors = [commit.hash for commit in self._project.git.describe(self._folder.anchors().commits())]
-        parcel = Parcel.of(self._project, self._rig, self._profile, [*commits, *anchors])
-        self._layout = parcel.layout
-        self._cluster.upload(parcel.archive)
+        with packed(self._project, self._project.git, [*commits, *anchors], with_branches=False) as parcel:
+            self._layout = parcel.layout
+            self._cluster.upload(parcel)
         devices = self._devices()
         self._admission = Admission(self._rig, self._profile.catalog, self._last_log(commits), devices)
         self._members = Members(self._cluster, self._admission, self._request("survey", devices), notify)
@@ -109,15 +111,17 @@ class Pool:
         return self._admission.survey[key]
 
     def measure(self, tasks: Iterable[CommitTask]) -> Iterator[CommitResult]:
-        jobs = (Job(task.commit[:8], partial(self._request_to_measure, task), task.commit) for task in tasks)
-        for job, reply in self._feed.run(jobs):
-            assert job.commit
+        assignments = (
+            Assignment(task.commit[:8], partial(self._request_to_measure, task), task.commit) for task in tasks
+        )
+        for assignment, reply in self._feed.run(assignments):
+            assert assignment.commit
             if isinstance(reply, GivenUp):
-                yield self._given_up(job.commit, reply)
+                yield self._given_up(assignment.commit, reply)
                 continue
             self._left_out_in_a_row = 0
             result = self._take(reply)
-            subject = self._project.git.subject_lines([job.commit]).get(job.commit, "")
+            subject = self._project.git.subject_lines([assignment.commit]).get(assignment.commit, "")
             self._progress.stored_from_host(result, subject, reply.name, reply.seconds, len(self._members.admitted))
             yield result
 
@@ -154,7 +158,9 @@ class Pool:
 
     def _discover(self, commits: Sequence[str]) -> None:
         """Take a host's index whole. A merge would keep the benchmarks that have since been removed or edited."""
-        for _, reply in self._feed.run([Job("the benchmarks' discovery", partial(self._request, "discover", commits))]):
+        for _, reply in self._feed.run(
+            [Assignment("the benchmarks' discovery", partial(self._request, "discover", commits))]
+        ):
             if isinstance(reply, GivenUp):
                 raise self._without_hosts(reply)
             if index := reply.answer.files.get(INDEX_FILE):
@@ -177,12 +183,15 @@ class Pool:
         files = {
             path.relative_to(results).as_posix(): path.read_bytes() for path in (*always, *paths) if path.is_file()
         }
-        return Request(self._layout, method, arguments, files)
+        known = {name: digest_of(content) for name, content in files.items()}
+        return Request(self._layout, do_task, (self._settings, method, *arguments), files, known, keeps_results=False)
 
     def _on_any_host(self, method: str, argument: Any, *, name: str) -> Any:
-        """Return what the agent's method does, or None if the job of that name is given up."""
+        """Return what that task returns, or None if the assignment of that name is given up."""
         value = None
-        for _, reply in self._feed.run([Job(name, partial(self._request, method, argument))], awaits_hosts=False):
+        for _, reply in self._feed.run(
+            [Assignment(name, partial(self._request, method, argument))], awaits_hosts=False
+        ):
             if isinstance(reply, GivenUp):
                 self._progress.notify(f"Leaving out {name}, as {_WHY_LEFT_OUT[reply]}.")
             else:
@@ -192,9 +201,10 @@ class Pool:
     def _take(self, reply: Reply) -> Any:
         """Store the files of a reply, pass on its messages, and return its value."""
         self._store(reply.answer.files)
-        for notice in reply.answer.notices:
+        returned = reply.returned
+        for notice in returned.notices:
             self._progress.notify(f"[{reply.name}] {notice}")
-        return reply.answer.value
+        return returned.value
 
     def _store(self, files: Files) -> None:
         exchange = Exchange(self._project.results)
