@@ -3,10 +3,9 @@
 import contextlib
 import json
 import os
-import subprocess
-import sys
 
 import psutil
+from forked import start_module
 from support import wait_for
 
 _LOOPBACK = ("--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0")
@@ -57,7 +56,7 @@ class DaskCluster:
             for each in (process, *self.processes_of(name)):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     each.kill()
-            process.wait()
+            process.join()
 
     def _start(self, name, module, options, variables):
         home = self.folder / name
@@ -65,6 +64,9 @@ class DaskCluster:
         own = {"HOME": home, "TMPDIR": home / "tmp", "RLXBENCH_LOCK_DIR": home, "OPENBLAS_NUM_THREADS": 1}
         own["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = False
         env = os.environ | {key: str(value) for key, value in (own | variables).items()}
-        command = [sys.executable, "-m", f"distributed.cli.{module}", *_LOOPBACK, *options]
-        with (home / "log").open("w") as log:
-            self.started[name] = subprocess.Popen(command, cwd=home, env=env, stdout=log, stderr=subprocess.STDOUT)
+        log = home / "log"
+        log.touch()
+        arguments = [*_LOOPBACK, *options]
+        self.started[name] = start_module(
+            f"distributed.cli.{module}", arguments, cwd=home, env=env, stdout=log, stderr=log
+        )

@@ -39,18 +39,23 @@ def run_module(module, arguments, *, cwd, env=None, joins_streams=False):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT if joins_streams else subprocess.PIPE}
         command = [sys.executable, "-m", module, *words]
         return subprocess.run(command, cwd=cwd, env=env, text=True, timeout=TIMEOUT_SECONDS, **streams)
-    context = _fork_server()
     with tempfile.TemporaryDirectory() as folder:
         stdout = Path(folder, "stdout")
         stderr = stdout if joins_streams else Path(folder, "stderr")
-        settings = (Path(cwd), dict(env or os.environ), _interpreters_path(), stdout, stderr)
-        process = context.Process(target=_become, args=(module, words, *settings))
-        process.start()
+        process = start_module(module, words, cwd=cwd, env=env, stdout=stdout, stderr=stderr)
         process.join(TIMEOUT_SECONDS)
         process.kill()
         process.join()
         errors = "" if joins_streams else stderr.read_text()
         return subprocess.CompletedProcess([module, *words], process.exitcode, stdout.read_text(), errors)
+
+
+def start_module(module, arguments, *, cwd, env, stdout, stderr):
+    """Return a started `multiprocessing.Process`, whose streams are appended to those files."""
+    settings = (Path(cwd), dict(env or os.environ), _interpreters_path(), stdout, stderr)
+    process = _fork_server().Process(target=_become, args=(module, arguments, *settings))
+    process.start()
+    return process
 
 
 @cache
@@ -82,6 +87,8 @@ def _become(module, arguments, cwd, env, interpreters_path, stdout, stderr):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for descriptor, path in enumerate((os.devnull, stdout, stderr)):
         os.dup2(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND), descriptor)
+    if "dask" in sys.modules:
+        sys.modules["dask"].config.refresh()  # Dask read its variables when the server imported it.
     devices = sys.modules["rlxbench.backends.devices"]
     devices.DEVICES.update({device.name: device for device in devices._plugin_devices()})
     try:
