@@ -4,6 +4,7 @@ One slow commit shows as a change in many series, sizes and rigs, and each place
 is greedy. The most reliable changes go first, and each later one joins a group that lies where it too may have moved.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,9 +15,9 @@ from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.series import COUNTED, JUDGED, RESTATED, TIME
 from rlxbench.stats.change_points.change_point import ChangeKind
+from rlxbench.stats.change_points.detection import OBVIOUS_STEP
 from rlxbench.store.timeline import Timeline
 
-_OBVIOUS_RATIO = 2.0  # Chosen by hand: a change by this factor is listed even if it is unconfirmed.
 _ID_LENGTH = 8  # The start of a commit's hash, as long as asv shows it
 
 
@@ -214,7 +215,7 @@ def _is_worth_listing(change: Change) -> bool:
         return False
     if change.change > 0 and not change.series_id.is_swayed_by_outliers:
         return True
-    return not 1 / _OBVIOUS_RATIO < 1 + change.change < _OBVIOUS_RATIO
+    return not math.exp(-OBVIOUS_STEP) < 1 + change.change < math.exp(OBVIOUS_STEP)
 
 
 def _category(change: Change) -> Hashable:

@@ -1,4 +1,4 @@
-"""Slowdowns that are too large to pass over, though the runs of a busy rig keep them from the detector."""
+"""Finding slowdowns of 2× or more in runs during which the rig was busy, which the detector leaves out."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.stats.change_points.detection import OBVIOUS_STEP
 from rlxbench.store.history import RigHistory, State
 
-_RUNS_BEFORE = 5  # Chosen by hand: every run since the change must be far slower than each of this many before it.
+_RUNS_BEFORE = 5  # Only this many earlier runs must be far faster, as the series may have been slow long ago.
 
 
 def steps_in_disturbed_runs(survey: Survey, found: Sequence[Change]) -> Iterator[Change]:

@@ -1,4 +1,4 @@
-"""Where a change lies among the levels of its series, and among the other changes."""
+"""Helpers for assigning blame: the runs on each side of a change, and whether later changes undid it."""
 
 from collections.abc import Sequence
 from dataclasses import replace

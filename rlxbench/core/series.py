@@ -82,7 +82,7 @@ JUDGED = (*TIMED, *COUNTED, MEAN)
 
 
 class NoiseClass(Enum):
-    """How much a series varies between runs, from least to most. The series of one class pool their noise estimates."""
+    """How much a series varies between runs, from least to most."""
 
     COUNT = auto()  # The series in `COUNTED`, and any other in bytes
     DEVICE = auto()  # Times on a GPU's own clock

@@ -7,7 +7,7 @@ import scipy
 from rlxbench.core.series import NoiseClass
 
 MIN_RUNS_FOR_NOISE = 5
-"""With fewer runs than this, a series' noise is assumed and not estimated. Chosen by hand."""
+"""With fewer runs than this, a series' noise is assumed and not estimated. Five runs give four differences."""
 
 USUAL_SIGMA = {
     NoiseClass.COUNT: 0.002,
@@ -23,7 +23,7 @@ USUAL_SIGMA = {
 That of a mean was chosen by hand, between a median's and a 95th percentile's. The others were seen on an H200.
 """
 
-_RUNS_TO_TRUST_AUTOCORRELATION = 30  # Chosen by hand.
+_RUNS_TO_TRUST_AUTOCORRELATION = 30  # The estimate's standard error is then below 0.2.
 
 
 @lru_cache(4096)

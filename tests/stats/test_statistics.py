@@ -49,7 +49,7 @@ def test_the_signed_rank_test_is_scipys(count, sign):
 def test_the_partition_is_as_good_as_the_best_of_an_exhaustive_search(seed):
     rng = np.random.default_rng(seed)
     costs = np.repeat([0, 0.1, -0.06], 3) + 0.02 * rng.standard_t(3, 9)
-    loss = Loss(sigma=0.02, cap_below=4.5, cap_above=3, penalty=2)
+    loss = Loss(sigma=0.02, penalty=2)
     levels = np.arange(-60, 60) * loss.sigma / 3  # These are the levels that the partition may use.
     segment_loss = {
         (start, end): min(loss.total(costs[start:end] - level) for level in levels)

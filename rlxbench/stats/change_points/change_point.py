@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 MIN_SHARE_OF_STEP = 0.25
-"""A series that moved by less than this share of a step between two runs did not step there. Chosen by hand."""
+"""A series that moved by less than this share of a step between two runs did not step there."""
 
 
 class ChangeKind(StrEnum):

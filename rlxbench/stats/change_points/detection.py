@@ -6,7 +6,7 @@
 4. `jumps.py` tests the newest runs, which are too few to form a segment.
 5. `significance.py` decides which changes are confirmed, allowing for how many series were searched.
 
-A step that further pairs have confirmed already, in a ratio to an anchor, is taken as given.
+The paired test may already have confirmed a step in a ratio to an anchor. Such a step is not tested again.
 """
 
 import math
@@ -21,25 +21,27 @@ import scipy
 
 from rlxbench.core.series import NoiseClass
 from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
-from rlxbench.stats.change_points.jumps import Tails, find_jump, fit_tails
-from rlxbench.stats.change_points.segmentation import Segmentation, segment, with_streaks_as_segments
+from rlxbench.stats.change_points.jumps import find_jump
+from rlxbench.stats.change_points.segmentation import (
+    TAIL_DEGREES_OF_FREEDOM,
+    Segmentation,
+    segment,
+    with_streaks_as_segments,
+)
 from rlxbench.stats.change_points.shared_noise import without_shared_noise
 from rlxbench.stats.change_points.significance import confirm_significant, pool_noise
 from rlxbench.stats.points import Points
 from rlxbench.stats.robust import OUTLIER_SIGMAS
 
-# These were tuned on changes planted in Django's and OpenBLAS's histories: see `regressions` in docs/figures.md.
-_RAMP_GAIN_OVER_STEP = 4.0  # The log-likelihood by which a ramp must beat one step
-_RAMP_PENALTY_SHARE = 0.9  # A ramp has fewer places to go than a step, and so pays only this share of its penalty.
+RECOVERED_BELOW = 0.25
+"""A change has recovered when less than this share of it is left."""
 
-# These were chosen by hand. The manual states the first four.
-_MIN_STEP = math.log1p(0.01)
-_MIN_DRIFT = math.log1p(0.03)
-RECOVERED_BELOW = 0.25  # A change has recovered when less than this share of it is left.
-OBVIOUS_STEP = math.log(2)  # A slowdown of this size needs no test, if no earlier run of its level was near it.
-_MIN_DRIFT_RUNS = 8
+OBVIOUS_STEP = math.log(2)
+"""A slowdown of this size needs no test, if no earlier run of its level was near it."""
+
+_MIN_CHANGE = math.log1p(0.01)  # A smaller change is not worth a reader's time, however certain it is.
+_MIN_DRIFT_RUNS = 8  # A shorter ramp is reported as steps, which name their commits.
 _RAMP_KNOTS = 9  # The number of evenly spaced positions at which a ramp may start or end
-_STEP_DEGREES_OF_FREEDOM = 4  # The noise is taken to have tails this heavy when a step is located.
 _PLAUSIBLE_WITHIN = 2.5  # A step may lie at any position whose log-likelihood is this close to the best.
 
 
@@ -68,12 +70,11 @@ def detect_changes(
     breaks = [sorted([*series.breaks, *steps]) for series, steps in zip(points, known, strict=True)]
     raw = segment(costs, breaks)
     denoised = _segment_without_shared_noise(raw, points, breaks)
-    tails = fit_tails(raw, [series.widths for series in points])
     pooled_noise = pool_noise(raw, noise_classes)
     fits = []
     for index, noise_class in enumerate(noise_classes):
         segmentation = with_streaks_as_segments(denoised.get(index, raw[index]), breaks[index])
-        changes, fitted = _find_change_points(segmentation, raw[index], points[index], known[index], tails)
+        changes, fitted = _find_change_points(segmentation, raw[index], points[index], known[index])
         given = [change for change in changes if change.at in known[index]]
         proposed = [change for change in changes if change not in given]
         tested = confirm_significant(proposed, raw[index], breaks[index], pooled_noise[noise_class], total_series)
@@ -119,7 +120,7 @@ def _segment_without_shared_noise(
 
 
 def _find_change_points(
-    segmentation: Segmentation, raw: Segmentation, points: Points, known_steps: Sequence[int], tails: Tails
+    segmentation: Segmentation, raw: Segmentation, points: Points, known_steps: Sequence[int]
 ) -> tuple[list[ChangePoint], np.ndarray]:
     """Return the change points of one series, and the fit that shows them. `raw` still has the shared noise."""
     breaks = [*points.breaks, *known_steps]
@@ -136,11 +137,11 @@ def _find_change_points(
             after=float(fitted[later]),
         )
         changes.append(change)
-    changes = [change for change in changes if abs(change.size) >= _MIN_STEP]
+    changes = [change for change in changes if abs(change.size) >= _MIN_CHANGE]
 
     start = max([*breaks, segmentation.last_segment_start])
     # A jump is sought in the raw costs, because on the newest run a broad regression looks like shared noise.
-    jump = find_jump(replace(raw, bounds=segmentation.bounds), fitted, points.widths, start, tails)
+    jump = find_jump(replace(raw, bounds=segmentation.bounds), fitted, start)
     if jump:
         changes.append(jump)
         # In a short series, the jump's level before is not the segment's, which holds the newest runs too.
@@ -194,23 +195,21 @@ def _locate_step(segmentation: Segmentation, segment_index: int) -> ChangePoint:
     """Return the step into that segment, with its likeliest position and the range in which it may lie.
 
     The capped loss cannot tell a run that is a little off one level from one that is nowhere near the other. Each
-    position is therefore weighed again, by its likelihood under Student's t. The step is put at the weighted median,
-    where it is as likely to be too early as too late.
+    position is therefore weighed again, by its likelihood under Student's t.
     """
     start, boundary, end = segmentation.bounds[segment_index - 1 : segment_index + 2]
     before = float(segmentation.fitted[boundary - 1])
     after = float(segmentation.fitted[boundary])
     costs = segmentation.costs[start:end]
-    if_before = scipy.stats.t.logpdf(costs, _STEP_DEGREES_OF_FREEDOM, before, segmentation.sigma)
-    if_after = scipy.stats.t.logpdf(costs, _STEP_DEGREES_OF_FREEDOM, after, segmentation.sigma)
+    if_before = scipy.stats.t.logpdf(costs, TAIL_DEGREES_OF_FREEDOM, before, segmentation.sigma)
+    if_after = scipy.stats.t.logpdf(costs, TAIL_DEGREES_OF_FREEDOM, after, segmentation.sigma)
 
     positions = np.arange(start + 1, end)
     log_likelihoods = np.cumsum(if_before - if_after)[:-1]  # For a step at each position, up to a constant
-    cumulative_weights = np.cumsum(np.exp(log_likelihoods - log_likelihoods.max()))
-    at = int(positions[np.searchsorted(cumulative_weights, cumulative_weights[-1] / 2)])
+    at = int(positions[np.argmax(log_likelihoods)])
     plausible = positions[log_likelihoods >= log_likelihoods.max() - _PLAUSIBLE_WITHIN]
 
-    # A commit is blamed only if the series did move there.
+    # A commit is blamed only if the series moved there. Otherwise the largest move in the plausible range is.
     share_of_step = np.diff(segmentation.costs, prepend=np.nan) / ((after - before) or 1)
     if share_of_step[at] < MIN_SHARE_OF_STEP:
         at = int(plausible[np.argmax(share_of_step[plausible])])
@@ -253,9 +252,9 @@ def _fit_ramp(segmentation: Segmentation, segments: range) -> _Ramp | None:
 
     loss = segmentation.loss
     steps = len(segments) - 1
-    # A ramp that takes the place of steps must clearly beat one of them, and saves the penalties of the others.
-    min_gain = _RAMP_GAIN_OVER_STEP - (steps - 1) * loss.penalty if steps else _RAMP_PENALTY_SHARE * loss.penalty
-    if loss.total(residuals) - loss.total(costs - fitted) <= min_gain or abs(sizes[best]) < _MIN_DRIFT:
+    # A ramp pays one penalty more than a single step, and saves the penalties of any further steps.
+    min_gain = loss.penalty * min(1, 2 - steps)
+    if loss.total(residuals) - loss.total(costs - fitted) <= min_gain:
         return None
     last_before, first_after = (start + knot_pairs[best]).tolist()
     drift = ChangePoint(

@@ -1,9 +1,9 @@
 """The best split of a series into segments of constant level, for a given loss and penalty.
 
 This is penalised change-point detection with a bounded loss. Each value adds its squared distance from its segment's
-level, up to a cap, and each change of level adds a penalty. Because of the cap, no single outlier can pay for a change,
-however far out it is. See Fearnhead and Rigaill, "Changepoint Detection in the Presence of Outliers",
-https://arxiv.org/abs/1609.07363.
+level, capped at three standard deviations, and each change of level adds a penalty. Because of the cap, no single
+outlier can pay for a change, however far out it is. See Fearnhead and Rigaill, "Changepoint Detection in the Presence
+of Outliers", https://arxiv.org/abs/1609.07363.
 
 The minimum is found by dynamic programming, as in the Viterbi algorithm. Levels are limited to a fine grid, so that
 NumPy can advance many series by one run at a time.
@@ -17,12 +17,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-# These trade precision against time and memory, and were chosen by hand.
+from rlxbench.stats.robust import OUTLIER_SIGMAS
+
+# These trade precision against time and memory.
 _GRID_STEPS_PER_SIGMA = 3
 _MAX_GRID_SIZE = 192
 _GRID_COARSENING = 1.5  # The factor by which the spacing grows, until the grid is small enough
 _MAX_SERIES_PER_BATCH = 512
-_MAX_VALUES_PER_BATCH = 1 << 23
 
 _UNREACHABLE_LEVEL = 1e9  # Pads the shorter grids of a batch.
 
@@ -32,14 +33,11 @@ class Loss:
     """What a fit to one series minimises, in units of negative log-likelihood."""
 
     sigma: float  # The standard deviation of the noise
-    cap_below: float  # The most that one value below its level can add
-    cap_above: float  # The most that one value above its level can add
     penalty: float  # What each change of level adds
 
     def total(self, residuals: np.ndarray) -> float:
         """Return the loss of those residuals, without any penalty."""
-        caps = np.where(residuals < 0, self.cap_below, self.cap_above)
-        return float(np.minimum((residuals / self.sigma) ** 2 / 2, caps).sum())
+        return float(np.minimum((residuals / self.sigma) ** 2, OUTLIER_SIGMAS**2).sum()) / 2
 
 
 class _Problem(NamedTuple):
@@ -68,10 +66,9 @@ def best_partitions(
         indices_by_size[len(problem.costs).bit_length(), len(problem.grid).bit_length()].append(index)
 
     bounds = {}
-    for (length_bits, _), indices in indices_by_size.items():
-        batch_size = max(1, min(_MAX_SERIES_PER_BATCH, _MAX_VALUES_PER_BATCH // 2**length_bits))
-        for first in range(0, len(indices), batch_size):
-            batch = indices[first : first + batch_size]
+    for indices in indices_by_size.values():
+        for first in range(0, len(indices), _MAX_SERIES_PER_BATCH):
+            batch = indices[first : first + _MAX_SERIES_PER_BATCH]
             last_starts = _forward_pass([problems[index] for index in batch])
             for column, index in enumerate(batch):
                 bounds[index] = _trace_back(last_starts[: len(series[index]), column])
@@ -105,8 +102,7 @@ def _forward_pass(problems: Sequence[_Problem]) -> np.ndarray:
         levels[column, : len(problem.grid)] = (problem.grid - origin) / scale
         penalties[:, column] = problem.loss.penalty
         penalties[list(problem.breaks), column] = -1  # A negative penalty forces a change.
-    min_residual = -np.sqrt(np.array([[problem.loss.cap_below] for problem in problems], np.float32))
-    max_residual = np.sqrt(np.array([[problem.loss.cap_above] for problem in problems], np.float32))
+    max_loss = np.float32(OUTLIER_SIGMAS**2 / 2)
 
     # For each series and level, these describe the best fit so far that ends at that level: how much greater its loss
     # is than that of the best fit of all, and where its last segment starts.
@@ -118,7 +114,7 @@ def _forward_pass(problems: Sequence[_Problem]) -> np.ndarray:
         # Where it is cheaper, follow the best fit up to here, and pay the penalty for changing to this level.
         np.putmask(segment_start, excess_loss > penalties[run], run)
         np.minimum(excess_loss, penalties[run], out=excess_loss)
-        excess_loss += np.minimum(np.maximum(costs[run] - levels, min_residual), max_residual) ** 2
+        excess_loss += np.minimum((costs[run] - levels) ** 2, max_loss)
         best_level = excess_loss.argmin(axis=1)
         last_starts[run] = segment_start[columns, best_level]
         excess_loss -= excess_loss[columns, best_level, None]

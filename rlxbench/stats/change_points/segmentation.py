@@ -2,7 +2,7 @@
 
 `partition.py` finds the best split for a known noise, but the noise is only known once the levels are. The two are
 therefore estimated in turn. A first guess at the noise comes from the differences between neighbouring runs. After
-each split, weak changes are pruned, and the residuals give the noise, its autocorrelation and the rate of outliers.
+each split, weak changes are pruned, and the residuals give the noise and its autocorrelation.
 """
 
 import math
@@ -18,24 +18,22 @@ from rlxbench.stats.noise import shrink_autocorrelation
 from rlxbench.stats.robust import OUTLIER_SIGMAS, robust_mean, robust_sigma
 
 # These were tuned on changes planted in Django's and OpenBLAS's histories: see `regressions` in docs/figures.md.
-# All four are in units of log-likelihood.
+# Both are in units of log-likelihood.
 _BASE_PENALTY = 5.5  # The gain for which a change is proposed, in a long series with independent noise
-_GAIN_TO_KEEP = 3.0  # The gain that a proposed change needs to survive pruning,
-_GAIN_FOR_SHORTNESS = 2.2  # plus this for each factor of e by which its segments are shorter than the series
-_MAX_OUTLIER_LOSS = 4.5  # This is also the loss of a residual of three standard deviations.
+_GAIN_FOR_SHORTNESS = 3.5  # Pruning asks this for each factor of e between a segment's length and the series'.
 
-# These were chosen by hand.
-_PASSES = 2
+_PASSES = 2  # The first pass knows nothing of the autocorrelation, and so proposes too many changes.
 _MIN_SIGMA = 0.002  # No series is taken to be steadier than this, which also covers counts that never vary.
-_MAX_AUTOCORRELATION = 0.6  # This raises the penalty fourfold.
+_MAX_AUTOCORRELATION = 0.6  # A missed step looks like autocorrelation, so the penalty rises at most fourfold.
 _RUNS_FOR_BASE_PENALTY = 20  # A shorter series pays more, as its noise is less certain.
 
-# A streak of outliers becomes a segment if it is this many standard deviations from the fit,
-_STREAK_SIGMAS = 6.0
-# and at least this far, depending on where it lies. These too were chosen by hand.
-_MIN_OPENING_RUN = math.log(2.5)  # One run that opens a history or an environment
-_MIN_OPENING_STREAK = math.log(1.2)  # Several runs that do
-_MIN_LATER_STREAK = math.log(3)  # Several runs anywhere else
+TAIL_DEGREES_OF_FREEDOM = 4
+"""A single run is taken to scatter about its level as Student's t with this many degrees of freedom."""
+
+BEYOND_USUAL_NOISE = math.log(1.2)
+"""The least change that is proposed where there are too few earlier runs to show the noise."""
+
+_BEYOND_TWO_SPEEDS = math.log(2.5)  # A process that runs at either of two speeds seldom moves this far.
 
 
 @dataclass(frozen=True)
@@ -89,10 +87,10 @@ def with_streaks_as_segments(segmentation: Segmentation, breaks: Sequence[int]) 
     """Return the segmentation with a segment for each streak of outliers that is too far out to be noise.
 
     The capped loss passes over a few runs however far out they are. Without this, a slowdown straight after the first
-    runs of a history, or of an environment, would fade as more runs came in.
+    runs of a history, or of an environment, would no longer be reported once more runs had come in.
     """
     residuals = segmentation.residuals
-    is_far_out = np.abs(residuals) > max(_STREAK_SIGMAS * segmentation.sigma, _MIN_OPENING_STREAK)
+    is_far_out = np.abs(residuals) > max(2 * OUTLIER_SIGMAS * segmentation.sigma, BEYOND_USUAL_NOISE)
     if not is_far_out.any():
         return segmentation
     sides = np.where(is_far_out, np.sign(residuals), 0)
@@ -102,9 +100,9 @@ def with_streaks_as_segments(segmentation: Segmentation, breaks: Sequence[int]) 
     for start, end in pairwise(streak_starts):
         is_one_run = end == start + 1
         if start == 0 or start in breaks:
-            min_distance = _MIN_OPENING_RUN if is_one_run else _MIN_OPENING_STREAK
+            min_distance = _BEYOND_TWO_SPEEDS if is_one_run else BEYOND_USUAL_NOISE
         else:
-            min_distance = math.inf if is_one_run else _MIN_LATER_STREAK
+            min_distance = math.inf if is_one_run else _BEYOND_TWO_SPEEDS
         if is_far_out[start] and np.abs(residuals[start:end]).min() > min_distance:
             bounds |= {start, end}
     if len(bounds) == len(segmentation.bounds):
@@ -116,7 +114,7 @@ def _initial_loss(costs: np.ndarray) -> Loss:
     """Return a loss for a series whose levels are not known yet."""
     # A difference between neighbours has twice the variance of the noise, and a step moves only one of them.
     sigma = max(robust_sigma(np.diff(costs)) / math.sqrt(2), _MIN_SIGMA)
-    return Loss(sigma, cap_below=_MAX_OUTLIER_LOSS, cap_above=_MAX_OUTLIER_LOSS, penalty=_BASE_PENALTY)
+    return Loss(sigma, _BASE_PENALTY)
 
 
 def _prune(costs: np.ndarray, bounds: Sequence[int], loss: Loss, breaks: Sequence[int]) -> list[int]:
@@ -136,7 +134,7 @@ def _prune(costs: np.ndarray, bounds: Sequence[int], loss: Loss, breaks: Sequenc
         gain = segment_loss(start, end) - segment_loss(start, at) - segment_loss(at, end)
         effective_length = (at - start) * (end - at) / (end - start)
         shortness = math.log(max(len(costs), _RUNS_FOR_BASE_PENALTY) / effective_length)
-        return gain - (_GAIN_TO_KEEP + _GAIN_FOR_SHORTNESS * shortness) * loss.penalty / _BASE_PENALTY
+        return gain - _GAIN_FOR_SHORTNESS * shortness * loss.penalty / _BASE_PENALTY
 
     kept = list(bounds)
     while len(kept) > 2:
@@ -155,7 +153,7 @@ def _fit_levels(costs: np.ndarray, bounds: Sequence[int], sigma: float) -> Segme
 
 
 def _with_learnt_loss(costs: np.ndarray, bounds: Sequence[int], fitted: np.ndarray, sigma: float) -> Segmentation:
-    """Return that fit with the loss that its residuals call for. `sigma` is the previous estimate of the noise."""
+    """Return that fit, with the noise and the penalty that its residuals imply. `sigma` is the earlier estimate."""
     runs = len(costs)
     residuals = costs - fitted
     is_inlier = np.abs(residuals) < OUTLIER_SIGMAS * max(sigma, robust_sigma(residuals))
@@ -171,12 +169,4 @@ def _with_learnt_loss(costs: np.ndarray, bounds: Sequence[int], fitted: np.ndarr
     # Autocorrelation raises the variance of a segment's mean by this ratio, and so makes a false step likelier.
     penalty = _BASE_PENALTY * (1 + autocorrelation) / (1 - autocorrelation)
     penalty *= math.sqrt(max(1, _RUNS_FOR_BASE_PENALTY / runs))
-
-    cap_below = _outlier_loss(int(np.count_nonzero(residuals < -OUTLIER_SIGMAS * sigma)), runs)
-    cap_above = _outlier_loss(int(np.count_nonzero(residuals > OUTLIER_SIGMAS * sigma)), runs)
-    return Segmentation(costs, bounds, fitted, Loss(sigma, cap_below, cap_above, penalty))
-
-
-def _outlier_loss(outliers: int, runs: int) -> float:
-    """Return the loss of an outlier, which is lower the more often the series has had one on that side."""
-    return min(_MAX_OUTLIER_LOSS, 1 - math.log(outliers / runs)) if outliers else _MAX_OUTLIER_LOSS
+    return Segmentation(costs, bounds, fitted, Loss(sigma, penalty))

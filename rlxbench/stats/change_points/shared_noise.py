@@ -16,9 +16,7 @@ from rlxbench.stats.change_points.segmentation import Segmentation
 from rlxbench.stats.robust import median
 
 # These were tuned on changes planted in Django's and OpenBLAS's histories: see `regressions` in docs/figures.md.
-_MIN_SERIES = 30
-_RUNS_PER_COMPONENT = 6
-_MAX_COMPONENTS = 8
+_MIN_SERIES = 30  # With fewer, a component would hold much of each series' own noise.
 _MIN_VARIANCE_RATIO = 1.3  # A component's variance, over the most that independent noise would give it
 _MAX_NOISE_LEFT = 0.7  # A series is corrected only if that leaves less than this share of its noise.
 
@@ -30,15 +28,14 @@ def without_shared_noise(segmentations: Sequence[Segmentation]) -> dict[int, np.
     """
     count = len(segmentations)
     runs = len(segmentations[0].costs)
-    if count < _MIN_SERIES or runs < 2 * _RUNS_PER_COMPONENT:
+    if count < _MIN_SERIES:
         return {}
     residuals = np.array([segmentation.residuals for segmentation in segmentations])
     residuals -= residuals.mean(axis=1, keepdims=True)
     standardised = residuals / np.maximum(residuals.std(axis=1, keepdims=True), 1e-9)
     _, singular_values, components = np.linalg.svd(standardised, full_matrices=False)
     largest_by_chance = math.sqrt(count) + math.sqrt(runs)
-    strong = int(np.sum(singular_values**2 > _MIN_VARIANCE_RATIO * largest_by_chance**2))
-    components = components[: min(strong, runs // _RUNS_PER_COMPONENT, _MAX_COMPONENTS)]
+    components = components[singular_values**2 > _MIN_VARIANCE_RATIO * largest_by_chance**2]
     shared_noise = residuals @ components.T @ components
 
     corrected = {}

@@ -23,23 +23,18 @@ from rlxbench.core.series import NoiseClass
 from rlxbench.stats.change_points.change_point import ChangeKind, ChangePoint
 from rlxbench.stats.change_points.segmentation import Segmentation
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE, USUAL_SIGMA, shrink_autocorrelation
-from rlxbench.stats.robust import median
+from rlxbench.stats.robust import OUTLIER_SIGMAS, median
 
 FALSE_ALARM_RATE = 0.05
 """The highest probability that a history in which nothing changed has an open finding. The manual states it."""
 
 # These were tuned on the simulations of studies/simulate.py.
-_SHARE_PER_TEST = 0.08  # Each test's share of the false alarms. The rest is room for what their models leave out.
-_OUTLIER_SIGMAS = 3.5
-_PRIOR_DEGREES_OF_FREEDOM = 6  # A short series' noise has the rig's usual as a floor, which is worth this many runs.
-_PRIOR_RUNS = 100  # A rig is taken to have had one more outlier in this many more runs,
-_MAX_PRIOR_OUTLIER = 10  # of up to this many times the usual noise.
+_SHARE_PER_TEST = 0.08  # Each test's share of that rate. The rest allows for what their models leave out.
+_PRIOR_DEGREES_OF_FREEDOM = 6  # A short series' noise has the usual noise as a floor, which is worth this many runs.
 _MIN_SIMILAR_SIZE = 0.5  # An outlier resembles a change if its size is between these multiples of the change's.
 _MAX_SIMILAR_SIZE = 3
-_MAX_AUTOCORRELATION = 0.95
-_MIN_SERIES_TO_POOL = 10
-
-# These were chosen by hand.
+_MAX_AUTOCORRELATION = 0.95  # At 1, the regression has no solution.
+_MIN_SERIES_TO_POOL = 10  # The median of fewer estimates is too uncertain to stand for the rig.
 _AUTOCORRELATION_STANDARD_ERRORS = 3  # How far above its own estimate a series' autocorrelation may be taken to be
 _SHARE_OF_DIFFERENCES_KEPT = 0.9  # The largest tenth may be steps or outliers.
 
@@ -48,25 +43,20 @@ _LOWER_QUARTILE_OF_DIFFERENCE = 0.4506
 
 
 class PooledNoise:
-    """The noise that the series of one rig and one noise class show together."""
+    """The autocorrelation and the outliers of all the series of one rig and one noise class."""
 
     def __init__(self, segmentations: Sequence[Segmentation], noise_class: NoiseClass) -> None:
         self.usual_sigma = USUAL_SIGMA[noise_class]
         self.autocorrelation = 0.0
         if len(segmentations) >= _MIN_SERIES_TO_POOL:
-            sigmas = [_sigma(series) for series in segmentations]
             autocorrelations = [_autocorrelation_despite_steps(series.costs) for series in segmentations]
-            self.usual_sigma = max(self.usual_sigma, median(np.array(sigmas)))
             self.autocorrelation = median(np.array(autocorrelations))
         self._difference_count = sum(len(series.costs) - 1 for series in segmentations)
         self._large_differences = np.concatenate([_large_differences(series.costs) for series in segmentations])
-        self._max_prior_outlier = _MAX_PRIOR_OUTLIER * USUAL_SIGMA[noise_class]
 
     def outlier_rate(self, size: float) -> float:
         """Return the share of runs that are outliers of about that size."""
-        prior_outliers = 1 if abs(size) < self._max_prior_outlier else 0
-        outliers = _count_outliers(self._large_differences, size) + prior_outliers
-        return outliers / (self._difference_count + _PRIOR_RUNS)
+        return _count_outliers(self._large_differences, size) / max(self._difference_count, 1)
 
 
 def pool_noise(
@@ -127,7 +117,7 @@ def _p_value(series: Segmentation, span: slice, change: ChangePoint, noise: Pool
     shape_before = median(shape[~is_after])
     model = before + size / (median(shape[is_after]) - shape_before) * (shape - shape_before)
     sigma = max(_sigma(series), noise.usual_sigma * min(1, MIN_RUNS_FOR_NOISE / runs))
-    residuals = np.clip(costs - model, -_OUTLIER_SIGMAS * sigma, _OUTLIER_SIGMAS * sigma)
+    residuals = np.clip(costs - model, -OUTLIER_SIGMAS * sigma, OUTLIER_SIGMAS * sigma)
     t = _t_statistic(model + residuals, shape, _autocorrelation_to_assume(residuals, noise, runs), sigma)
     # The change could have been at any position, which calls for a further Bonferroni correction.
     t_test = (runs - 1) * float(scipy.stats.t.sf(t * np.sign(size), runs + _PRIOR_DEGREES_OF_FREEDOM))
@@ -165,7 +155,7 @@ def _t_statistic(costs: np.ndarray, shape: np.ndarray, autocorrelation: float, m
 def _autocorrelation_to_assume(residuals: np.ndarray, noise: PooledNoise, runs: int) -> float:
     """Return the autocorrelation that the t-test allows for.
 
-    Fitting a false step hides autocorrelation, so the rig's is used, as far as the residuals do not rule it out.
+    Fitting a false step hides autocorrelation, so the rig's is used unless the residuals rule it out.
     """
     observed = _autocorrelation(residuals)
     highest_plausible = observed + _AUTOCORRELATION_STANDARD_ERRORS / math.sqrt(len(residuals))
@@ -174,10 +164,9 @@ def _autocorrelation_to_assume(residuals: np.ndarray, noise: PooledNoise, runs: 
 
 
 def _autocorrelation(residuals: np.ndarray) -> float:
-    """Return the autocorrelation at lag one, corrected for the downward bias that it has in a short series."""
+    """Return the autocorrelation at lag one."""
     sum_of_squares = float(residuals @ residuals)
-    estimate = float(residuals[1:] @ residuals[:-1]) / sum_of_squares if sum_of_squares else 0.0
-    return estimate + (1 + 4 * estimate) / len(residuals)
+    return float(residuals[1:] @ residuals[:-1]) / sum_of_squares if sum_of_squares else 0.0
 
 
 def _autocorrelation_despite_steps(costs: np.ndarray) -> float:
@@ -214,15 +203,14 @@ def _lower_quartile_sigma(costs: np.ndarray) -> float:
 def _large_differences(costs: np.ndarray) -> np.ndarray:
     """Return the differences between neighbouring runs that ordinary noise does not explain."""
     differences = np.diff(costs)
-    return differences[np.abs(differences) > _OUTLIER_SIGMAS * _lower_quartile_sigma(costs)]
+    return differences[np.abs(differences) > OUTLIER_SIGMAS * _lower_quartile_sigma(costs)]
 
 
 def _count_outliers(large_differences: np.ndarray, size: float) -> int:
     """Return an upper bound on the number of outliers of about that size.
 
     It counts the differences that went the other way, because an outlier comes back and a real slowdown does not. The
-    count is doubled, as a series that is at its other speed in up to half its runs comes back from at least half of
-    those.
+    count is doubled, because one return may end a streak of outliers, and streaks average at most two runs.
     """
     multiples = -large_differences / size
     return 2 * int(np.count_nonzero((multiples >= _MIN_SIMILAR_SIZE) & (multiples <= _MAX_SIMILAR_SIZE)))
