@@ -60,7 +60,7 @@ class Score(NamedTuple):
     caught: np.ndarray  # The share for each planted factor, and then for an undone speed-up
 
     def __str__(self) -> str:
-        caught = "".join(f"{share:8.0%}" for share in self.caught)
+        caught = "".join(f"{share:8.1%}" for share in self.caught)
         return f"{self.false_alarms:4} of {self.comparisons:<4}{caught}"
 
 
