@@ -27,8 +27,8 @@ MAX_EXPONENT = 700
 class Verdict(StrEnum):
     """What a comparison says about one series. Reports show the verdicts in this order.
 
-    `Estimate.verdict` gives those that rest on statistics. Those that follow from a missing figure are given by
-    `analysis/judging.py` for stored results, and by `workflows/gate/endings.py` for the gate.
+    `Estimate.verdict` gives those that rest on statistics. The table in `analysis/verdicts.py` gives those that
+    follow from a missing figure.
     """
 
     FAILED = "failed"  # It failed or gave a wrong answer at HEAD.
