@@ -25,7 +25,7 @@ import scipy.stats
 from asv.commands.compare import _is_result_better
 from asv.results import iter_results
 
-from rlxbench.analysis.judging import MAX_EARLIER_RUNS
+from rlxbench.analysis.stored_changes import MAX_EARLIER_RUNS
 from rlxbench.core.series import RESTATED, NoiseClass
 from rlxbench.project.git.repository import Repository
 from rlxbench.stats.unpaired import StoredSeries, UnpairedTest

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rlxbench.analysis.rig_shift import Sides
 from rlxbench.analysis.survey import Change, FittedSeries
 from rlxbench.stats.change_points.change_point import ChangeKind, ChangePoint
 from rlxbench.stats.change_points.detection import RECOVERED_BELOW
@@ -14,7 +13,7 @@ def point_of(change: Change) -> ChangePoint:
     return change.point
 
 
-def sides_of(change: Change, fitted: FittedSeries) -> Sides:
+def sides_of(change: Change, fitted: FittedSeries) -> tuple[slice, slice]:
     """Return the positions of the level before the change, and of the level after it."""
     point = point_of(change)
     points = fitted.points

@@ -1,4 +1,4 @@
-"""All that is known of a history, for a report to show."""
+"""Reviewing a history: its findings, and what is missing from it, for a report to show."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,14 +8,11 @@ from pathlib import Path
 
 from rlxbench.analysis import absences
 from rlxbench.analysis.acknowledgements import Acknowledgements
-from rlxbench.analysis.anchored_changes import judged_by_anchors
+from rlxbench.analysis.blamed_changes import blamed_changes
 from rlxbench.analysis.definitions import Fate, benchmark_files
 from rlxbench.analysis.findings import Finding, FindingState, find_findings
-from rlxbench.analysis.host_changes import judged_by_hosts
-from rlxbench.analysis.large_changes import steps_in_disturbed_runs
-from rlxbench.analysis.settled import Settlements, judged_by_settlements
+from rlxbench.analysis.settled import Settlements
 from rlxbench.analysis.survey import Survey, survey
-from rlxbench.analysis.upgrades import judged_by_upgrades
 from rlxbench.core.measurement import NOT_REPORTED
 from rlxbench.project.git.repository import Repository
 from rlxbench.store.explanations import StoredExplanation, read_explanations
@@ -55,9 +52,7 @@ def review(
     settlements = Settlements(results, (history.rig for history in found.histories))
     vanished = list(_vanished_series(found, repository, project))
     failures = [each.failure for each in vanished if each.failure]
-    changes = judged_by_hosts(found, judged_by_anchors(found))
-    changes = judged_by_upgrades(found, [*changes, *steps_in_disturbed_runs(found, [*changes, *found.changes])])
-    changes = [*judged_by_settlements(changes, settlements, found.timeline), *failures]
+    changes = [*blamed_changes(found, settlements), *failures]
     findings = find_findings(changes, found.timeline, partial(acknowledgements.reason_for, changes))
     ends = {found.timeline.commits[finding.until] for finding in findings}
     return Review(
@@ -74,7 +69,10 @@ def review(
 
 
 def _vanished_series(found: Survey, repository: Repository, project: Path) -> Iterator[absences.VanishedSeries]:
-    """A command does not say why it has stopped reporting a benchmark. That is no finding if it was deleted."""
+    """Yield the series that no longer have figures.
+
+    A command does not say why it has stopped reporting a benchmark, so the files tell whether that was deleted.
+    """
     files_since = cache(lambda commit: benchmark_files(repository, commit, found.timeline.commits[-1], project))
     for vanished in absences.find_vanished_series(found):
         files = files_since(vanished.commit) if vanished.reason == NOT_REPORTED and found.timeline.is_gits else None

@@ -1,27 +1,20 @@
-"""Letting a measurement of two commits in turn overrule what their stored figures suggest.
+"""Settlements: what `track` found when it measured the two commits around a doubtful slowdown in turn.
 
-Stored figures leave doubts: one run may be noise, and an upgrade or another host may have come with the commit.
-`track` settles them with the gate's pairs, in which nothing but the commit differs.
+Stored figures leave doubts. One run may be noise, and an upgrade or another host may have come with the commit. `track`
+settles them with the gate's pairs, in which only the commit differs. The result is evidence for `blame.py`.
 """
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 
-from rlxbench.analysis.rig_shift import RIG_MOVED
+from rlxbench.analysis.blame import RIG_MOVED
 from rlxbench.analysis.survey import Change
 from rlxbench.core.series import RESTATED, VALUE
-from rlxbench.core.verdict import SAME_WITHIN, Estimate, Verdict, relative_change
+from rlxbench.core.verdict import SAME_WITHIN, Estimate, Verdict
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.series_id import SeriesId
 from rlxbench.store.settlements import Settlement, read_settlements
 from rlxbench.store.timeline import Timeline
-
-NOT_THE_COMMIT = "a change outside the commits, which measure the same in turn"
-"""How reports give the cause of a lasting change that a settlement has refuted."""
-
-_SHARE_THAT_COUNTS = 0.5  # Chosen by hand: a commit is to blame for a change if it makes this share of it.
 
 
 class Settlements:
@@ -47,6 +40,7 @@ class Settlements:
 
 
 def estimate_in(settlement: Settlement | None) -> Estimate | None:
+    """Return the change that a settlement measured, or None if it had too few pairs."""
     if settlement is None or settlement.change is None or settlement.low is None or settlement.high is None:
         return None
     is_significant = settlement.verdict in (Verdict.WORSE, Verdict.BETTER)
@@ -62,31 +56,3 @@ def is_in_doubt(change: Change) -> bool:
     if change.series_id.is_swayed_by_outliers:
         return False
     return not change.is_confirmed or change.is_presumed
-
-
-def judged_by_settlements(changes: Sequence[Change], settlements: Settlements, timeline: Timeline) -> list[Change]:
-    """Return the changes, with those decided again that have been measured in turn."""
-    judged = []
-    for change in changes:
-        is_a_slowdown = change.change > 0 and change.kind not in (ChangeKind.FAILURE, ChangeKind.DRIFT)
-        estimate = estimate_in(settlements.of_change(change, timeline)) if is_a_slowdown else None
-        if revised := _revised(change, estimate) if estimate else change:
-            judged.append(revised)
-    return judged
-
-
-def _revised(change: Change, estimate: Estimate) -> Change | None:
-    """Return the change as the pairs show it, or None if they show it to have been noise."""
-    is_refuted = estimate.high < _SHARE_THAT_COUNTS * math.log1p(change.change)
-    if estimate.is_significant and estimate.change > 0:
-        blamed = replace(change, kind=ChangeKind.STEP, environment=None, is_confirmed=True, is_presumed=False)
-        if not (is_refuted or change.environment):
-            return blamed
-        factor = 1 + relative_change(estimate.change)
-        after = change.before / factor if change.series_id.is_rate else change.before * factor
-        return replace(blamed, change=factor - 1, after=after)
-    if not is_refuted or change.kind is ChangeKind.ENVIRONMENT:
-        return change
-    if change.is_confirmed and not change.is_presumed:
-        return replace(change, kind=ChangeKind.ENVIRONMENT, environment=NOT_THE_COMMIT)
-    return None

@@ -10,9 +10,10 @@ import numpy as np
 from rlxbench.analysis.acceptance import entries_of_change, with_acceptances
 from rlxbench.analysis.comparison import Comparison, Gap, hardware_in, some_of
 from rlxbench.analysis.definitions import benchmark_files
-from rlxbench.analysis.judging import MAX_EARLIER_RUNS, judge
+from rlxbench.analysis.judging import judge
 from rlxbench.analysis.pins import Imported, changed_pins, unapplied_pins
 from rlxbench.analysis.settled import Settlements
+from rlxbench.analysis.stored_changes import MAX_EARLIER_RUNS
 from rlxbench.core.errors import UsageError
 from rlxbench.core.measurement import COMMITS_OWN, UNBUILT
 from rlxbench.core.verdict import LEAST_CHANGE

@@ -18,12 +18,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlxbench.analysis.evidence import comparable_costs
 from rlxbench.core.series import RESTATED, RESTATED_TOLERANCE
 from rlxbench.core.verdict import MAX_EXPONENT
 from rlxbench.project.git.repository import DEEPEN, Repository
 from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
 from rlxbench.stats.change_points.detection import SeriesFit, detect_changes
-from rlxbench.stats.hosts import without_host_offsets
 from rlxbench.stats.points import Points
 from rlxbench.stats.ratios import confirmed_steps, pair_noises
 from rlxbench.store.carry import Lineage
@@ -192,20 +192,12 @@ def _fit_rows(
     for start in range(0, len(rows), batch_size):
         batch = {row: history.points(row, versions[row]).by_environment() for row in rows[start : start + batch_size]}
         batch = {row: points for row, points in batch.items() if len(points.runs)}
-        costs = [_costs_to_fit(history, row, points) for row, points in batch.items()]
+        costs = [comparable_costs(history, row, points) for row, points in batch.items()]
         noise_classes = [history.series_ids[row].noise_class for row in batch]
         known_steps = _confirmed_steps(history, batch)
         found = detect_changes(costs, list(batch.values()), noise_classes, total_series, known_steps)
         fits.update(zip(batch, found, strict=True))
     return fits
-
-
-def _costs_to_fit(history: RigHistory, row: int, points: Points) -> np.ndarray:
-    series_id = history.series_ids[row]
-    costs = series_id.costs(points.values)
-    if not history.hosts or not series_id.is_timed or row in history.anchor_tracks:
-        return costs
-    return without_host_offsets(costs, np.array([history.hosts.get(run, "") for run in points.runs.tolist()]))
 
 
 def _confirmed_steps(history: RigHistory, batch: Mapping[int, Points]) -> dict[int, list[int]]:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from rlxbench.analysis.bisection import Bisection
+from rlxbench.analysis.blame import RIG_MOVED
 from rlxbench.analysis.findings import Finding, finding_named
-from rlxbench.analysis.rig_shift import RIG_MOVED
 from rlxbench.analysis.survey import Change
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.errors import UsageError

@@ -63,6 +63,12 @@ def test_compare_calls_a_change_only_if_the_hosts_cannot_explain_it(tmp_path, ho
     assert verdicts(comparison) == {"kernel_p50": verdict}
 
 
+def test_compare_allows_for_the_usual_difference_between_two_hosts(tmp_path):
+    hosts = "assaasasssaaasasa"
+    assert verdicts(compare_last_two(tmp_path / "slowed", history(hosts, [1] * 16 + [1.1]))) == {"kernel_p50": "worse"}
+    assert verdicts(compare_last_two(tmp_path / "unchanged", history(hosts))) == {"kernel_p50": "same"}
+
+
 def test_a_slow_host_that_takes_every_other_commit_hides_no_slowdown(tmp_path):
     hosts = "assaasasssaaasasaassasas"
     assert slowdowns(tmp_path / "slowed", history(hosts, [1] * 12 + [1.1] * 12)) == [(FindingState.OPEN, commit(12))]
