@@ -82,12 +82,14 @@ class UnpairedTest:
         if len(past) >= MIN_RUNS_FOR_NOISE:
             noise = max(self.sigmas * _sigma(past), _spike_threshold(past))
             threshold = max(threshold, noise if sign > 0 else _SPEED_UP_FACTOR * noise)
+            most_by_luck = self.luckiest_run * threshold
         else:
             threshold = min(_FLOORS_IF_FEW_RUNS * threshold, _MAX_IF_FEW_RUNS)
+            most_by_luck = 2 * threshold  # This threshold allows for one odd run already.
         base = float(past[-1])
         level = median(past[series.environment_start :][-_LEVEL_RUNS:])
         # BASE may have been a lucky run. If it fell too far for luck, it was a real speed-up, and is the new level.
-        baseline = base if level - base > self.luckiest_run * threshold else max(base, level)
+        baseline = base if level - base > most_by_luck else max(base, level)
         scatter = 0 if math.isnan(series.head_width) else min(series.head_width / 2, _MAX_FROM_ONE_RUN)
         return baseline + max(threshold, scatter)
 

@@ -99,6 +99,7 @@ def test_a_rise_no_larger_than_an_earlier_spike_is_not_called():
 
 def test_base_is_the_baseline_only_if_it_fell_too_far_for_luck():
     assert verdicts(np.log([[1] * 12 + [base, 1] for base in (0.7, 0.5)])) == ["unsure", "worse"]
+    assert verdicts(np.log([[1, 1, 1, base, 1] for base in (0.5, 0.25, 4)])) == ["unsure", "worse", "better"]
 
 
 def test_a_speed_up_needs_more_evidence_than_a_slowdown():
