@@ -72,7 +72,7 @@ def make_fleet(folder):
                 rig.append(
                     commit,
                     *(
-                        record(Status.OK, **vars(cell) | about | tried[cell], suite=SUITES[cell.pattern])
+                        record(Status.OK, **cell.to_json() | about | tried[cell], suite=SUITES[cell.pattern])
                         for cell in tried
                     ),
                 )

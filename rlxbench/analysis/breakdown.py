@@ -8,7 +8,6 @@ from rlxbench.analysis.op_difference import host_scale, site_of, typical_cost
 from rlxbench.analysis.op_matching import by_line
 from rlxbench.core.cell import Outcome
 from rlxbench.core.op_profile import Cost, Op, OpProfile, Site, Span
-from rlxbench.core.series import TIME
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def break_down(outcome: Outcome, profiles: Sequence[OpProfile]) -> Breakdown:
     for op in dict.fromkeys(op for profile in profiles for op in profile.costs):
         groups[by_line(op)].append(op)
     costs = [typical_cost(profiles, ops) for ops in groups.values()]
-    scale = host_scale(outcome.figures[TIME.key], costs)
+    scale = host_scale(outcome.main_figure, costs)
     rows = [
         BreakdownRow(ops[0].name, site_of(ops[0], ops), cost._replace(host=cost.host * scale))
         for ops, cost in zip(groups.values(), costs, strict=True)

@@ -16,6 +16,7 @@ from rlxbench.core.errors import UsageError
 from rlxbench.core.series import COUNTED, JUDGED, RESTATED, TIME
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.stats.change_points.detection import OBVIOUS_STEP
+from rlxbench.store.series_id import SeriesId
 from rlxbench.store.timeline import Timeline
 
 _ID_LENGTH = 8  # The start of a commit's hash, as long as asv shows it
@@ -74,13 +75,12 @@ class Finding:
 
     def slowed_cells(self) -> list[tuple[Change, Cell]]:
         """Return each change in a time that the gate measures, with its cell. The most important comes first."""
-        changes = [member.change for member in self.members if member.change.series_id.series in JUDGED]
-        times = [change for change in changes if change.series_id.series not in COUNTED]
-        return [(change, change.series_id.cell) for change in times if change.series_id.cell]
+        changes = [member.change for member in self.members]
+        return [(change, change.series_id.measured_cell) for change in changes if _is_gated(change.series_id)]
 
-    def external_changes(self) -> list[Change]:
-        """Return the changes in plain asv benchmarks and commands. The most important comes first."""
-        return [member.change for member in self.members if not member.change.series_id.cell]
+
+def _is_gated(series_id: SeriesId) -> bool:
+    return series_id.is_main_figure or (series_id.series in JUDGED and series_id.series not in COUNTED)
 
 
 def find_findings(changes: Sequence[Change], timeline: Timeline, reason_for: AcknowledgedReason) -> list[Finding]:

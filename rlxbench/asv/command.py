@@ -4,7 +4,7 @@ import contextlib
 import math
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,19 +16,20 @@ from asv.console import log
 from asv.results import Results
 
 from rlxbench.asv import results as saving
-from rlxbench.asv.external import ExternalRun, discovering_commands
 from rlxbench.asv.grid import cells_of, narrowed, selected_cells, series_key
+from rlxbench.asv.listed import add_reported, as_result, discovering_commands, for_stock_loop, subjects_in
 from rlxbench.asv.patch import Stock, wrapped
 from rlxbench.asv.service import BenchmarkService
+from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Status
 from rlxbench.core.files import WORKING_TREE
+from rlxbench.measure.subjects.plain.subject import AsvRound
 from rlxbench.measure.system import Reaper, folder_for_sockets
 from rlxbench.project.build.builds import Build
 from rlxbench.project.build.environment import LayeredEnvironment
 from rlxbench.project.project import Project
 from rlxbench.project.settings.profile import Profile
-from rlxbench.project.settings.rigs import Rig
 from rlxbench.report.sheets import notes, sheets, tally
 from rlxbench.report.terminal import as_text
 from rlxbench.store.index import Benchmark, command_of, is_ours
@@ -54,15 +55,7 @@ class SkipExisting:
             cells = missing.among(cells, stored, Wanted())
         if self.failed:
             cells = [cell for cell in cells if not stored.status(cell).is_finding]
-        is_skipped = {
-            Status.OK: self.successful,
-            Status.SKIPPED: self.successful,
-            Status.FAILED: self.failed,
-            None: False,
-        }
-        plain = {name: benchmark for name, benchmark in benchmarks.items() if not is_ours(benchmark)}
-        done = {name for name, benchmark in plain.items() if is_skipped[stored.plain_status(benchmark)]}
-        return narrowed(benchmarks.filter_out(done), set(cells).__contains__)
+        return narrowed(benchmarks, set(cells).__contains__)
 
 
 class RunningCommand:
@@ -71,14 +64,12 @@ class RunningCommand:
     def __init__(
         self,
         project: Project,
-        rig: Rig,
         profile: Profile,
         folder: RigFolder,
         service: BenchmarkService,
         skip_existing: SkipExisting | None,
     ) -> None:
         self._project = project
-        self._rig = rig
         self._profile = profile
         self._folder = folder
         self._service = service
@@ -91,7 +82,6 @@ class RunningCommand:
         with (
             wrapped(Benchmarks, "discover", self._discover),
             discovering_commands(self._project),
-            wrapped(runner.Spawner, "create_setup_cache", self._create_setup_cache),
             wrapped(run, "run_benchmarks", self._run_commit),
             wrapped(find, "run_benchmarks", self._run_commit),
             wrapped(run, "skip_benchmarks", self._fail_commit),
@@ -106,7 +96,8 @@ class RunningCommand:
     def _discover(self, stock: Stock, *args: Any, **kwargs: Any) -> Any:
         """Drop the cells outside the profile, each of which would cost a process only to be skipped."""
         discovered = stock(*args, **kwargs)
-        benchmarks = narrowed(discovered, set(self._profile.cells()).__contains__)
+        chosen = set(self._profile.cells())
+        benchmarks = narrowed(discovered, lambda cell: cell in chosen or cell.device not in DEVICES)
         for name in self._project.catalog.commands:
             discovered._all_benchmarks.pop(name)  # It has no graph of its own, so it stays out of benchmarks.json.
         if discovered and not benchmarks:
@@ -119,29 +110,30 @@ class RunningCommand:
         return benchmarks
 
     def _run_commit(self, stock: Stock, benchmarks: Any, env: Any, results: Any, **kwargs: Any) -> Any:
-        build = self._begin(self._code_to_measure(benchmarks, env, results.commit_hash), env, results)
+        self._begin(self._code_to_measure(benchmarks, env, results.commit_hash), benchmarks, env, results)
         remaining = benchmarks
         if self._skip_existing and results.commit_hash:
             files = self._folder.inventory().get(results.commit_hash[:SHORT_HASH], CommitFiles())
-            stored = CommitAttempts(self._folder, files, env.name, self._profile.catalog)
+            stored = CommitAttempts(self._folder, files, env.name, self._subjects)
             remaining = self._skip_existing.remaining(benchmarks, stored, env)
-        for_asv = remaining.filter_out({name for name, benchmark in remaining.items() if command_of(benchmark)})
+        for_asv = for_stock_loop(remaining)
         for _ in range(len(benchmarks) - len(for_asv)):
             log.step()
         if not remaining:
             log.info("Nothing is missing")
             return results
-        # The samples show whether asv has pooled them, so they are dropped only afterwards.
-        self._external = self._external_run(build, env, remaining)
         if for_asv:
-            stock(for_asv, env, results=results, **kwargs | {"record_samples": True})
-        self._log_pooled_figures(remaining, results)
+            # The samples show whether asv has pooled them, so they are dropped only afterwards.
+            options: dict[str, Any] = {"record_samples": True}
+            if not any(map(is_ours, for_asv.values())):
+                options["launch_method"] = "spawn"  # asv starts no process then, and so needs no fork server.
+            stock(for_asv, env, results=results, **kwargs | options)
+        self._log_pooled_figures(for_asv, results)
         if 1 in (kwargs.get("run_rounds") or [1]):  # asv counts its rounds down.
-            self._external.run_commands(results, is_stored=self._service.measurer.is_stored)
-            log.flush()
-            self._external.record(results)
-        log.flush()  # asv has left its last line open.
-        self._service.finish()
+            self._service.measure(selected_cells(remaining.filter_out(set(for_asv))))
+            add_reported(results, self._subjects, self._service.outcomes)
+            log.flush()  # asv has left its last line open.
+            self._service.finish()
         if not kwargs.get("record_samples"):
             for name in results.errcode:
                 results.remove_samples(name)
@@ -150,21 +142,11 @@ class RunningCommand:
 
     def _fail_commit(self, stock: Stock, benchmarks: Any, env: Any, results: Any) -> Any:
         """Log the failure of every cell of a commit that does not build."""
-        build = self._begin(None, env, results)
+        self._begin(None, benchmarks, env, results)
         self._service.measure(selected_cells(benchmarks))
-        self._external_run(build, env, benchmarks).record_unbuilt()
         stock(benchmarks, env, results)
         self._show_tally()
         return results
-
-    def _external_run(self, build: Build, env: Any, benchmarks: Any) -> ExternalRun:
-        return ExternalRun(
-            self._project, self._rig, self._profile.budget, self._service.measurer, build, env, benchmarks
-        )
-
-    def _create_setup_cache(self, stock: Stock, spawner: Any, benchmark: str, *args: Any) -> Any:
-        with self._external.holding(Cell.of_benchmark(benchmark, ())):
-            return stock(self._external.plain.safe_spawner(spawner), benchmark, *args)
 
     def _code_to_measure(self, benchmarks: Any, env: Any, commit: str) -> Path:
         if isinstance(env, LayeredEnvironment):
@@ -175,21 +157,20 @@ class RunningCommand:
             raise util.UserError('These benchmarks need "environment_type": "rlxbench", or --python=same.')
         return WORKING_TREE
 
-    def _begin(self, code: Path | None, env: Any, results: Any) -> Build:
+    def _begin(self, code: Path | None, benchmarks: Any, env: Any, results: Any) -> None:
         commit = results.commit_hash
         described = self._project.git.describe([commit]) if commit else []
         tree = described[0].tree if described else None
         date = results.date / 1000 if commit else None
-        build = Build(code, env.name, env.env_vars, commit, tree, date)
-        self._service.begin(build)
+        self._subjects = subjects_in(self._project, env, benchmarks.values())
+        self._service.begin(Build(code, env.name, env.env_vars, commit, tree, date), self._subjects)
         self._served.clear()
         self._shown.clear()
-        return build
 
     def _run_cell(self, stock: Stock, benchmark: Benchmark, spawner: Any, index: int, **kwargs: Any) -> Any:
         """Run one series of one cell, in a benchmark process only if there may be a figure to fetch."""
         if not is_ours(benchmark):
-            return self._external.run_plain(stock, benchmark, spawner, index, **kwargs)
+            return self._run_plain(cells_of(benchmark)[index], kwargs["extra_params"], profiles=kwargs["profile"])
         if kwargs["profile"]:
             raise util.UserError(f"cProfile cannot see into a worker. Use `asv profile {benchmark['name']}`.")
         cell = cells_of(benchmark)[index]
@@ -212,12 +193,18 @@ class RunningCommand:
             return runner.BenchmarkResult([None], [None], [None], 1, f"{cell}: {outcome.reason}", None)
         return runner.BenchmarkResult([math.nan], [None], [None], 0, "", None)
 
+    def _run_plain(self, cell: Cell, attributes: Mapping[str, Any], *, profiles: bool) -> Any:
+        """Run one round of a plain benchmark's cell in our worker, and return it as asv's own process would."""
+        with tempfile.NamedTemporaryFile() as profile:
+            asv_round = self._subjects.asv_round = AsvRound(attributes, Path(profile.name) if profiles else None)
+            self._service.measure([cell])
+            self._shown.add(cell)  # asv shows it.
+            return as_result([self._service.outcomes[cell]], "".join(asv_round.printed), profile.read() or None)
+
     def _log_pooled_figures(self, benchmarks: Any, results: Any) -> None:
         """With several rounds or `--append-samples`, asv pools samples. The log must have the figures from the pool."""
         pooled: dict[Cell, dict[str, list[float]]] = defaultdict(dict)
         for name, benchmark in benchmarks.items():
-            if not is_ours(benchmark):
-                continue
             key = series_key(benchmark)
             all_samples = results.get_result_samples(name, benchmark["params"])
             for cell, samples in zip(cells_of(benchmark), all_samples, strict=True):

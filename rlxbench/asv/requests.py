@@ -4,7 +4,6 @@ Workers import this with a user's suite, so it must not import asv.
 """
 
 import os
-from dataclasses import asdict
 from enum import StrEnum
 
 from rlxbench.core.cell import Cell, Outcome
@@ -29,7 +28,7 @@ class Client:
         self._channel = Channel(system.connect(os.environ[ADDRESS_VARIABLE]))
 
     def ask(self, request: Request, cell: Cell) -> Outcome | None:
-        reply = self._channel.ask({"do": request, "cell": asdict(cell)})
+        reply = self._channel.ask({"do": request, "cell": cell.to_json()})
         return Outcome.from_json(reply) if reply else None
 
     def close(self) -> None:

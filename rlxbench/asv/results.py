@@ -17,7 +17,6 @@ from rlxbench.asv.patch import Stock, wrap, wrapped
 from rlxbench.core.files import write_atomically
 from rlxbench.store.asv_format import read_result_file
 from rlxbench.store.index import Index
-from rlxbench.store.names import name_if_ours
 from rlxbench.store.removal import log_removal
 from rlxbench.store.rig_folder import RigFolder
 
@@ -44,18 +43,12 @@ def save(stock: Stock, results: Any, result_dir: str) -> None:
         file = read_result_file(_path_of(results, scratch))
     rows = {}
     for name in results.errcode:  # asv has an exit status only for the benchmarks that it has just run.
-        row = file.rows.get(name)
-        if row and name_if_ours(name, row):
-            # The log has our figures. Only recorded samples are asv's to add.
-            row = row.with_entries(
-                {params: entry for params, entry in row.entries().items() if entry.samples}, row.axes
-            )
-        if row:
-            rows[name] = row
+        if row := file.rows.get(name):
+            # The log has the figures. Only recorded samples and facts such as the duration are asv's to add.
+            rows[name] = row.with_entries({key: each for key, each in row.entries().items() if each.samples}, row.axes)
     folder = RigFolder(_path_of(results, result_dir).parent)
     index = Index.read_or_empty(Path(result_dir))
-    plain = [name for name, row in rows.items() if not name_if_ours(name, row)]
-    folder.write(replace(file, rows=rows, unreadable={}), index, log.warning, rerun=plain)
+    folder.write(replace(file, rows=rows, unreadable={}), index, log.warning)
 
 
 def _path_of(results: Any, result_dir: str) -> Path:

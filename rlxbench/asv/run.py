@@ -18,7 +18,7 @@ from asv.console import log
 from asv.repo import get_repo
 
 from rlxbench.asv.command import RunningCommand, SkipExisting
-from rlxbench.asv.external import discovering_commands, notify
+from rlxbench.asv.listed import discovering_commands, notify
 from rlxbench.asv.patch import Stock, by_name, wrap
 from rlxbench.asv.requests import ADDRESS_VARIABLE
 from rlxbench.asv.service import BenchmarkService
@@ -96,7 +96,7 @@ def _run(stock: Stock, *args: Any, **kwargs: Any) -> Any:
     with (
         CommitMeasurer(project, rig, profile, folder if is_stored else None, named, notify) as measurer,
         private_listener() as listener,
-        RunningCommand(project, rig, profile, folder, BenchmarkService(measurer, listener), skip_existing).patched(),
+        RunningCommand(project, profile, folder, BenchmarkService(measurer, listener), skip_existing).patched(),
     ):
         os.environ[ADDRESS_VARIABLE] = listener.getsockname()
         try:

@@ -16,6 +16,7 @@ from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.measure import system
 from rlxbench.measure.commit import CommitMeasurer
 from rlxbench.measure.rig.lock import LockError
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.measure.workers.channel import Channel
 from rlxbench.project.build.builds import Build
 
@@ -31,17 +32,16 @@ class BenchmarkService:
         self._listener = listener
         self._wrong: dict[tuple[str | None, str], dict[Cell, Outcome]] = defaultdict(dict)
 
-    def begin(self, build: Build) -> None:
+    def begin(self, build: Build, subjects: Subjects) -> None:
         """Turn to a commit, or to another round of it. No later round can clear a wrong result."""
         self._build = build
-        self.measurer.start_afresh(build)
+        self.measurer.begin_commit(build, subjects)
         self.outcomes = dict(self._wrong[build.commit, build.asv_environment])
 
     def finish(self) -> None:
         """Measure the further pairs that the commit needs. asv's file gets their figures from the log."""
         for measurement in self.measurer.finish_commit():
-            if not measurement.cell.is_external:  # asv has shown those itself.
-                self._remember(measurement.outcome)
+            self._remember(measurement.outcome)
 
     def known_outcome(self, cell: Cell) -> Outcome | None:
         """Return the cell's outcome if it takes no measuring: it has one, or its device is known not to start."""
@@ -50,12 +50,12 @@ class BenchmarkService:
         return self.outcomes.get(cell)
 
     def measure(self, cells: Sequence[Cell]) -> None:
-        for measurement in self.measurer.measure_commit(self._build, cells):
+        for measurement in self.measurer.measure(cells):
             self._remember(measurement.outcome)
 
     def fail(self, cell: Cell, reason: str) -> Outcome:
         outcome = Outcome(cell, Status.FAILED, reason)
-        self.measurer.record(self._build, outcome)
+        self.measurer.record(outcome)
         self._remember(outcome)
         return outcome
 
@@ -69,7 +69,7 @@ class BenchmarkService:
         outcome = self.outcomes[cell]
         medians = {key: statistics.median(values) for key, values in samples.items()}
         pooled = replace(outcome, figures={**outcome.figures, **medians}, samples={**outcome.samples, **samples})
-        self.measurer.record(self._build, pooled)
+        self.measurer.record(pooled)
 
     def serve_while(self, run_process: Callable[[], T]) -> T:
         """Answer requests until `run_process`, which waits for a benchmark process, has returned.
@@ -97,7 +97,7 @@ class BenchmarkService:
         with contextlib.suppress(ConnectionError), contextlib.closing(channel), contextlib.ExitStack() as lock:
             while True:
                 request = channel.receive()
-                cell = Cell(**request["cell"])
+                cell = Cell.from_json(request["cell"])
                 outcome = None
                 match Request(request["do"]):
                     case Request.HOLD:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from rlxbench.cli.common import (
+    Bench,
     Devices,
     Json,
     Machine,
@@ -30,6 +31,7 @@ from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, GateRequest
 
 def explain(
     arguments: SidesAndPatterns = None,
+    bench: Bench = None,
     device: Devices = None,
     policy: Policies = None,
     size: Sizes = None,
@@ -51,6 +53,7 @@ def explain(
     check_one_format(json=json, markdown=markdown)
     request = GateRequest(
         arguments=arguments or (),
+        bench=bench or (),
         devices=device,
         policies=policy,
         sizes=size,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rlxbench.cli.common import (
+    Bench,
     Devices,
     Json,
     Machine,
@@ -36,8 +37,10 @@ from rlxbench.workflows.working_tree import plan_sweep
 
 def run(
     patterns: Annotated[
-        Repeated, typer.Argument(metavar="[PATTERN]...", help=f"A .py or .onnx file, or {', '.join(PATTERNS)}.")
+        Repeated,
+        typer.Argument(metavar="[PATTERN]...", help=f"A .py or .onnx file, a benchmark, or {', '.join(PATTERNS)}."),
     ] = None,
+    bench: Bench = None,
     device: Devices = None,
     policy: Policies = None,
     size: Sizes = None,
@@ -66,10 +69,19 @@ def run(
         raise UsageError("--traces needs --explain.")
     folder = traces_folder(traces) if explain else None
     plan = plan_sweep(
-        patterns or (), device, policy, size, variant, profile, machine, inputs_file=inputs, launches_only=launches_only
+        patterns or (),
+        device,
+        policy,
+        size,
+        variant,
+        profile,
+        machine,
+        bench=bench or (),
+        inputs_file=inputs,
+        launches_only=launches_only,
     )
     outcomes = plan.measure(notify, each_with_progress)
-    breakdowns = profile_measured(plan.rig, plan.profile, outcomes, notify) if explain else []
+    breakdowns = profile_measured(plan.rig, plan.profile, outcomes, notify, subjects=plan.subjects) if explain else []
     for each in breakdowns:
         if folder and each.trace:
             path = write_trace(folder, each.outcome.cell, "working tree", each.trace)

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from rlxbench.cli.common import Machine, ProfileName, out
+from rlxbench.cli.common import Bench, Machine, ProfileName, out
 from rlxbench.cli.publish import announce
 from rlxbench.cli.track_progress import Printer
 from rlxbench.core.errors import UsageError
 from rlxbench.project.project import settings_here, this_project
+from rlxbench.project.settings.name_filter import NameFilter
 from rlxbench.report.numbers import counted
 from rlxbench.workflows import publish as publishing
 from rlxbench.workflows.track.hosts import Stop
@@ -31,6 +32,7 @@ def track(
             help=f"A commit, a range such as v1.0..main, or ALL. By default, the last {RECENT_COMMITS}.",
         ),
     ] = None,
+    bench: Bench = None,
     profile: ProfileName = None,
     machine: Machine = None,
     budget: Annotated[
@@ -49,6 +51,7 @@ def track(
     deadline = None if budget is None else time.monotonic() + budget
     if scheduler is not None:
         _check_pool_options(scheduler, machine)
+    name_filter = NameFilter.of((), bench or ())
     project = this_project()
     project.require_joined()
     rig, chosen = settings_here(project.catalog, machine, profile)
@@ -56,12 +59,12 @@ def track(
     set_aside = []
     if scheduler is None:
         here = ThisMachine(project, rig, chosen, printer)
-        tracked = Tracker(project, rig, chosen, here, printer).track(commits, deadline)
+        tracked = Tracker(project, rig, chosen, here, printer, name_filter).track(commits, deadline)
     else:
         from rlxbench.workflows.remote.pool.pool import Pool  # This imports Dask, which is an extra.
 
         with Pool(project, rig, chosen, scheduler.strip(), deadline, printer) as pool:
-            tracked = Tracker(project, rig, chosen, pool, printer).track(commits, deadline)
+            tracked = Tracker(project, rig, chosen, pool, printer, name_filter).track(commits, deadline)
             set_aside = pool.hosts_set_aside
     for sentence in (_summary(tracked, rig.name, chosen.name), *printer.describe_hosts(set_aside)):
         out.print(sentence, soft_wrap=True)

@@ -45,10 +45,6 @@ class Catalog:
         """Return the cell's pattern at the cell's size and variant."""
         return self.patterns[cell.pattern].at(cell.size, cell.variant)
 
-    def version_of(self, cell: Cell) -> int:
-        """Return the version of the cell's pattern. An external benchmark's own version is text, and is in its work."""
-        return 1 if cell.is_external else self.patterns[cell.pattern].version
-
     def with_pattern(self, kind: type[Pattern], source: Path) -> Self:
         """Return the catalog with a user's pattern, which is defined in `source`."""
         if kind.name in self.patterns and self.sources.get(kind.name) != source:

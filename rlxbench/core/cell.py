@@ -7,48 +7,61 @@ from enum import StrEnum
 from typing import Any, Self
 
 from rlxbench.core.anchor import AnchorReading
+from rlxbench.core.series import TIME, VALUE
 
 AXES = ("device", "policy", "size", "variant")
 """The parameters of every asv class. asv drops a benchmark's history when they change."""
 
 EXTERNAL = "external"
-"""In place of a device, it marks the cell of a plain asv benchmark or of a command."""
+"""In place of a device, for a benchmark that runs on none of ours, such as a plain asv benchmark or a command."""
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One piece of work to time: a pattern in one variant, at one size, under one policy, on one device."""
+    """One piece of work to time: a pattern in one variant, at one size, under one policy, on one device.
+
+    Any other benchmark has its name as the `pattern`, and `params` of its own in place of those four axes.
+    """
 
     pattern: str
     variant: str
     size: str
     policy: str
     device: str
+    params: tuple[str, ...] | None = field(default=None, repr=False)  # as asv stores them
 
     @classmethod
     def on_axes(cls, pattern: str, values: Sequence[str]) -> Self:
         """Return the pattern's cell that has those values on `AXES`."""
-        return cls(pattern=pattern, **dict(zip(AXES, values, strict=True)))
+        device, policy, size, variant = values
+        return cls(pattern, variant, size, policy, device)
 
     @classmethod
     def of_benchmark(cls, name: str, stored_params: Sequence[str]) -> Self:
-        """Return the cell of an external benchmark, with its name as the pattern and its parameters as the variant."""
-        return cls(pattern=name, variant=json.dumps(list(stored_params)), size="", policy="", device=EXTERNAL)
+        """Return the cell of a benchmark that has parameters of its own."""
+        return cls(name, variant="", size="", policy="", device=EXTERNAL, params=tuple(stored_params))
 
-    @property
-    def is_external(self) -> bool:
-        return self.device == EXTERNAL
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        """Return the cell that `to_json` has described. Raises `ValueError`."""
+        if data["device"] == EXTERNAL:
+            return cls.of_benchmark(data["pattern"], json.loads(data["variant"]))
+        return cls.on_axes(data["pattern"], [data[axis] for axis in AXES])
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the cell as our files have it. They have no key for `params`, and list those under `variant`."""
+        fields = dict(vars(self))
+        params = fields.pop("params")
+        return fields if params is None else fields | {"variant": json.dumps(params)}
 
     @property
     def stored_params(self) -> tuple[str, ...]:
-        """The cell's parameters as asv stores them, which is the `repr` of each value. Ours are on `AXES`."""
-        if self.is_external:
-            return tuple(json.loads(self.variant))
-        return repr(self.device), repr(self.policy), repr(self.size), repr(self.variant)
+        """The cell's parameters as asv stores them, which is the `repr` of each value."""
+        return self.params if self.params is not None else tuple(repr(getattr(self, axis)) for axis in AXES)
 
     def __str__(self) -> str:
-        if self.is_external:
-            return with_params(self.pattern, self.stored_params)
+        if self.params is not None:
+            return with_params(self.pattern, self.params)
         variant = "" if self.variant == "default" else f" {self.variant}"
         return f"{self.pattern}{variant} {self.size} {self.policy} on {self.device}"
 
@@ -126,19 +139,27 @@ class Outcome:
     unanchored: str | None = None  # why it has no ratio, though the profile asks for one
     ops_digest: str | None = None  # of the ops that a call ran, if the backend can tell
     lacking: Lacking | None = None  # It is not stored.
+    unit: str | None = None  # of a benchmark whose one figure is `value`
+    calls_per_sample: int = 1
+    parts: Mapping[Cell, "Outcome"] = field(default_factory=dict)  # of the cells that a whole program has reported
 
     @property
     def checked(self) -> bool:
         """Whether an output was compared with a reference."""
         return self.status in (Status.OK, Status.WRONG) and self.reference is not None
 
+    @property
+    def main_figure(self) -> float:
+        """Its median wall time, or its only figure. It must be `ok`."""
+        return self.figures[TIME.key if TIME.key in self.figures else VALUE.key]
+
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "cell": asdict(self.cell), "anchor": self.anchor and asdict(self.anchor)}
+        return {**vars(self), "cell": self.cell.to_json(), "anchor": self.anchor and asdict(self.anchor)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         typed = {
-            "cell": Cell(**data["cell"]),
+            "cell": Cell.from_json(data["cell"]),
             "status": Status(data["status"]),
             "cause": data["cause"] and Cause(data["cause"]),
             "reference": data["reference"] and Precision(data["reference"]),

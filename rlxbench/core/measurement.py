@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlxbench.core.anchor import AnchorReading
-from rlxbench.core.cell import Cause, Cell, Outcome, Precision, Status
-from rlxbench.core.series import RELATIVE
+from rlxbench.core.cell import EXTERNAL, Cause, Cell, Outcome, Precision, Status
+from rlxbench.core.series import RELATIVE, VALUE
 
 UNBUILT = "the commit does not build"
 """The reason of every cell of such a commit. It is stored, so its words must not change."""
 NOT_REPORTED = "the program did not report it"
 """The reason of a command's benchmark that has not come. It is stored too."""
+HAS_PARTS = "each benchmark that it reports has an outcome of its own"
+"""The reason of a command as a whole."""
 COMMITS_OWN = "the commit's own"
 """Stands for the version of a package that a commit has installed. A new pin is then no change of environment."""
 OTHER_RUNS = "other_runs"
@@ -57,6 +59,7 @@ class Measurement:
     checked: bool = True
     reference: Precision | None = Precision.FLOAT64  # None where the output was not checked
     figures: Mapping[str, int | float]  # by series key
+    unit: str | None = None  # of a benchmark whose one figure is `value`
     series_versions: Mapping[str, int] = field(default_factory=dict)  # by series key, for those above 1
     statistics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of the samples, by series key
     samples: Mapping[str, Sequence[float]] = field(default_factory=dict)  # by series key; the log leaves them out
@@ -71,7 +74,12 @@ class Measurement:
 
     @property
     def cell(self) -> Cell:
-        return Cell(self.pattern, self.variant, self.size, self.policy, self.device)
+        return Cell.from_json(vars(self))
+
+    @property
+    def version(self) -> str:
+        """The version under which asv stores its figures. Only a pattern's is a number, and any other is its work."""
+        return str(self.work.get("version") if self.device == EXTERNAL else self.pattern_version)
 
     @property
     def has_ratio(self) -> bool:
@@ -102,6 +110,8 @@ class Measurement:
             anchor=self.anchor,
             unanchored=self.unanchored,
             ops_digest=self.ops_digest,
+            unit=self.unit,
+            calls_per_sample=self.statistics.get(VALUE.key, {}).get("number", 1),
         )
 
 

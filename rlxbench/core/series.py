@@ -45,7 +45,10 @@ ALL = (
 )  # fmt: skip
 
 VALUE = Series("value", "", "", "figure")
-"""The only figure of an external benchmark. That has a name and a unit of its own, so this is not in `ALL`."""
+"""The only figure of a plain asv benchmark, or of one that a command reports.
+
+Such a benchmark has a name and a unit of its own, so this is not in `ALL`.
+"""
 
 RESTATED = {GFLOPS: TIME, GBPS: TIME, ELEMENT_TIME: TIME, THROUGHPUT: MEAN}
 """Each of these restates the time beside it in another unit, and so is no further evidence of a change."""

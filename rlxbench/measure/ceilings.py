@@ -52,7 +52,7 @@ def wanted_for(catalog: Catalog, outcomes: Iterable[Outcome]) -> Wanted:
     fingerprints = {}
     for outcome in outcomes:
         cell = outcome.cell
-        if not DEVICES[cell.device].has_ceilings:
+        if cell.device not in DEVICES or not DEVICES[cell.device].has_ceilings:
             continue
         if outcome.figures and not catalog.pattern_of(cell).is_serial:
             fingerprints[cell.device] = fingerprint(outcome.environment)

@@ -4,7 +4,6 @@ import contextlib
 import os
 import uuid
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -12,15 +11,15 @@ from typing import Self
 import rlxbench
 from rlxbench.core import pool_variables
 from rlxbench.core.catalog import Catalog
-from rlxbench.core.cell import Cell, Outcome, Status
+from rlxbench.core.cell import Cause, Cell, Outcome, Status
 from rlxbench.core.files import WORKING_TREE, digest_of
-from rlxbench.core.measurement import UNBUILT, Measurement, fingerprint
+from rlxbench.core.measurement import HAS_PARTS, UNBUILT, Measurement, fingerprint
 from rlxbench.measure.anchors.anchoring import Anchoring
-from rlxbench.measure.anchors.external import ExternalAnchoring
-from rlxbench.measure.anchors.follow_up import FollowUp
+from rlxbench.measure.anchors.first_pairs import with_first_ratios
+from rlxbench.measure.anchors.further_pairs import FurtherPairs
 from rlxbench.measure.anchors.setting import AnchorCode, AnchorSetting, edition_of
 from rlxbench.measure.runner import Runner
-from rlxbench.measure.subjects.suite import ExternalSuite
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.measure.system import scratch_folder
 from rlxbench.measure.workers.imported import ImportedPackages
 from rlxbench.project.build.builds import Build
@@ -29,6 +28,7 @@ from rlxbench.project.project import Project
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.asv_format import sample_statistics
+from rlxbench.store.index import add_to_index
 from rlxbench.store.journal import timestamp
 from rlxbench.store.rig_folder import RigFolder
 
@@ -52,9 +52,7 @@ class CommitMeasurer:
         self.runner = Runner.for_profile(rig, profile, named=named, notify=notify)
         self._profile = profile
         self._folder = folder
-        self.is_stored = folder is not None
         self._run = uuid.uuid4().hex[:12]
-        self._build: Build | None = None
         self._setting = None
         if folder and profile.anchor:
             code = AnchorCode(project)
@@ -62,10 +60,8 @@ class CommitMeasurer:
             self._setting = AnchorSetting(self.runner, rig, profile, folder, code, project.git, edition, notify)
         self._anchoring: Anchoring | None = None  # of the build
         self._latest: dict[Cell, Measurement] = {}  # of the build
-        self._suite: ExternalSuite | None = None  # of the build
         self._to_close = contextlib.ExitStack()
         self._scratch = self._to_close.enter_context(scratch_folder())
-        self.imported = ImportedPackages(self._scratch, None)  # by the build's benchmarks
 
     def __enter__(self) -> Self:
         return self
@@ -75,45 +71,46 @@ class CommitMeasurer:
         self.runner.close()
         self._to_close.close()
 
-    def measure_commit(self, build: Build, cells: Iterable[Cell]) -> list[Measurement]:
-        """Measure those cells of a built commit, and return a record for each. Each is logged as soon as it is made."""
-        if build.code is None:
-            return [self.record(build, Outcome(cell, Status.FAILED, UNBUILT)) for cell in cells]
-        if build != self._build:
-            self.start_afresh(build)
-        measure = self._anchoring.measure if self._anchoring else self.runner.measure
-        return [self.record(build, measure(cell)) for cell in cells]
+    def begin_commit(self, build: Build, subjects: Subjects) -> None:
+        """Turn to a commit, or to another round of it. Its first cell starts fresh workers."""
+        self._end_anchoring()
+        self._build = build
+        self._latest = {}
+        self._imported = ImportedPackages(self._scratch, build.code)
+        code = build.code or WORKING_TREE  # A commit that does not build starts no worker.
+        self.runner.use(code, build.variables, build.commit or "", subjects, self._imported.variables_for)
+        # The working tree may be stored under a commit's name, but is not that commit.
+        if self._setting and build.commit and code != WORKING_TREE:
+            self._anchoring = Anchoring(self._setting, build)
 
-    def record_external(self, build: Build, suite: ExternalSuite, outcomes: Iterable[Outcome]) -> None:
-        """Log what came of some external benchmarks, each with its ratio to an anchor if the profile asks for one."""
-        self._suite = suite
-        with contextlib.ExitStack() as stack:
-            anchoring = None
-            if self._setting and self._anchoring:
-                self.runner.workers.end()
-                anchoring = ExternalAnchoring(self._setting, build, self._anchoring.choice, suite)
-                stack.callback(anchoring.close)
-            for outcome in outcomes:
-                outcome = replace(outcome, work={"version": str(suite.benchmarks[outcome.cell.pattern].get("version"))})
-                self.record(build, anchoring.with_ratio(outcome) if anchoring else outcome)
+    def measure(self, cells: Iterable[Cell]) -> list[Measurement]:
+        """Measure those cells of the commit, and return the records. Each is logged as soon as it is made."""
+        records: list[Measurement] = []
+        for cell in cells:
+            if self._build.code is None:
+                outcome = Outcome(cell, Status.FAILED, UNBUILT)
+            else:
+                outcome = self._anchoring.measure(cell) if self._anchoring else self.runner.measure(cell)
+            outcomes = self.runner.subjects.of(cell).outcomes_in(outcome)
+            if outcomes[0].cell != cell:
+                self._make_way_for_parts(cell)
+            records += map(self.record, outcomes)
+        while self.runner.notes:
+            self.runner.notify(self.runner.notes.popitem()[0])
+        return records
 
     def finish_commit(self) -> list[Measurement]:
-        """End the build's workers, and measure the further pairs that it needs. Return the records that those add."""
+        """End the commit's workers, and measure the further pairs that it needs. Return the records that those add."""
         anchoring = self._anchoring
-        build = self._build
         self._end_anchoring()
-        self._build = None
-        self.runner.workers.end()  # A worker may hold a TPU, or GPU memory that plain benchmarks need.
-        with_ratios = {cell: measurement for cell, measurement in self._latest.items() if measurement.has_ratio}
-        if not (anchoring and with_ratios):
+        self.runner.workers.end()  # A worker may hold a TPU, or GPU memory that the pairs need.
+        if not (anchoring and self._setting):
             return []
-        assert self._setting and build and build.commit
-        follow_up = FollowUp(self._setting, build, with_ratios, anchoring.anchors, anchoring.neighbours, self._suite)
-        follow_up.bridge_anchors()
-        updated = follow_up.look_again()
-        if updated:
-            self._setting.folder.append(build.commit, *updated)
-        return updated
+        first = [*map(self._log, with_first_ratios(self._setting, anchoring.choice, self._build, self._latest))]
+        with_ratios = {cell: measurement for cell, measurement in self._latest.items() if measurement.has_ratio}
+        further = FurtherPairs(self._setting, self._build, with_ratios, anchoring.anchors, anchoring.neighbours)
+        further.bridge_anchors()
+        return [*first, *map(self._log, further.confirm_changes())]
 
     def start_device(self, cell: Cell) -> None:
         """Start the cell's device, so that `runner.ruled_out` knows if it works. Raises `LockError`."""
@@ -121,48 +118,38 @@ class CommitMeasurer:
             self._anchoring.start_device(cell)
         self.runner.probe(cell.device, cell.policy)
 
-    def start_afresh(self, build: Build) -> None:
-        """Make the next cell of the build start fresh workers."""
-        self._end_anchoring()
-        self._build = build
-        self._latest = {}
-        self.imported = ImportedPackages(self._scratch, build.code)
-        if build.code:
-            self.runner.workers.use(build.code, build.variables, self.imported.variables_for)
-        # The working tree may be stored under a commit's name, but is not that commit.
-        if self._setting and build.commit and build.code not in (None, WORKING_TREE):
-            self._anchoring = Anchoring(self._setting, build)
-
     def _end_anchoring(self) -> None:
         if self._anchoring:
             self._anchoring.close()
         self._anchoring = None
 
-    def record(self, build: Build, outcome: Outcome) -> Measurement:
+    def _make_way_for_parts(self, whole: Cell) -> None:
+        """List what a program has reported in the index, and withdraw any failure that it had under its own name."""
+        if self._folder and self._build.commit:
+            add_to_index(self._folder.path.parent, self.runner.subjects.reported.values())
+            if any(each.cell == whole for each in self._folder.measurements(self._build.commit)):
+                self.record(Outcome(whole, Status.SKIPPED, HAS_PARTS, Cause.REMOVED))
+
+    def record(self, outcome: Outcome) -> Measurement:
         """Return the outcome as a record, and log it unless the build is the working tree."""
-        catalog = self._profile.catalog
-        cell = outcome.cell
-        command = self._suite.command_of(cell) if self._suite and cell.pattern in self._suite.benchmarks else None
-        usage = self.imported.usage_of(command or cell.device) if outcome.figures else None
+        build = self._build
+        subject = self.runner.subjects.of(outcome.cell)
+        usage = self._imported.usage_of(subject.importer) if outcome.figures else None
+        number = outcome.calls_per_sample
         measurement = Measurement(
             time=timestamp(),
             run=self._run,
             host=os.environ.get(pool_variables.HOST),
-            harness=harness_version(catalog, cell.pattern),
+            harness=harness_version(self._profile.catalog, outcome.cell.pattern),
             profile=self._profile.name,
             asv_environment=build.asv_environment,
             commit=build.commit or "",
             commit_date=build.date,
             tree=build.tree,
             own_dependencies=bool(build.code and dependencies_of(build.code)),
-            suite=catalog.suites.get(cell.pattern),
-            pattern=cell.pattern,
-            pattern_version=catalog.version_of(cell),
-            variant=cell.variant,
-            size=cell.size,
-            policy=cell.policy,
-            device=cell.device,
-            work=outcome.work,
+            **outcome.cell.to_json(),
+            **subject.log_fields(outcome),
+            pattern_version=subject.pattern_version,
             ops_digest=outcome.ops_digest,
             status=outcome.status,
             cause=outcome.cause,
@@ -171,8 +158,7 @@ class CommitMeasurer:
             checked=outcome.checked,
             reference=outcome.reference if outcome.checked else None,
             figures=outcome.figures,
-            series_versions={} if cell.is_external else catalog.patterns[cell.pattern].series_versions,
-            statistics={key: sample_statistics(samples) for key, samples in outcome.samples.items()},
+            statistics={key: sample_statistics(samples, number) for key, samples in outcome.samples.items()},
             samples=outcome.samples,
             anchor=outcome.anchor,
             unanchored=outcome.unanchored,
@@ -182,9 +168,12 @@ class CommitMeasurer:
             environment=outcome.environment,
             packages=usage.logged_versions if usage else None,
         )
-        if self._folder and build.commit:
-            self._folder.append(build.commit, measurement)
-        self._latest[cell] = measurement
+        return self._log(measurement)
+
+    def _log(self, measurement: Measurement) -> Measurement:
+        if self._folder and self._build.commit:
+            self._folder.append(self._build.commit, measurement)
+        self._latest[measurement.cell] = measurement
         return measurement
 
 

@@ -3,31 +3,24 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
-from rlxbench.backends.base import NeedsFreshProcess
-from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cause, Cell, Outcome, Status
 from rlxbench.core.errors import UsageError
-from rlxbench.core.model import Model
-from rlxbench.core.onnx_model import OnnxModel
 from rlxbench.core.op_profile import OpProfile
-from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
-from rlxbench.core.series import ALL, COMPILE_TIME, TIME, Series
+from rlxbench.core.series import ALL, Series
 from rlxbench.core.terminal import to_stderr
 from rlxbench.measure.rig.lock import LockError
 from rlxbench.measure.rig.monitor import RigMonitor, Unfit
 from rlxbench.measure.subjects.pattern.cases import CaseCache, WrongOutput
-from rlxbench.measure.subjects.pattern.cold_compile import time_cold_compile
-from rlxbench.measure.subjects.pattern.graph import GRAPHS_FOLDER, LoadedGraph
-from rlxbench.measure.subjects.pattern.loaded import LoadedCell
-from rlxbench.measure.subjects.pattern.model import LoadedModel
+from rlxbench.measure.subjects.registry import Subjects
+from rlxbench.measure.subjects.subject import LoadedSubject, Subject
 from rlxbench.measure.system import Reaper
 from rlxbench.measure.trial import AfterSampling, Trial
 from rlxbench.measure.workers.group import Unavailable, WorkerKey, Workers
@@ -38,13 +31,12 @@ from rlxbench.project.settings.flags import flag
 from rlxbench.project.settings.profile import Budget, Profile
 from rlxbench.project.settings.rigs import Rig
 
-_KINDS_OF_SIDE = ((OnnxModel, LoadedGraph), (Model, LoadedModel), (Pattern, LoadedCell))
-
-Companion = Callable[[LoadedCell], AbstractContextManager[AfterSampling | None]]
+T = TypeVar("T")
+Companion = Callable[[LoadedSubject], AbstractContextManager[AfterSampling | None]]
 """Is entered once a cell is loaded, and left after its trial, in which it may take part."""
 
 
-def _alone(_: LoadedCell) -> AbstractContextManager[None]:
+def _alone(_: LoadedSubject) -> AbstractContextManager[None]:
     return contextlib.nullcontext()
 
 
@@ -69,6 +61,7 @@ class Runner:
         named: Collection[str] = (),
         notify: Callable[[str], None] = to_stderr,
         beside: "Runner | None" = None,
+        is_paired: bool = False,
         same_output: bool = False,
         seconds_left: Callable[[], float] = unlimited,
         pace: Pace = UNHURRIED,
@@ -76,18 +69,26 @@ class Runner:
         """The `required` devices must be there. The `named` ones must be if `RLX_REQUIRE_DEVICE` is set.
 
         A runner `beside` another shares its inputs and references, and its workers are no load on the other's rig.
+        One that `is_paired` is a side of pairs. Its figures count only against the other side's, and are not stored.
         With `same_output`, its models must also give the outputs that the other's gave.
         When `seconds_left` runs out, a method that is waiting for a worker raises `OutOfTime`.
         """
-        self._rig = rig
-        self._budget = budget
-        self._catalog = catalog
+        self.rig = rig
+        self.budget = budget
+        self.notify = notify
+        self.is_paired = is_paired
+        self.must_match = beside if same_output else None
+        self.subjects = Subjects(catalog)
+        self.commit = ""  # whose code it measures, if that is a commit's
+        self.notes: dict[str, None] = {}  # an ordered set of sentences on what the subjects have printed
+        self.scratch = Path(tempfile.mkdtemp(prefix="rlxbench-"))
+        self.commits_scratch = self.scratch / "commit"  # It is emptied for each commit.
+        self.commits_scratch.mkdir()
+        self.cases: CaseCache = beside.cases if beside else CaseCache(self.scratch)
         self._required = required
         self._named = named
-        self._must_match = beside if same_output else None
-        self._scratch = Path(tempfile.mkdtemp(prefix="rlxbench-"))
-        self._reaper = Reaper(folder=self._scratch)
-        self._cases: CaseCache = beside._cases if beside else CaseCache(self._scratch)
+        self._reaper = Reaper(folder=self.scratch)
+        self._states: dict[Callable[[Runner], Any], Any] = {}
         self.workers: Workers = Workers(rig, budget, notify, seconds_left, beside.workers if beside else None, pace)
         self._group: list[Workers] = beside._group if beside else []  # those of all the runners that are side by side
         self._group.append(self.workers)
@@ -110,10 +111,30 @@ class Runner:
         self.monitor.close()
         self._reaper.reap()
 
-    def use(self, code: Path, variables: Mapping[str, str] | None = None) -> None:
-        """Go on with fresh workers on the package in `code`, with those environment variables added."""
-        self.workers.use(code, variables or {})
-        shutil.rmtree(self._scratch / GRAPHS_FOLDER, ignore_errors=True)
+    def use(
+        self,
+        code: Path,
+        variables: Mapping[str, str] | None = None,
+        commit: str = "",
+        subjects: Subjects | None = None,
+        variables_for: Callable[[str], Mapping[str, str]] | None = None,
+    ) -> None:
+        """Go on with fresh workers on the package in `code`, with those environment variables added.
+
+        `variables_for` gives further ones, by a subject's `importer`.
+        """
+        self.workers.use(code, variables or {}, variables_for)
+        self.commit = commit
+        self.subjects = subjects or self.subjects
+        self._states.clear()
+        shutil.rmtree(self.commits_scratch, ignore_errors=True)
+        self.commits_scratch.mkdir(exist_ok=True)
+
+    def state(self, make: Callable[["Runner"], T]) -> T:
+        """Return what a kind of subject keeps for as long as one commit is measured, and make it if need be."""
+        if make not in self._states:
+            self._states[make] = make(self)
+        return self._states[make]
 
     def hold(self, device: str, purpose: str) -> AbstractContextManager[None]:
         """Hold the locks of the device. Raises `LockError`."""
@@ -147,50 +168,31 @@ class Runner:
         return Status.SKIPPED, why.reason, why.cause
 
     def measure(self, cell: Cell, wanted: Collection[Series] = ALL, companion: Companion = _alone) -> Outcome:
-        """Measure the cell. If a rig that was fit is disturbed meanwhile, measure it once more."""
-        try:
-            outcome, was_fit = self._measure_once(cell, wanted, companion)
-            if outcome.disturbed and was_fit:
-                outcome, _ = self._measure_once(cell, wanted, companion)
-        except NoFigures as no_figures:
-            return no_figures.outcome
-        return outcome
+        """Measure the cell. One run of a program serves all of its cells, until the workers are renewed."""
+        subject = self.subjects.of(cell)
+        outcome = self.workers.shared_runs.get(subject.whole)
+        outcome = outcome or self._measure_undisturbed(self.subjects.of(subject.whole), wanted, companion)
+        if subject.has_parts:
+            self.workers.shared_runs[subject.whole] = outcome
+        return subject.part_of(outcome)
 
     def profile(self, cell: Cell) -> list[OpProfile]:
         """Return a few profiles of the cell, whose worker can then time nothing. Raises `NoFigures`."""
         with self.loaded(cell) as loaded:
-            (profiles,) = Trial([loaded], self._budget).profile()
+            (profiles,) = Trial([loaded], self.budget).profile()
         return profiles
 
     def prepare(self, cell: Cell) -> None:
-        """Make the cell's inputs and reference ahead of their use. A failure is left for `loaded` to meet again."""
+        """Do this process's part of loading the cell ahead of time. A failure is left for `loaded` to meet again."""
         with contextlib.suppress(NoFigures), self.errors_as_outcome(cell):
-            self._unloaded(cell)
+            self.subjects.of(cell).prepare(self)
 
     @contextlib.contextmanager
-    def loaded(self, cell: Cell, *, scrambled: bool = False) -> Iterator[LoadedCell]:
-        """Hold the lock, with the cell loaded in its worker, whose heap may be `scrambled`. Raises `NoFigures`."""
-        with self._device_started(cell):
-            key = self._worker_key(cell)
-            code_key = self._code_key(cell)
-            loaded = self._unloaded(cell)
-            if self._must_match:
-                loaded.base_key = self._must_match._code_key(cell)
-            try:
-                worker = self.workers.get(key, cell.policy)
-                if scrambled:
-                    worker.ask("scramble")
-                try:
-                    loaded.load(worker, code_key)
-                except Refused as refused:
-                    if refused.refusal != NeedsFreshProcess.refusal:
-                        raise
-                    worker.end()
-                    loaded.load(self.workers.get(key, cell.policy, takes_spare=False), code_key)
-                yield loaded
-            finally:
-                if running := self.workers.running(key):
-                    running.ask("unload")
+    def loaded(self, cell: Cell, *, scrambled: bool = False) -> Iterator[LoadedSubject]:
+        """Hold the locks, with the cell loaded in its worker. Raises `NoFigures`."""
+        subject = self.subjects.of(cell)
+        with self._started(subject), subject.load(self, scrambled=scrambled) as loaded:
+            yield loaded
 
     @contextlib.contextmanager
     def errors_as_outcome(self, cell: Cell) -> Iterator[None]:
@@ -212,48 +214,47 @@ class Runner:
             outcome = Outcome(cell, Status.FAILED, f"cannot make or read the cell's arrays: {error}")
         else:
             return
-        raise NoFigures(replace(outcome, environment=self.environment(cell.device)))
-
-    def _unloaded(self, cell: Cell) -> LoadedCell:
-        """Return the cell as the kind of side that its pattern needs."""
-        pattern = self._catalog.patterns[cell.pattern]
-        kind = next(kind for base, kind in _KINDS_OF_SIDE if issubclass(pattern, base))
-        with self._catalog.imports():  # Making the inputs and the reference runs the benchmark's own code.
-            return kind(cell, self._catalog, self._cases, self._scratch)
+        raise NoFigures(replace(outcome, environment=self.subjects.of(cell).environment(self)))
 
     def _pids_of_group(self) -> list[int]:
         return [pid for workers in self._group for pid in workers.pids()]
 
-    def _measure_once(self, cell: Cell, wanted: Collection[Series], companion: Companion) -> tuple[Outcome, bool]:
+    def _measure_undisturbed(self, subject: Subject, wanted: Collection[Series], companion: Companion) -> Outcome:
+        """Measure the subject. If a rig that was fit is disturbed meanwhile, measure it once more."""
+        subject.build(self)
+        try:
+            outcome, was_fit = self._measure_once(subject, wanted, companion)
+            if outcome.disturbed and was_fit:
+                outcome, _ = self._measure_once(subject, wanted, companion)
+        except NoFigures as no_figures:
+            return no_figures.outcome
+        return outcome
+
+    def _measure_once(self, subject: Subject, wanted: Collection[Series], companion: Companion) -> tuple[Outcome, bool]:
         """Return the outcome, and whether the rig was fit beforehand. Raises `NoFigures`."""
-        with self._device_started(cell):
-            was_fit = self.monitor.wait_until_fit(cell.device)
-            with self.loaded(cell) as loaded, companion(loaded) as after_sampling:
-                end_cell = self.monitor.begin_cell(cell.device)
-                (outcome,) = Trial([loaded], self._budget).run(wanted, after_sampling).outcomes
+        with self._started(subject):
+            was_fit = self.monitor.wait_until_fit(subject.hardware)
+            with self.loaded(subject.cell) as loaded, companion(loaded) as after_sampling:
+                end_cell = self.monitor.begin_cell(subject.hardware)
+                (outcome,) = Trial([loaded], self.budget).run(wanted, after_sampling).outcomes
                 conditions, disturbed = end_cell()
-            # This comes after the monitor's readings, as a compiler's own processes would look like a busy rig.
-            if COMPILE_TIME in wanted and loaded.times_compiling:
-                seconds = time_cold_compile(loaded, self.workers, self._scratch, outcome.figures[TIME.key])
-                outcome = replace(outcome, figures={**outcome.figures, COMPILE_TIME.key: seconds})
-        environment = self.workers.environments[self._worker_key(cell)]
-        return replace(outcome, environment=environment, conditions=conditions, disturbed=disturbed), was_fit
+            outcome = replace(
+                outcome,
+                figures={**outcome.figures, **loaded.last_figures(outcome, wanted)},
+                environment=subject.environment(self),
+                conditions=conditions,
+                disturbed=disturbed if subject.has_known_load else None,
+            )
+        return outcome, was_fit
 
     @contextlib.contextmanager
-    def _device_started(self, cell: Cell) -> Iterator[None]:
-        """Hold the lock, with the cell's device started. Raises `NoFigures`."""
+    def _started(self, subject: Subject) -> Iterator[None]:
+        """Hold the locks, with the subject's device started. Raises `NoFigures`."""
+        cell = subject.cell
         if known := self.ruled_out(cell):
             raise NoFigures(known)
-        with self.errors_as_outcome(cell), self.hold(cell.device, str(cell)):
-            self.probe(cell.device, cell.policy)
+        with self.errors_as_outcome(cell), self.workers.hold_locks(subject.locks(self), str(cell)):
+            subject.await_start(self)
             if known := self.ruled_out(cell):
                 raise NoFigures(known)
             yield
-
-    def _code_key(self, cell: Cell) -> Hashable:
-        """Return what tells the code that runs the cell from any other."""
-        return (self.workers.code, cell.device, self._rig.python_of(DEVICES[cell.device]))
-
-    def _worker_key(self, cell: Cell) -> WorkerKey:
-        is_on_cpu = DEVICES[cell.device].hardware == "cpu"
-        return WorkerKey(cell.device, is_single_threaded=is_on_cpu and self._catalog.pattern_of(cell).is_serial)

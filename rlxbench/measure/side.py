@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.ops_digest import have_ops_changed
 from rlxbench.project.settings.rigs import Rig
+
+if TYPE_CHECKING:
+    from rlxbench.measure.subjects.registry import Subjects
 
 BASE = 0
 HEAD = 1
@@ -21,7 +24,7 @@ class Side:
     code: Path
     rig: Rig
     variables: Mapping[str, str]
-    catalog: Catalog | None = None  # of the benchmarks that it runs, unless those are the working tree's
+    subjects: "Subjects | None" = None  # that it runs, unless those are only the profile's patterns
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,6 @@ class Pair:
     base: Outcome
     head: Outcome
     changes: Mapping[str, float] = field(default_factory=dict)  # by series key: the logarithm of HEAD's over BASE's
-    reported: Sequence[Cell] = ()  # A command is one cell until its first pair has shown which cells it has.
     is_cut_short: bool = False  # HEAD's call was not waited for, so its figure is only a lower bound.
     fastest: Sequence[float] = ()  # by side: the log time of its fastest block, or of its only figure
     is_disturbed: bool = False  # The cell runs on the CPU, and other programs used that meanwhile.
@@ -39,6 +41,11 @@ class Pair:
     @property
     def has_figures(self) -> bool:
         return self.base.status is Status.OK and self.head.status is Status.OK
+
+    @property
+    def parts(self) -> list[Cell]:
+        """The cells that either side's run has reported, if the cell stands for a whole program."""
+        return list({**self.head.parts, **self.base.parts})
 
     @property
     def is_skipped_by_both(self) -> bool:

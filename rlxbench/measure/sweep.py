@@ -3,18 +3,28 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cause, Cell, Outcome, Status
+from rlxbench.core.files import WORKING_TREE
 from rlxbench.measure.ceilings import ceilings, wanted_for
 from rlxbench.measure.runner import Runner
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.ceilings import share_of_roofline
 
 
-def sweep(rig: Rig, profile: Profile, cells: Iterable[Cell], notify: Callable[[str], None]) -> list[Outcome]:
+def sweep(
+    rig: Rig, profile: Profile, subjects: Subjects, cells: Iterable[Cell], notify: Callable[[str], None]
+) -> list[Outcome]:
     """Measure each cell once, and return the outcomes in order, each with its share of the roofline."""
+    outcomes = []
     with Runner.for_profile(rig, profile, named=profile.choice.devices, notify=notify) as runner:
-        outcomes = [_skip_if_excluded(profile, cell) or runner.measure(cell) for cell in cells]
+        runner.use(WORKING_TREE, subjects=subjects)
+        for cell in cells:
+            outcomes += subjects.of(cell).outcomes_in(_skip_if_excluded(profile, cell) or runner.measure(cell))
+        for note in runner.notes:
+            notify(note)
     rig_ceilings = ceilings(rig, profile.budget, wanted_for(profile.catalog, outcomes), notify)
     return [
         replace(outcome, roofline=share_of_roofline(outcome.cell, outcome.figures, rig_ceilings))
@@ -24,5 +34,5 @@ def sweep(rig: Rig, profile: Profile, cells: Iterable[Cell], notify: Callable[[s
 
 def _skip_if_excluded(profile: Profile, cell: Cell) -> Outcome | None:
     """Return a skipped outcome if the profile excludes the cell, and otherwise None."""
-    reason = profile.why_excluded(cell)
+    reason = profile.why_excluded(cell) if cell.device in DEVICES else None
     return None if reason is None else Outcome(cell, Status.SKIPPED, reason, Cause.EXCLUDED)

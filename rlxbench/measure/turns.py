@@ -14,7 +14,6 @@ TimeBlock = Callable[[int], Sequence[float] | None]
 """Times one block of calls on side 0 or 1."""
 
 _FEWEST_TURNS = 2  # one in each order
-_WARM_UP_TURNS = 2  # Chosen by hand: the first block after a load is often slow.
 _STALL_FACTOR = 2  # Chosen by hand: a block that takes this many times as long as its side's fastest has stalled.
 _TURNS_PER_SAMPLE = 10
 
@@ -22,17 +21,16 @@ MEAN_PARTS_FROM_MEDIAN = math.log(1.2)
 """A mean is far noisier than a median, so it counts only where their changes differ by this much. Chosen by hand."""
 
 
-def take_turns(time_block: TimeBlock, order: Sequence[int], seconds: float, *, warm: bool = True) -> list[Turn]:
-    """Take turns for about that long, and return them. Return none if either side gives no usable time.
+def take_turns(
+    time_block: TimeBlock, order: Sequence[int], seconds: float, is_late: Callable[[], bool] = lambda: False
+) -> list[Turn]:
+    """Take turns until that many seconds have been timed, or it `is_late`. Return none if a side gives no usable time.
 
     The order goes AB, BA, AB, BA, so that a steady drift cancels.
     """
-    if warm:
-        for side in list(order) * _WARM_UP_TURNS:
-            time_block(side)
     turns: list[Turn] = []
     spent = 0.0
-    while spent < seconds or len(turns) < _FEWEST_TURNS or len(turns) % 2:
+    while (spent < seconds and not is_late()) or len(turns) < _FEWEST_TURNS or len(turns) % 2:
         is_mirrored = len(turns) % 2 == 1
         blocks = {side: time_block(side) for side in (order[::-1] if is_mirrored else order)}
         base = blocks[0]
@@ -42,6 +40,11 @@ def take_turns(time_block: TimeBlock, order: Sequence[int], seconds: float, *, w
         turns.append((statistics.median(base), statistics.median(head)))
         spent += sum(base) + sum(head)
     return turns
+
+
+def is_steady(turns: Sequence[Turn]) -> bool:
+    """Return whether neither side's first block stalled, as one that is still warming up does."""
+    return bool(turns) and all(times[0] <= _STALL_FACTOR * min(times) for times in zip(*turns, strict=True))
 
 
 def fastest_in(turns: Sequence[Turn]) -> list[float]:

@@ -8,7 +8,6 @@ from rich.text import Text
 
 from rlxbench.analysis.breakdown import Breakdown, BreakdownRow
 from rlxbench.analysis.op_difference import LEAST_SHARE_OF_TIME
-from rlxbench.core.series import TIME
 from rlxbench.report.explanation import LONGEST_NAME, count_of_calls, where
 from rlxbench.report.markdown import escape, table
 from rlxbench.report.numbers import counted, duration, shorten
@@ -56,17 +55,17 @@ def as_markdown(breakdown: Breakdown) -> str:
 def _headline(breakdown: Breakdown) -> str:
     outcome = breakdown.outcome
     cell = marked(str(outcome.cell), checked=outcome.checked)
-    return f"{cell}: where a call's {duration(outcome.figures[TIME.key])} go"
+    return f"{cell}: where a call's {duration(outcome.main_figure)} go"
 
 
 def _rows_to_show(breakdown: Breakdown) -> Sequence[BreakdownRow]:
-    floor = LEAST_SHARE_OF_TIME * breakdown.outcome.figures[TIME.key]
+    floor = LEAST_SHARE_OF_TIME * breakdown.outcome.main_figure
     worth_showing = sum(max(row.cost.host, row.cost.device) >= floor for row in breakdown.rows)
     return breakdown.rows[: min(max(worth_showing, 1), _MOST_ROWS)]
 
 
 def _as_table(breakdown: Breakdown) -> tuple[list[str], list[list[str]]]:
-    seconds = breakdown.outcome.figures[TIME.key]
+    seconds = breakdown.outcome.main_figure
     texts = [
         {
             "share": f"{100 * max(row.cost.host, row.cost.device) / seconds:.0f} %",

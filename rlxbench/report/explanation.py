@@ -16,6 +16,7 @@ from rlxbench.report.numbers import counted, duration, percent, shorten, signifi
 from rlxbench.report.terminal import plain_table
 from rlxbench.report.unchecked import marked
 from rlxbench.report.work import describe_work
+from rlxbench.store.series_id import SeriesId
 
 # These were chosen by hand, to keep a report short. `--all` and `--json` have every row, whole.
 MOST_ROWS = 10
@@ -43,7 +44,9 @@ def as_json(explanation: Explanation) -> dict[str, Any]:
 
 
 def _params(cell: Cell) -> dict[str, str]:
-    return {axis: getattr(cell, axis) for axis in AXES}
+    if cell.params is None:
+        return {axis: getattr(cell, axis) for axis in AXES}
+    return SeriesId.of(cell.pattern, cell.params, {}).params
 
 
 def _json_row(row: OpRow) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Outcome
-from rlxbench.core.series import ALL, MEAN, RELATIVE, THROUGHPUT, unit_among
+from rlxbench.core.series import ALL, MEAN, RELATIVE, THROUGHPUT, VALUE, unit_among
 from rlxbench.core.terminal import printable
 from rlxbench.patterns.built_in import BUILT_IN
 
@@ -24,7 +24,7 @@ def as_row(outcome: Outcome, catalog: Catalog = BUILT_IN) -> dict[str, Any]:
     if THROUGHPUT.key in outcome.figures:
         throughput_unit = unit_among(catalog.patterns[outcome.cell.pattern].series, THROUGHPUT)
     return {
-        **asdict(outcome.cell),
+        **{name: value for name, value in asdict(outcome.cell).items() if name != "params"},
         "status": outcome.status,
         "reason": outcome.reason,
         **{series.key: outcome.figures.get(series.key) for series in _FIRST_SERIES},
@@ -35,6 +35,9 @@ def as_row(outcome: Outcome, catalog: Catalog = BUILT_IN) -> dict[str, Any]:
         "reference": outcome.reference if outcome.checked else None,
         "throughput_unit": throughput_unit,
         **{series.key: outcome.figures.get(series.key) for series in _LATER_SERIES},
+        "params": ", ".join(outcome.cell.params or ()) or None,
+        VALUE.key: outcome.figures.get(VALUE.key),
+        "unit": outcome.unit,
     }
 
 

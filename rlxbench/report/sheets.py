@@ -16,8 +16,10 @@ from rlxbench.core.series import (
     MEAN,
     OVERHEAD,
     PEAK_MEMORY,
+    RELATIVE,
     THROUGHPUT,
     TIME,
+    VALUE,
     Series,
     with_relative,
 )
@@ -78,6 +80,7 @@ def sheets(catalog: Catalog, outcomes: Iterable[Outcome], *, long: bool = False)
     Devices stand side by side. With `long`, or with a single device, each cell gets a row with all of its figures.
     So does each cell of a model, whose figures continue in a second sheet if they are many, unless `long` is set.
     """
+    outcomes = list(outcomes)
     for pattern, group in _by_pattern(catalog, outcomes):
         has_several_sizes = len({outcome.cell.size for outcome in group}) > 1
         if pattern.is_grid and has_several_sizes and not long:
@@ -91,6 +94,22 @@ def sheets(catalog: Catalog, outcomes: Iterable[Outcome], *, long: bool = False)
         speed_ups = _speed_up_sheet(pattern, group)
         if speed_ups.rows:
             yield speed_ups
+    others = [each for each in outcomes if each.cell.params is not None and each.status is not Status.SKIPPED]
+    if others:
+        rows: dict[tuple[str, ...], dict[str, SheetEntry]] = {
+            (str(outcome.cell),): _row_of_one_figure(outcome) for outcome in others
+        }
+        columns = [VALUE.label, RELATIVE.label] if any(outcome.anchor for outcome in others) else [VALUE.label]
+        yield Sheet(f"Plain asv benchmarks and commands, {UNCHECKED}", ["benchmark"], columns, rows)
+
+
+def _row_of_one_figure(outcome: Outcome) -> dict[str, SheetEntry]:
+    if outcome.status is not Status.OK:
+        return {VALUE.label: SheetEntry(outcome.status, is_finding=True)}
+    row = {VALUE.label: SheetEntry(figure(outcome.figures[VALUE.key], outcome.unit or "", with_unit=True))}
+    if RELATIVE.key in outcome.figures:
+        row[RELATIVE.label] = SheetEntry(figure(outcome.figures[RELATIVE.key], RELATIVE.unit))
+    return row
 
 
 def launch_sheets(catalog: Catalog, outcomes: Iterable[Outcome]) -> Iterator[Sheet]:
@@ -107,7 +126,8 @@ def notes(outcomes: Iterable[Outcome]) -> Iterator[Note]:
     """
     outcomes = list(outcomes)
     measured = [outcome for outcome in outcomes if outcome.status is Status.OK]
-    for reference, group in _group_by(measured, lambda outcome: outcome.reference).items():
+    checkable = [outcome for outcome in measured if VALUE.key not in outcome.figures]  # A title marks the others.
+    for reference, group in _group_by(checkable, lambda outcome: outcome.reference).items():
         if reference in _DOUBTS_BY_REFERENCE:
             yield Note(Status.OK, _describe_cells(group), _DOUBTS_BY_REFERENCE[reference])
     for reason, group in _group_by(measured, lambda outcome: outcome.unanchored).items():
@@ -131,7 +151,7 @@ def tally(outcomes: Iterable[Outcome]) -> str:
 
 def _by_pattern(catalog: Catalog, outcomes: Iterable[Outcome]) -> Iterator[tuple[type[Pattern], list[Outcome]]]:
     """Yield each pattern with the outcomes of its cells that were not skipped."""
-    tried = [outcome for outcome in outcomes if outcome.status is not Status.SKIPPED]
+    tried = [outcome for outcome in outcomes if outcome.status is not Status.SKIPPED and outcome.cell.params is None]
     for name, group in _group_by(tried, lambda outcome: outcome.cell.pattern).items():
         pattern = catalog.patterns[name]
         yield pattern, _in_order_of(pattern, group)
@@ -340,6 +360,8 @@ def _describe_cells(outcomes: Sequence[Outcome]) -> str:
     first = outcomes[0]
     if len(outcomes) == 1:
         return str(first.cell)
+    if not all(outcome.cell.policy for outcome in outcomes):
+        return f"{first.cell} and {len(outcomes) - 1} more"
     devices = ", ".join(_devices(outcomes))
     if first.cause and first.cause.is_the_rigs:
         return devices

@@ -140,8 +140,9 @@ class Anchors:
         for record in parse_lines(self._path.read_bytes() if self._path.is_file() else b"").values():
             try:
                 if record.get("version") == _VERSION:
-                    self._apply(msgspec.convert(record, AnchorEvent))
-            except msgspec.ValidationError:
+                    event = msgspec.convert(record, AnchorEvent)
+                    self._apply(replace(event, cell=Cell.from_json(vars(event.cell))))
+            except (msgspec.ValidationError, ValueError):
                 continue
 
     def __getitem__(self, key: AnchorKey) -> CellAnchors:
@@ -162,7 +163,7 @@ class Anchors:
 
     def add(self, event: AnchorEvent) -> None:
         """Raises `OSError`."""
-        append_lines(self._path, [encode_line({"version": _VERSION, **asdict(event)})])
+        append_lines(self._path, [encode_line({"version": _VERSION, **asdict(event), "cell": event.cell.to_json()})])
         self._apply(event)
 
     def rescaled(self, measurements: Iterable[Measurement]) -> list[Measurement]:
@@ -185,5 +186,5 @@ class Anchors:
 
 
 def _family_of(cell: Cell) -> str:
-    """Return what the cells that begin with one anchor have in common. All external benchmarks are one family."""
-    return cell.device if cell.is_external else cell.pattern
+    """Return what the cells that begin with one anchor have in common: their pattern, or that they have none."""
+    return cell.pattern if cell.params is None else ""

@@ -40,8 +40,9 @@ def annotate(history: RigHistory, logs: Sequence[LoggedRun | None], records: Seq
     history.hosts.update({run: log.summary.host for run, log in enumerate(logs) if log and log.summary.host})
     annotator = _Annotator(history, {run: log for run, log in enumerate(logs) if log}, records)
     annotator.mark_states()
-    annotator.add_external_reasons()
+    annotator.add_reasons_to_own_rows()
     annotator.mark_unreported()
+    annotator.add_hosts_environments()
     annotator.mark_joining()
     annotator.note_last_records()
     annotator.add_ratios()
@@ -76,6 +77,11 @@ class _Annotator:
         self._records = [all_records[number] for number in used.tolist()]
         cells = dict.fromkeys([*self._rows, *(record.cell for record in self._records)])
         self._cells = {cell: number for number, cell in enumerate(cells)}
+        self._cells_of_own_rows = {  # of the plain asv benchmarks and the commands that the log knows
+            row: self._cells[series_id.measured_cell]
+            for row, series_id in enumerate(history.series_ids)
+            if not series_id.cell and series_id.measured_cell in self._cells
+        }
         # These have a row for each of those cells, and a column for each run.
         shape = (len(cells), len(history.runs))
         self._table = np.full(shape, _NONE, np.int32)  # positions in `_records`
@@ -118,14 +124,28 @@ class _Annotator:
         history.disturbed[rows] = spread(lambda record: record.is_measured and record.is_disturbed, False)
         history.unchecked[rows] = spread(lambda record: record.is_measured and not record.checked, False)
 
-    def add_external_reasons(self) -> None:
-        """Give each external benchmark the reason in its record. Its state stays as its result file has it."""
-        if not any(cell.is_external for cell in self._cells):
-            return
+    def add_reasons_to_own_rows(self) -> None:
+        """Give each benchmark that has one row the reason in its record. Its state stays as its result file has it."""
         status_ids = self._for_each_record(lambda record: self._status_id(record.status) if record.is_tried else 0, 0)
-        for row, series_id in enumerate(self._history.series_ids):
-            if not series_id.cell and series_id.measured_cell in self._cells:
-                self._history.logged_status_ids[row] = status_ids[self._table[self._cells[series_id.measured_cell]]]
+        for row, number in self._cells_of_own_rows.items():
+            self._history.logged_status_ids[row] = status_ids[self._table[number]]
+
+    def add_hosts_environments(self) -> None:
+        """Add such a benchmark's logged environment to asv's facts. A run that logged none takes its neighbour's."""
+        history = self._history
+        logged = self._for_each_record(lambda record: self._environment_ids.get(record.fingerprint, _NONE), _NONE)
+        joined: dict[tuple[int, int], int] = {}
+        for row, number in self._cells_of_own_rows.items():
+            own = logged[self._table[number]]
+            (runs,) = np.nonzero(own != _NONE)
+            if len(set(own[runs].tolist())) < 2:
+                continue
+            nearest = runs[np.maximum(np.searchsorted(runs, np.arange(len(own)), "right") - 1, 0)]
+            for run, key in enumerate(zip(history.environment_ids[row].tolist(), own[nearest].tolist(), strict=True)):
+                if key not in joined:
+                    joined[key] = len(history.environments)
+                    history.environments.append({**history.environments[key[0]], **history.environments[key[1]]})
+                history.environment_ids[row, run] = joined[key]
 
     def mark_unreported(self) -> None:
         """A command runs whole, so it has skipped what it did not report, even if nothing knew of that yet."""
@@ -163,7 +183,7 @@ class _Annotator:
         """Note what the log last said of each cell, and how its last output was checked."""
         is_measured = self._for_each_record(lambda record: record.is_measured, False)
         for cell, number in self._cells.items():
-            if cell.is_external:
+            if cell.params is not None:  # The dashboard shows these by their rows alone.
                 continue
             records = self._table[number]
             for run in np.flatnonzero(records != _NONE)[-1:].tolist():

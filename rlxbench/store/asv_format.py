@@ -201,9 +201,9 @@ def is_skip(value: object) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
-def sample_statistics(samples: Sequence[float]) -> dict[str, Any]:
+def sample_statistics(samples: Sequence[float], calls_per_sample: int = 1) -> dict[str, Any]:
     """Return the median's interval, the quartiles and the count, as asv would compute and round them."""
-    _, statistics = compute_stats(samples, 1)
+    _, statistics = compute_stats(samples, calls_per_sample)
     return {name: truncate_float_list(value) for name, value in statistics.items() if math.isfinite(value)}
 
 

@@ -1,4 +1,4 @@
-"""The ratios of external benchmarks to their anchors, as rows for a history to read.
+"""The ratios of plain asv benchmarks and commands to their anchors, as rows for a history to read.
 
 Only the log holds them. They are no benchmarks of asv's, so the project's result files and index stay as it knows them.
 """
@@ -15,12 +15,12 @@ from rlxbench.store.rule import counting_by_cell
 
 
 def with_external_ratios(file: ResultFile, log: Iterable[Measurement]) -> ResultFile:
-    """Return the file with a row of ratios beside each external benchmark that still has the figures behind them."""
+    """Return the file with a row of ratios beside each such benchmark that still has the figures behind them."""
     ratios: dict[str, dict[Params, Entry]] = defaultdict(dict)
     entries_by_row: dict[str, dict[Params, Entry]] = {}
-    for cell, measurement in counting_by_cell(each for each in log if each.cell.is_external).items():
+    for cell, measurement in counting_by_cell(log).items():
         row = file.rows.get(cell.pattern)
-        if row and measurement.has_ratio and row.version == measurement.work.get("version"):
+        if row and measurement.has_ratio and row.version == measurement.version:
             if cell.pattern not in entries_by_row:
                 entries_by_row[cell.pattern] = row.entries()
             entry = entries_by_row[cell.pattern].get(cell.stored_params)

@@ -144,6 +144,12 @@ def add_to_index(results: Path, benchmarks: Iterable[Benchmark]) -> None:
     _change_index(results, lambda stored: Index(stored.benchmarks | {each["name"]: each for each in benchmarks}))
 
 
+def replace_in_index(results: Path, benchmarks: Iterable[Benchmark]) -> None:
+    """Make those the index's only benchmarks besides the series of our cells."""
+    listed = {each["name"]: each for each in benchmarks}
+    _change_index(results, lambda stored: Index({name: stored.benchmarks[name] for name in stored.ours} | listed))
+
+
 def _change_index(results: Path, change: Callable[[Index], Index]) -> Index:
     try:
         with locked_folder(results):

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from rlxbench.core.cell import Cause, Status
 from rlxbench.core.measurement import Measurement
-from rlxbench.store.asv_format import ResultFile
+from rlxbench.core.series import VALUE
+from rlxbench.store.asv_format import ResultFile, Row
 from rlxbench.store.journal import timestamp
 from rlxbench.store.names import name_if_ours
 from rlxbench.store.rig_folder import RigFolder
@@ -14,9 +15,9 @@ from rlxbench.store.rule import counting_by_cell
 
 def log_removal(folder: RigFolder, file: ResultFile, kept: Collection[str]) -> None:
     """Record that the file is about to lose all its rows but those named in `kept`."""
-    ours = {benchmark: name for benchmark, row in file.rows.items() if (name := name_if_ours(benchmark, row))}
-    removed = {(name.pattern, name.series.key) for benchmark, name in ours.items() if benchmark not in kept}
-    kept_patterns = {name.pattern for benchmark, name in ours.items() if benchmark in kept}
+    series_by_row = {benchmark: _series_in(benchmark, row) for benchmark, row in file.rows.items()}
+    removed = {series for benchmark, series in series_by_row.items() if benchmark not in kept}
+    kept_patterns = {pattern for benchmark, (pattern, _) in series_by_row.items() if benchmark in kept}
     log = [record for record in folder.measurements(file.commit) if record.asv_environment == file.asv_environment]
     records = []
     for measurement in counting_by_cell(log).values():
@@ -33,6 +34,12 @@ def log_removal(folder: RigFolder, file: ResultFile, kept: Collection[str]) -> N
     if records:
         folder.append(file.commit, *records)
         folder.mark_as_written(file.commit)
+
+
+def _series_in(benchmark: str, row: Row) -> tuple[str, str]:
+    """Return the pattern and the series key under which the log has the row's figures."""
+    name = name_if_ours(benchmark, row)
+    return (name.pattern, name.series.key) if name else (benchmark, VALUE.key)
 
 
 def _tombstone(measurement: Measurement) -> Measurement:

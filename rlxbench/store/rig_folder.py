@@ -3,21 +3,20 @@
 import contextlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from rlxbench.core.cell import Status
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, set_aside, write_atomically
 from rlxbench.core.measurement import Measurement
 from rlxbench.store import log
 from rlxbench.store.anchors import ANCHORS_FILE, AnchorEvent, Anchors
 from rlxbench.store.asv_format import ResultFile, encode, read_result_file
-from rlxbench.store.from_log import with_log
+from rlxbench.store.from_log import displaced_figures, with_log
 from rlxbench.store.index import Index
 from rlxbench.store.json_files import Damaged, load_object
 from rlxbench.store.merge import compacted, merge_files
@@ -141,20 +140,17 @@ class RigFolder:
         """Return whether a run added to the commit's log and then did not live to write the result file."""
         return self._marker_path(commit).exists()
 
-    def write(self, new: ResultFile, index: Index, notify: Callable[[str], None], rerun: Collection[str] = ()) -> None:
-        """Write a commit's result file from its log, from what the file holds now, and from the rows of `new`.
-
-        A stored row that is named in `rerun` is dropped if it has no figure, so that a skip can end a failure.
-        """
+    def write(self, new: ResultFile, index: Index, notify: Callable[[str], None]) -> None:
+        """Write a commit's result file from its log, from what the file holds now, and from the rows of `new`."""
         path = self.path / new.name
         # The file is read under the lock, as another run may have written it since this one began.
         with locked_folder(self.path):
             stored = self.read_or_set_aside(path, notify)
-            merged = new
-            if stored:
-                kept = {name: row for name, row in stored.rows.items() if name not in rerun or row.status is Status.OK}
-                merged = merge_files(replace(stored, rows=kept), new)
-            content = encode(compacted(with_log(merged, self.rescaled_measurements(new.commit), index)))
+            measurements = self.rescaled_measurements(new.commit)
+            updated = with_log(merge_files(stored, new) if stored else new, measurements, index)
+            if stored and (imported := list(displaced_figures(stored, updated, measurements))):
+                self.append(new.commit, *imported)
+            content = encode(compacted(updated))
             if stored is None or content != path.read_bytes():
                 self._replace(path, content)
             self.mark_as_written(new.commit)

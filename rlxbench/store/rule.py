@@ -47,16 +47,16 @@ def _precedence(attempt: Attempt) -> int:
 def attempts_by_cell(measurements: Iterable[Measurement]) -> dict[Cell, list[Measurement]]:
     """Return the attempts at each cell, given the measurements of one commit and environment, oldest first.
 
-    Figures from two versions of a pattern cannot stand together, so only the version that counts is included.
+    Figures from two versions of a benchmark cannot stand together, so only the version that counts is included.
     """
     by_pattern: dict[str, list[Measurement]] = defaultdict(list)
     for measurement in measurements:
         by_pattern[measurement.pattern].append(measurement)
     by_cell: dict[Cell, list[Measurement]] = defaultdict(list)
     for attempts in by_pattern.values():
-        version = that_counts(attempts).pattern_version
+        version = that_counts(attempts).version
         for attempt in attempts:
-            if attempt.pattern_version == version:
+            if attempt.version == version:
                 by_cell[attempt.cell].append(attempt)
     return dict(by_cell)
 

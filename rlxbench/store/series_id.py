@@ -86,7 +86,7 @@ class SeriesId:
         """Our cell, or None for an external benchmark."""
         if self.series is None or self.names != AXES:
             return None
-        return Cell(pattern=self.workload.rpartition(".")[2], **self.params)
+        return Cell.on_axes(self.workload.rpartition(".")[2], [*self.params.values()])
 
     @cached_property
     def measured_cell(self) -> Cell:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -37,10 +37,12 @@ def read_settlements(folder: Path) -> Iterator[Settlement]:
     path = folder / _FILE
     for line, record in parse_lines(path.read_bytes() if path.is_file() else b"").items():
         if record.get("version") == _VERSION:
-            with contextlib.suppress(msgspec.DecodeError):
-                yield msgspec.json.decode(line, type=Settlement)
+            with contextlib.suppress(msgspec.DecodeError, ValueError):
+                settlement = msgspec.json.decode(line, type=Settlement)
+                yield replace(settlement, cell=Cell.from_json(vars(settlement.cell)))
 
 
 def store_settlements(folder: Path, settlements: Iterable[Settlement]) -> None:
     """Append them to the rig's. Raises `OSError`."""
-    append_lines(folder / _FILE, [encode_line({"version": _VERSION, **asdict(each)}) for each in settlements])
+    records = ({"version": _VERSION, **asdict(each), "cell": each.cell.to_json()} for each in settlements)
+    append_lines(folder / _FILE, map(encode_line, records))

@@ -7,16 +7,15 @@ from rlxbench.analysis.bisection import Bisection
 from rlxbench.analysis.blame import RIG_MOVED
 from rlxbench.analysis.findings import Finding, finding_named
 from rlxbench.analysis.survey import Change
-from rlxbench.core.catalog import Catalog
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.series import TIMED
 from rlxbench.core.verdict import LEAST_CHANGE, Estimate, relative_change
 from rlxbench.measure.side import Side
-from rlxbench.measure.subjects.suite import ExternalSuite
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.build.environment import BuildError
-from rlxbench.project.project import Project, settings_here, this_project
+from rlxbench.project.project import settings_here, this_project
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.report.numbers import percent
 from rlxbench.stats.change_points.change_point import ChangeKind
@@ -33,7 +32,9 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
     review = review_history()
     rig, profile = settings_here(project.catalog, machine)
     finding = finding_named(finding_id, review.findings)
-    change = _change_to_measure(finding, project.catalog, rig)
+    builds = Builds(project)
+    subjects = Subjects.as_last_discovered(project, builds)
+    change = _change_to_measure(finding, subjects, rig)
     timeline = review.survey.timeline
     if not timeline.is_gits:
         raise UsageError("This clone lacks the history of those commits. Run `git fetch --unshallow`.")
@@ -41,12 +42,11 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
 
     series_id = change.series_id
     least = min(LEAST_CHANGE, change.change / 2)  # A slowdown that is smaller than the default must count too.
-    builds = Builds(project)
-    suite = None if series_id.cell else _suite_with(series_id.benchmark, project, builds)
+    cell = series_id.measured_cell
     gate = Gate(
         profile,
-        Editions.only(Edition(project.benchmarks, project.catalog, suite)),
-        [series_id.measured_cell],
+        Editions.only(Edition(project.benchmarks, subjects)),
+        [cell],
         seconds,
         least,
         notify,
@@ -57,24 +57,16 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
     meter = _ChangeMeter(change, commits[-1], gate, builds, rig)
     notify(f"Measuring {series_id} over {commits[0][:8]}..{commits[-1][:8]}")
     result = bisect(commits, meter.measure, least)
-    if result.is_confirmed and series_id.cell and profile.budget.explain:
+    if result.is_confirmed and subjects.of(cell).can_be_profiled and profile.budget.explain:
         before = commits[commits.index(result.suspects[0]) - 1]
         explainer = Explainer(profile, profile.budget.explain, least, notify)
         sides = (meter.build(before), meter.build(result.suspects[-1]))
-        (explanation,) = explainer.explain_after_a_verdict(*sides, [Explanation(cell=series_id.cell)])
+        (explanation,) = explainer.explain_after_a_verdict(*sides, [Explanation(cell=cell)])
         result = replace(result, explanation=explanation)
     return replace(result, subjects=project.git.subject_lines(list(result.suspects)))
 
 
-def _suite_with(benchmark: str, project: Project, builds: Builds) -> ExternalSuite:
-    """Return the external benchmarks as they were last discovered or reported, which must include that one."""
-    suite = ExternalSuite.as_last_discovered(project, builds)
-    if benchmark not in suite.benchmarks:
-        raise UsageError(f"{benchmark} is no longer among the project's benchmarks, so it cannot be measured.")
-    return suite
-
-
-def _change_to_measure(finding: Finding, catalog: Catalog, rig: Rig) -> Change:
+def _change_to_measure(finding: Finding, subjects: Subjects, rig: Rig) -> Change:
     """Return the finding's largest slowdown that the gate measures, on this rig if it has one.
 
     A median is preferred, as it takes the fewest pairs.
@@ -87,8 +79,9 @@ def _change_to_measure(finding: Finding, catalog: Catalog, rig: Rig) -> Change:
         )
     if finding.lead.kind is ChangeKind.FAILURE:
         raise UsageError(f"{finding.id} is a failure, not a slowdown. `rlxbench track` on its range finds the commit.")
-    changes = [change for change, cell in finding.slowed_cells() if cell.pattern in catalog.patterns]
-    changes = changes or finding.external_changes()
+    changes = [change for change, cell in finding.slowed_cells() if subjects.knows(cell)]
+    if not changes and finding.slowed_cells():
+        raise UsageError(f"{finding.lead.series_id} is no longer one of the benchmarks, so it cannot be measured.")
     if not changes:
         raise UsageError(
             f"{finding.id} is in {finding.lead.series_id}, which is not a time that the gate measures. "
@@ -131,4 +124,5 @@ class _ChangeMeter:
         return estimate
 
     def build(self, commit: str) -> Side:
-        return Side(commit, self.builds.code_of(commit, commit[:8]), self.rig, self.builds.variables)
+        subjects = self.gate.editions.todays.subjects
+        return Side(commit, self.builds.code_of(commit, commit[:8]), self.rig, self.builds.variables, subjects)

@@ -1,17 +1,20 @@
 """Publishing the dashboard: with stock asv, whose plugin adds our pages, or our pages alone."""
 
 import hashlib
+import signal
+import subprocess
+import sys
 from datetime import date
 from pathlib import Path
 
 from rlxbench.core.errors import UsageError
+from rlxbench.measure.system import Reaper
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.project import Project, this_project
 from rlxbench.report.site.folder import INPUTS_STAMP, check_replaceable, replacing
 from rlxbench.report.site.writing import About, write_pages
 from rlxbench.workflows.pages import catalog_for_pages
-from rlxbench.workflows.stock_asv import run_asv
 from rlxbench.workflows.stored import review_history
 
 
@@ -20,9 +23,27 @@ def publish(project: Project) -> None:
         raise UsageError(f"There are no results in {project.results}. Run `rlxbench track` or `rlxbench sync`.")
     check_replaceable(project.site)
     inputs = _digest_of_inputs(project)
-    if run_asv(project, ["publish"]).returncode:
+    if _asv_publish(project):
         raise UsageError("Publishing failed. asv's output above says why.")
     (project.site / INPUTS_STAMP).write_text(inputs, encoding="ascii")
+
+
+def _asv_publish(project: Project) -> int:
+    """Run stock `asv publish`, and return its exit status. It stays in this process's group, for Ctrl-Z to reach it."""
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "asv", "publish"], cwd=project.folder, stdin=subprocess.DEVNULL
+    )
+    reaper = Reaper(process=process.pid)
+    try:
+        return process.wait()
+    except KeyboardInterrupt:
+        # `wait` has waited a moment already, which is enough if the terminal has interrupted asv too.
+        process.send_signal(signal.SIGINT)
+        process.wait()
+        raise
+    finally:
+        process.kill()
+        reaper.dismiss()
 
 
 def publish_pages(results: Path | None, output: Path) -> None:

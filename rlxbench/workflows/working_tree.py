@@ -9,13 +9,18 @@ from rlxbench.core.cell import Cell, Outcome
 from rlxbench.core.errors import UsageError
 from rlxbench.core.pattern import Pattern
 from rlxbench.core.series import LAUNCHES
+from rlxbench.measure.subjects.discovery import choose_listed, discover_in_working_tree, may_have_listed_benchmarks
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.measure.sweep import sweep
 from rlxbench.patterns.loading import with_arguments
-from rlxbench.project.project import catalog_here, settings_here
-from rlxbench.project.settings.options import Names, chosen_cells, parse_choice
+from rlxbench.project.project import catalog_here, maybe_project, settings_here
+from rlxbench.project.settings.name_filter import NameFilter
+from rlxbench.project.settings.options import Names, chosen_cells, is_pattern, parse_choice
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.workflows.graph_files import GraphFiles, is_a_graph_file
+
+_ONLY_PATTERNS = "Plain asv benchmarks and commands are measured too if you name them, or give --bench."
 
 
 @dataclass(frozen=True)
@@ -24,16 +29,20 @@ class SweepPlan:
 
     rig: Rig
     profile: Profile
+    subjects: Subjects
     cells: Sequence[Cell]
     launches_only: bool  # whether to count kernel launches, and report no times
+    notes: Sequence[str] = ()
 
     def measure(
         self, notify: Callable[[str], None], progress: Callable[[Sequence[Cell]], Iterable[Cell]] = iter
     ) -> list[Outcome]:
         """Return an outcome for each cell. `progress` is given the cells, and yields each as it is to be measured."""
+        for note in self.notes:
+            notify(note)
         if not self.launches_only:
-            return sweep(self.rig, self.profile, progress(self.cells), notify)
-        outcomes = sweep(self.rig, self.profile.with_fewest_samples(), progress(self.cells), notify)
+            return sweep(self.rig, self.profile, self.subjects, progress(self.cells), notify)
+        outcomes = sweep(self.rig, self.profile.with_fewest_samples(), self.subjects, progress(self.cells), notify)
         return [_with_only_launches(outcome) for outcome in outcomes]
 
 
@@ -46,6 +55,7 @@ def plan_sweep(
     profile_name: str | None,
     machine: str | None,
     *,
+    bench: Sequence[str] = (),
     inputs_file: Path | None = None,
     launches_only: bool = False,
 ) -> SweepPlan:
@@ -53,12 +63,36 @@ def plan_sweep(
     catalog, names = with_arguments(catalog_here(), [each for each in patterns if not is_a_graph_file(each)])
     graphs = GraphFiles(catalog, list(filter(is_a_graph_file, patterns)), inputs_file)
     catalog = graphs.catalog
-    choice = parse_choice(catalog, [*names, *graphs.names], devices, policies, sizes, variants)
+    project = maybe_project()
+    if project and (launches_only or not may_have_listed_benchmarks(project)):
+        project = None
+    others = [name for name in names if project and not is_pattern(catalog, name)]
+    name_filter = NameFilter.of(others, bench)
+    names = [*(name for name in names if name not in others), *graphs.names]
+    choice = parse_choice(catalog, names, devices, policies, sizes, variants)
     if launches_only:
         choice = replace(choice, patterns=_patterns_to_count(catalog, choice.patterns))
     rig, profile = settings_here(catalog, machine, profile_name, choice)
     profile = graphs.fitted(profile, choice)
-    return SweepPlan(rig, profile, chosen_cells(profile, choice), launches_only)
+
+    subjects = Subjects(catalog)
+    cells = chosen_cells(profile, choice) if profile.choice.patterns or catalog.default_names or not project else []
+    if not choice.patterns:
+        cells = [cell for cell in cells if subjects.of(cell).is_matched_by(name_filter)]
+    notes = []
+    if project and cells and name_filter.is_everything:
+        notes = [] if choice.axes else [_ONLY_PATTERNS]
+    elif project:
+        listings = discover_in_working_tree(project, catalog, rig, profile.budget)
+        subjects = listings.subjects
+        if name_filter.is_everything and (errors := listings.describe_errors()):
+            raise UsageError(" ".join(errors))
+        listed, notes = choose_listed([listings], subjects.plain_cells(), name_filter, has_patterns=bool(cells))
+        cells += listed
+        notes += listings.describe_errors()
+    if not cells:
+        raise UsageError(" ".join([str(name_filter.nothing_matches()), *notes]))
+    return SweepPlan(rig, profile, subjects, cells, launches_only, notes)
 
 
 def _patterns_to_count(catalog: Catalog, patterns: tuple[str, ...]) -> tuple[str, ...]:

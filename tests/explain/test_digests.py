@@ -6,10 +6,11 @@ from support import cell, hasty_runner, need
 
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.ops_digest import digest_of_ops, have_ops_changed
+from rlxbench.measure.pairs.loop import take_pairs
 from rlxbench.measure.side import Pair
 from rlxbench.report import comparison as comparison_report
 from rlxbench.report import regressions as regressions_report
-from rlxbench.workflows.gate.rounds import Rounds
+from rlxbench.workflows.gate.rule import UntilDecided
 
 ONE = digest_of_ops(["mm float32[8,8]", "relu float32[8,8]"])
 OTHER = digest_of_ops(["mm float32[8,8]", "relu float32[8,8]", "relu float32[8,8]"])
@@ -89,6 +90,6 @@ class ScriptedRig:
 
 def test_the_gate_measures_a_cell_with_other_ops_first_but_not_before_a_likely_slowdown():
     rig = ScriptedRig({"noisy": 0.02, "slower": 0.08, "other ops": 0.001}, with_other_ops="other ops")
-    list(Rounds([cell(size=size) for size in rig.changes], least=0.02).run(rig))
+    list(take_pairs(rig, UntilDecided([cell(size=size) for size in rig.changes], least=0.02)))
     assert rig.rounds[1] == ["other ops", "slower", "noisy"]
     assert rig.rounds[2][:2] == ["slower", "other ops"]

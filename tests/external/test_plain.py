@@ -114,7 +114,7 @@ def test_a_benchmark_that_breaks_or_disappears_fails_the_gate_alone(project, bas
 def test_a_project_without_patterns_never_gets_the_built_in_ones(project):
     project.commit()
     assert "has no benchmarks" in project.rlxbench("gate", status=2)
-    assert "This project has no patterns" in project.rlxbench("run", status=2)
+    assert "This project has no benchmarks" in project.rlxbench("run", status=2)
 
 
 def test_stock_asv_stores_a_peak_of_memory_that_is_not_its_own(project, base):

@@ -15,7 +15,7 @@ from rlxbench.measure.pairs.bench import PairBench
 from rlxbench.measure.rig import capacity
 from rlxbench.measure.side import Side
 from rlxbench.measure.subjects.pattern.cases import CaseCache
-from rlxbench.measure.subjects.pattern.loaded import LoadedCell
+from rlxbench.measure.subjects.pattern.loaded import LoadedPattern
 from rlxbench.measure.workers.worker import _Worker
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.project.settings.precedence import settings_for
@@ -37,12 +37,12 @@ def timed(monkeypatch):
     """The process and the cores of each timed block."""
     seen = set()
 
-    def block(self, *arguments, real=LoadedCell.time_block):
+    def block(self, *arguments, real=LoadedPattern.time_block):
         cores = os.sched_getaffinity(self.worker.pid) if hasattr(os, "sched_getaffinity") else ()
         seen.add((self.worker.pid, frozenset(cores)))
         return real(self, *arguments)
 
-    monkeypatch.setattr(LoadedCell, "time_block", block)
+    monkeypatch.setattr(LoadedPattern, "time_block", block)
     return seen
 
 

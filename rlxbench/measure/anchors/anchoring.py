@@ -16,10 +16,10 @@ from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.series import RELATIVE, TIME
 from rlxbench.measure.anchors.choice import AnchorChoice, Candidate
-from rlxbench.measure.anchors.first_look import FirstLook
 from rlxbench.measure.anchors.setting import AnchorSetting, Missing
+from rlxbench.measure.anchors.shared_trial import SharedTrial
 from rlxbench.measure.runner import Runner
-from rlxbench.measure.subjects.pattern.loaded import LoadedCell
+from rlxbench.measure.subjects.subject import LoadedSubject
 from rlxbench.measure.workers.group import start_together
 from rlxbench.project.build.builds import Build
 from rlxbench.project.settings.profile import WhenUnfit
@@ -73,7 +73,13 @@ class Anchoring:
             start_together(workers, anchor_runner.workers, cell.device, cell.policy)
 
     def measure(self, cell: Cell) -> Outcome:
-        """Measure the cell, with a ratio to its anchor or else the reason why it has none."""
+        """Measure the cell, with a ratio to its anchor or else the reason why it has none.
+
+        A cell that cannot share its trial is measured alone. It gets its first ratio with the further pairs.
+        """
+        if not self._runner.subjects.of(cell).shares_trial_with_anchor:
+            self.close()  # The anchors' idle workers may hold memory that it needs.
+            return self._runner.measure(cell)
         self.start_device(cell)
         if reason := self._why_unshared(cell):
             return self._measure_alone(cell, reason)
@@ -108,31 +114,31 @@ class Anchoring:
         anchor_runner = self._runner_of(candidate)
         if reason := self._broken_devices.get((anchor_runner.workers.code, cell.device)):
             raise _CannotRun(reason)
-        look = FirstLook(
+        shared = SharedTrial(
             candidate.commit, anchor_runner, self._profile.budget, partial(self._expected, candidate.commit)
         )
-        outcome = self._runner.measure(cell, companion=look.beside)
-        if outcome.status is Status.FAILED and outcome.cause is None and look.was_loaded:
+        outcome = self._runner.measure(cell, companion=shared.beside)
+        if outcome.status is Status.FAILED and outcome.cause is None and shared.was_loaded:
             anchor_runner.workers.end()  # It may have taken memory that the commit needs.
             return self._measure_alone(cell, f"it failed beside its anchor: {outcome.reason}")
         if outcome.status is not Status.OK:
             return outcome
-        if look.trouble:
-            self._require_running_alone(cell, anchor_runner, look.trouble)
-            reason = self._why_unshared(cell) or f"its anchor runs only alone: {look.trouble.reason}"
+        if shared.trouble:
+            self._require_running_alone(cell, anchor_runner, shared.trouble)
+            reason = self._why_unshared(cell) or f"its anchor runs only alone: {shared.trouble.reason}"
             return _without_ratio(outcome, reason)
-        look.reload_if_suspect(self._runner, cell)
-        if look.reading is None:
-            return _without_ratio(outcome, _NO_MEMORY if look.is_short_of_memory else "a call took no time")
-        (ratio,) = look.reading.ratios
+        shared.reload_if_suspect(self._runner, cell)
+        if shared.reading is None:
+            return _without_ratio(outcome, _NO_MEMORY if shared.is_short_of_memory else "a call took no time")
+        (ratio,) = shared.reading.ratios
         is_users = cell.pattern in self._profile.catalog.sources
-        reading = replace(look.reading, edition=self._setting.edition if is_users else None)
+        reading = replace(shared.reading, edition=self._setting.edition if is_users else None)
         return replace(outcome, figures={**outcome.figures, RELATIVE.key: ratio}, anchor=reading)
 
-    def _expected(self, anchor: str, loaded: LoadedCell) -> Baseline:
+    def _expected(self, anchor: str, loaded: LoadedSubject) -> Baseline:
         """Return where the cell's ratio to that anchor lies if it is like those of the neighbouring commits."""
-        key = self.choice.key(loaded.cell)
-        runs = [neighbour.run for neighbour in self.neighbours.comparable(key, loaded.case.work, anchor)]
+        key = self.choice.key(loaded.subject.cell)
+        runs = [neighbour.run for neighbour in self.neighbours.comparable(key, loaded.work, anchor)]
         (noise,) = pair_noises([runs])
         if not runs or anchor == self.choice.itself.commit:
             return baseline_of([RatioRun([0], exact=0)], noise)
@@ -169,6 +175,7 @@ class Anchoring:
                 catalog=self._profile.catalog,
                 notify=self._setting.notify,
                 beside=self._runner,
+                is_paired=True,
             )
             runner.use(code, self._build.variables)
         self._anchor_runners[code] = runner

@@ -33,7 +33,7 @@ class AnchorChoice:
         self._announced: set[tuple[str, ...]] = set()  # the anchors whose replacement has been announced
 
     def key(self, cell: Cell) -> AnchorKey:
-        return AnchorKey(self._asv_environment, cell, self._setting.profile.catalog.version_of(cell))
+        return AnchorKey(self._asv_environment, cell, self._setting.runner.subjects.of(cell).pattern_version)
 
     def candidates(self, cell: Cell) -> list[Candidate]:
         """Return the commits to try as the cell's anchor, best first. Cells that share an anchor share its workers."""

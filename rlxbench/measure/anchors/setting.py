@@ -1,16 +1,18 @@
 """What measuring beside anchors needs for a whole command, including the code of commits that a rebase has removed."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import digest_of
 from rlxbench.measure.pairs.bench import PairBench
+from rlxbench.measure.pairs.evidence import CellEvidence
+from rlxbench.measure.pairs.loop import StoppingRule, take_pairs
 from rlxbench.measure.runner import Runner
 from rlxbench.measure.side import Side
-from rlxbench.measure.subjects.suite import ExternalSuite
 from rlxbench.project.benchmark_files import python_files
 from rlxbench.project.build.builds import Build, Builds
 from rlxbench.project.git.repository import Repository
@@ -81,12 +83,13 @@ class AnchorSetting:
 
     def side_of(self, commit: str, tree: str | None, beside: Build) -> Side:
         """Return the commit as one side of a pair, in the environment of the other build. Raises `Missing`."""
-        return Side(commit, self.code.folder(commit, tree, beside), self.rig, beside.variables)
+        return Side(commit, self.code.folder(commit, tree, beside), self.rig, beside.variables, self.runner.subjects)
 
-    def bench_of(self, sides: Sequence[Side], suite: ExternalSuite | None) -> PairBench:
-        """Return a bench with no time limit. The rig has been checked, and taking turns cancels what changes since."""
+    def take_ratios(self, base: Side, head: Side, rule: StoppingRule) -> Mapping[Cell, CellEvidence]:
+        """Measure the pairs that the rule asks for, with no time limit, and return its evidence."""
+        # The rig has been checked, and taking turns cancels what changes since.
         profile = replace(self.profile, budget=replace(self.profile.budget, when_unfit=WhenUnfit.IGNORE))
-        base, head = sides
-        return PairBench(
-            base, head, profile, math.inf, self.notify, beside=self.runner, suites=[suite] * 2 if suite else ()
-        )
+        with PairBench(base, head, profile, math.inf, self.notify, beside=self.runner, for_ratios=True) as bench:
+            for _ in take_pairs(bench, rule):
+                pass
+        return rule.evidence_by_cell

@@ -1,4 +1,4 @@
-"""Supplying the gate and anchors with pairs: trials of a cell on BASE and HEAD, in fresh workers for each round."""
+"""Measuring one pair: a trial of a cell on BASE and HEAD, in workers that are fresh for each round."""
 
 import contextlib
 import math
@@ -6,6 +6,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -13,18 +14,15 @@ from typing import Self
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.op_profile import OpProfile
-from rlxbench.core.series import COUNTED, JUDGED, TIME, VALUE
-from rlxbench.measure.pairs.external import ExternalPairs
-from rlxbench.measure.pairs.two_sides import measure_ratio, order_of_sides, trial_of_both
+from rlxbench.core.series import COUNTED, JUDGED
 from rlxbench.measure.rig.capacity import workers_that_fit
 from rlxbench.measure.rig.load import CpuLoad
-from rlxbench.measure.rig.lock import LOCKS, LockError, holding
+from rlxbench.measure.rig.lock import LockError
 from rlxbench.measure.rig.monitor import RigMonitor
 from rlxbench.measure.runner import NoFigures, Runner
 from rlxbench.measure.side import BASE, HEAD, Pair, Side
-from rlxbench.measure.subjects.suite import ExternalSuite
-from rlxbench.measure.trial import log_ratios
-from rlxbench.measure.turns import fastest_in
+from rlxbench.measure.subjects.subject import Subject
+from rlxbench.measure.trial import Trial
 from rlxbench.measure.workers.pace import UNHURRIED, Race, TooSlow
 from rlxbench.measure.workers.process import OutOfTime, end_together
 from rlxbench.project.settings.profile import Profile, WhenUnfit
@@ -33,14 +31,39 @@ _SIDE_NAMES = ("BASE", "HEAD")
 _SECONDS_BETWEEN_CHECKS = 10.0  # Chosen by hand: a check of the rig takes up to a second and a half.
 _GRACE_SECONDS = 3.0  # Chosen by hand: how long past the budget a pair that has begun may go on.
 _SECONDS_PER_SPARE_PAIR = 3.0  # of the budget that is left. On an H200, each further pair adds 0.6 s to a start.
+# Starting a round's workers takes seconds, so a few ratios may as well take turns for longer. Chosen by hand.
+_RATIO_SECONDS_PER_ROUND = 0.5
+_LEAST_RATIO_SECONDS = 0.1
 # The frameworks share no exception for this, and a worker passes on only their words.
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|memory runs out|MemoryError|RESOURCE_EXHAUSTED|not enough memory", re.IGNORECASE
 )
 
 
+def order_of_sides(*, base_first: bool = False) -> list[int]:
+    """Return the two sides, in a random order unless BASE must go first."""
+    return [BASE, HEAD] if base_first else random.sample((BASE, HEAD), 2)
+
+
+@contextlib.contextmanager
+def trial_of_both(
+    runners: Sequence[Runner],
+    cell: Cell,
+    order: Sequence[int],
+    blaming: Callable[[int], AbstractContextManager[object]],
+) -> Iterator[Trial]:
+    """Load the cell on each side, within `blaming` for that side, and yield their trial. Raises `NoFigures`."""
+    loaded = {}
+    with contextlib.ExitStack() as stack:
+        for side in order:
+            with blaming(side):
+                loaded[side] = stack.enter_context(runners[side].loaded(cell, scrambled=True))
+            loaded[side].worker.suspend()
+        yield Trial([loaded[BASE], loaded[HEAD]], runners[HEAD].budget, order, on_side=blaming)
+
+
 class PairBench:
-    """Owns a runner for each side, and the gate's time budget."""
+    """Owns a runner for each side, and the time budget. It is the loop's `PairSource`."""
 
     def __init__(
         self,
@@ -52,23 +75,23 @@ class PairBench:
         *,
         same_output: bool = False,
         beside: Runner | None = None,
-        suites: Sequence[ExternalSuite] = (),
         race: Race | None = None,
         may_overrun: bool = False,
+        for_ratios: bool = False,
     ) -> None:
         """With `same_output`, a model at HEAD is wrong unless it computes what it did at BASE.
 
-        The inputs and references of the runner `beside` are reused. External cells need `suites`, one for each side.
+        The inputs and references of the runner `beside` are reused.
         With a `race`, HEAD is not waited for once it has taken many times BASE's time.
         If the bench `may_overrun`, a pair goes on to its end after the seconds have run out.
+        A pair `for_ratios` has only the main series, and is measured as the first ratio to an anchor is.
         """
         self._race = race
         self._may_overrun = may_overrun
+        self._for_ratios = for_ratios
         self._is_first_pair = False  # of the current cell
         self._same_output = same_output
         self._deadline = time.monotonic() + seconds
-        # Taking turns cancels a passing disturbance, so the runners check nothing. The rig is checked as workers start.
-        self._budget = replace(profile.budget, when_unfit=WhenUnfit.IGNORE)
         self._runners: list[Runner] = []
         self._to_close = contextlib.ExitStack()
         self._device: str | None = None  # of the last cell
@@ -77,27 +100,24 @@ class PairBench:
         self._pairs_ahead = 1
         self._round: Sequence[Cell] = ()
         self._is_short_of_memory = False
+        # Taking turns cancels a passing disturbance, so the runners check nothing. The rig is checked as workers start.
+        budget = replace(profile.budget, when_unfit=WhenUnfit.IGNORE)
         for side, pace in zip((base, head), race.paces if race else [UNHURRIED] * 2, strict=True):
             runner = Runner(
                 side.rig,
-                self._budget,
-                catalog=side.catalog or profile.catalog,
+                budget,
+                catalog=profile.catalog,
                 required=profile.required,
                 named=profile.choice.devices,
                 notify=notify,
                 beside=self._runners[BASE] if self._runners else beside,
+                is_paired=True,
                 same_output=same_output,
                 seconds_left=self._seconds_with_grace,
                 pace=pace,
             )
             self._runners.append(self._to_close.enter_context(runner))
-            runner.use(side.code, side.variables)
-        self._notify = notify
-        self._suite = suites[HEAD] if suites else None
-        self._external: ExternalPairs | None = None
-        if suites:
-            self._external = ExternalPairs(suites, (base, head), self._budget, notify, self._seconds_with_grace, race)
-            self._to_close.callback(self._external.close)
+            runner.use(side.code, side.variables, side.commit, side.subjects)
         self._monitor = RigMonitor(profile.budget, self._worker_pids, self._runners[HEAD].workers.gpu_of, notify)
         self._to_close.callback(self._monitor.close)
         self.disturbances = self._monitor.disturbances
@@ -109,7 +129,7 @@ class PairBench:
         self._to_close.close()
 
     def seconds_left(self) -> float:
-        """Return what is left of the budget. Waiting for the lock or the rig does not use it up."""
+        """Return what is left of the budget. Builds, and waiting for the lock or the rig, do not use it up."""
         return self._deadline + self._monitor.waited - time.monotonic()
 
     def set_seconds_left(self, seconds: float) -> None:
@@ -117,86 +137,37 @@ class PairBench:
 
     @property
     def notes(self) -> list[str]:
-        """Sentences on what the commands have printed."""
-        return list(self._external.notes) if self._external else []
+        """Sentences on what the benchmarks have printed on both sides."""
+        return [note for note in self._runners[HEAD].notes if note in self._runners[BASE].notes]
 
     def renew(self, cells: Sequence[Cell], pairs_ahead: int) -> None:
         """Begin a round of those cells. When workers must start, up to that many pairs start together."""
-        self._end_all_used_workers()
-        self._round = [cell for cell in cells if not cell.is_external]
+        self._end_used_workers()
+        self._round = cells
         self._pairs_ahead = pairs_ahead
         for runner in self._runners:
             runner.workers.spares.keep_only(self._devices_of_round())
 
     def measure(self, cell: Cell, *, counts: bool) -> Pair:
         """Measure one pair, with its counts and digests too if `counts` is set. Raises `Unfit` and `OutOfTime`."""
-        load = CpuLoad(self._worker_pids)
-        pair = self._measure_in_race(cell, counts)
-        is_on_cpu = cell.is_external or not DEVICES[cell.device].is_accelerator
-        return replace(pair, is_disturbed=is_on_cpu and load.takes_a_core())
-
-    def _measure_in_race(self, cell: Cell, counts: bool) -> Pair:
-        if not self._race:
-            return self._measure(cell, counts)
-        command = self._suite.command_of(cell) if self._suite and cell.is_external else None
-        self._is_first_pair = self._race.turn_to((self, command or cell))
-        try:
-            return self._measure(cell, counts)
-        except TooSlow as too_slow:
-            self._end_all_used_workers()
-            if self._race.was_first_call_slow_too(too_slow.seconds):
-                return self._cut_short(cell, too_slow)
-        try:  # One slow call may have been the rig's stall.
-            return self._measure(cell, counts)
-        except TooSlow as too_slow:
-            self._end_all_used_workers()
-            return self._cut_short(cell, too_slow)
-
-    def _cut_short(self, cell: Cell, too_slow: TooSlow) -> Pair:
-        """Return a pair in which HEAD's time is the least that its call can have taken."""
-        base = too_slow.base or self._runners[BASE].measure(cell, [TIME])
-        key = VALUE.key if cell.is_external else TIME.key
-        if not base.figures.get(key):
-            return Pair(base, Outcome(cell, Status.FAILED, str(too_slow)))
-        head = replace(base, figures={key: too_slow.seconds}, reason=str(too_slow))
-        return Pair(base, head, {key: math.log(too_slow.seconds / base.figures[key])}, is_cut_short=True)
-
-    def _measure(self, cell: Cell, counts: bool) -> Pair:
-        try:
-            if cell.is_external:
-                return self.measure_external(cell)
-            with self._holding(cell):
-                if not DEVICES[cell.device].is_exclusive:
-                    self._start_workers(cell)
-                    with contextlib.suppress(NoFigures):
-                        return self._measure_in_turns(cell, counts)
-                return self._measure_one_after_the_other(cell)
-        except LockError as error:
-            failed = Outcome(cell, Status.FAILED, str(error))
-            return Pair(failed, failed)
-
-    def measure_external(self, cell: Cell, seconds: float = 0) -> Pair:
-        """Measure one pair, for at least those seconds if its sides can take turns. Builds are outside the budget.
-
-        Raises `LockError`, `Unfit` and `OutOfTime`.
-        """
-        assert self._external and self._suite
+        subject = self._runners[HEAD].subjects.of(cell)
         with self._outside_budget():
-            self._external.build(cell)
-        with self._holding(cell):
-            self._check_rig(self._suite.locks(cell)[-1])
-            return self._external.measure(cell, seconds, base_first=self._is_first_pair)
+            for runner in self._runners:
+                runner.subjects.of(cell).build(runner)
+        load = CpuLoad(self._worker_pids)
+        pair = self._measure_in_race(subject, counts)
+        return replace(pair, is_disturbed=not subject.is_on_gpu and load.takes_a_core())
 
     def profile(self, cell: Cell) -> list[list[OpProfile]]:
         """Return each side's profiles. A new round must begin before more is timed.
 
         Raises `NoFigures`, `LockError`, `Unfit` and `OutOfTime`.
         """
-        with self._holding(cell):
-            if not DEVICES[cell.device].is_exclusive:
-                self._start_workers(cell)
+        subject = self._runners[HEAD].subjects.of(cell)
+        with self._holding(subject):
+            if not subject.is_exclusive:
                 try:
-                    with trial_of_both(self._runners, cell, self._budget, partial(self._blaming, cell)) as trial:
+                    with self._trial(subject) as trial:
                         return trial.profile()
                 except NoFigures as no_figures:
                     if not _OUT_OF_MEMORY.search(str(no_figures)):
@@ -207,29 +178,104 @@ class PairBench:
                 profiles.append(runner.profile(cell))
             return profiles
 
-    def measure_ratio(self, cell: Cell, seconds: float) -> float | None:
-        """Return the logarithm of HEAD's wall time over BASE's in one pair, or None if the two cannot take turns."""
-        with contextlib.suppress(LockError), self._holding(cell):
-            if cell.is_external:
-                return self.measure_external(cell, seconds).changes.get(VALUE.key)
-            self._start_workers(cell)
-            return measure_ratio(self._runners, cell, self._budget, seconds)
-        return None
+    def _measure_in_race(self, subject: Subject, counts: bool) -> Pair:
+        if not self._race:
+            return self._measure(subject, counts)
+        self._is_first_pair = self._race.turn_to((self, subject.whole))
+        try:
+            return self._measure(subject, counts)
+        except TooSlow as too_slow:
+            self._end_used_workers()
+            if self._race.was_first_call_slow_too(too_slow.seconds):
+                return self._cut_short(subject, too_slow)
+        try:  # One slow call may have been the rig's stall.
+            return self._measure(subject, counts)
+        except TooSlow as too_slow:
+            self._end_used_workers()
+            return self._cut_short(subject, too_slow)
+
+    def _cut_short(self, subject: Subject, too_slow: TooSlow) -> Pair:
+        """Return a pair in which HEAD's time is the least that its call can have taken."""
+        base = self._runners[BASE].measure(subject.cell, [subject.main_series])
+        key = subject.main_series.key
+        if not base.figures.get(key):
+            return Pair(base, Outcome(subject.cell, Status.FAILED, str(too_slow)))
+        head = replace(base, figures={key: too_slow.seconds}, reason=str(too_slow))
+        return Pair(base, head, {key: math.log(too_slow.seconds / base.figures[key])}, is_cut_short=True)
+
+    def _measure(self, subject: Subject, counts: bool) -> Pair:
+        try:
+            with self._holding(subject):
+                if subject.takes_turns and not subject.is_exclusive:
+                    if pair := self._measure_in_turns(subject, counts):
+                        return pair
+                elif not subject.is_exclusive:
+                    self._start_workers(subject)
+                return self._measure_one_after_the_other(subject)
+        except LockError as error:
+            failed = Outcome(subject.cell, Status.FAILED, str(error))
+            return Pair(failed, failed)
+
+    def _measure_in_turns(self, subject: Subject, counts: bool) -> Pair | None:
+        """Run one trial with both sides. Return None if a side has no figure, and the other must run alone."""
+        are_workers_used = any(worker.alive for runner in self._runners for worker in runner.workers.in_use())
+        try:
+            with self._trial(subject) as trial:
+                if self._for_ratios:
+                    result = trial.ratio(max(_RATIO_SECONDS_PER_ROUND / len(self._round), _LEAST_RATIO_SECONDS))
+                else:
+                    result = trial.run([each for each in JUDGED if counts or each not in COUNTED], digests=counts)
+        except NoFigures as no_figures:
+            if subject.is_isolated and are_workers_used:
+                self._end_used_workers()
+                return self._measure_in_turns(subject, counts)
+            if not self._for_ratios:
+                return None
+            blamed = self._without_figures or dict.fromkeys((BASE, HEAD), no_figures.outcome)
+            base, head = (blamed.get(side, Outcome(subject.cell, Status.OK)) for side in (BASE, HEAD))
+            return Pair(base, head)
+        base, head = (
+            replace(outcome, environment=runner.subjects.of(subject.cell).environment(runner))
+            for outcome, runner in zip(result.outcomes, self._runners, strict=True)
+        )
+        return Pair(base, head, result.changes, fastest=result.fastest)
+
+    def _measure_one_after_the_other(self, subject: Subject) -> Pair:
+        """Run a trial for each side alone: it takes no turns, there is room for only one, or one has no figure."""
+        outcomes = {}
+        for side, outcome in self._without_figures.items():
+            if _OUT_OF_MEMORY.search(str(outcome.reason)):
+                self._is_short_of_memory = True
+                for runner in self._runners:
+                    runner.workers.spares.keep_only(())
+            else:
+                outcomes[side] = outcome
+        for side in order_of_sides(base_first=self._same_output or self._is_first_pair):
+            if side not in outcomes:
+                outcomes[side] = self._runners[side].measure(subject.cell, JUDGED)
+            if subject.is_exclusive:
+                self._end_used_workers()
+        costs = subject.costs(outcomes[BASE], outcomes[HEAD])
+        changes = {key: after - before for key, (before, after) in costs.items()}
+        return Pair(outcomes[BASE], outcomes[HEAD], changes, fastest=costs.get(subject.main_series.key, ()))
+
+    def _trial(self, subject: Subject) -> AbstractContextManager[Trial]:
+        self._without_figures.clear()
+        self._start_workers(subject)
+        order = order_of_sides(base_first=self._is_first_pair)
+        return trial_of_both(self._runners, subject.cell, order, partial(self._blaming, subject.cell))
 
     @contextlib.contextmanager
-    def _holding(self, cell: Cell) -> Iterator[None]:
-        """Hold the lock for a pair of the cell. Waiting for it does not use up the budget. Raises `LockError`."""
-        self._turn_to(cell.device)
+    def _holding(self, subject: Subject) -> Iterator[None]:
+        """Hold the locks for a pair of the subject, and end any other device's workers. Raises `LockError`."""
+        if subject.cell.device != self._device:
+            self._device = subject.cell.device
+            self._end_used_workers()
         self._without_figures.clear()
-        purpose = f"a pair of {cell}"
-        hold: contextlib.AbstractContextManager[None]
-        if self._suite and cell.is_external:
-            hold = holding(self._suite.locks(cell), purpose, self._budget.lock_wait, self._notify)
-        else:
-            hold = self._runners[BASE].hold(cell.device, purpose)
+        runner = self._runners[BASE]
         with contextlib.ExitStack() as lock:
             with self._outside_budget():
-                lock.enter_context(hold)
+                lock.enter_context(runner.workers.hold_locks(subject.locks(runner), f"a pair of {subject.cell}"))
             yield
 
     @contextlib.contextmanager
@@ -243,41 +289,6 @@ class PairBench:
     def _seconds_with_grace(self) -> float:
         return math.inf if self._may_overrun else self.seconds_left() + _GRACE_SECONDS
 
-    def _turn_to(self, device: str) -> None:
-        if device != self._device:
-            self._device = device
-            self._end_all_used_workers()
-
-    def _measure_in_turns(self, cell: Cell, counts: bool) -> Pair:
-        """Run one trial with both sides. Raises `NoFigures`."""
-        blaming = partial(self._blaming, cell)
-        with trial_of_both(self._runners, cell, self._budget, blaming, base_first=self._is_first_pair) as trial:
-            result = trial.run([series for series in JUDGED if counts or series not in COUNTED], digests=counts)
-        base, head = (
-            replace(outcome, environment=runner.environment(cell.device))
-            for outcome, runner in zip(result.outcomes, self._runners, strict=True)
-        )
-        return Pair(base, head, result.changes, fastest=result.fastest)
-
-    def _measure_one_after_the_other(self, cell: Cell) -> Pair:
-        """Run a trial for each side alone, since the device or its memory holds only one, or one side has no figure."""
-        outcomes = {}
-        for side, outcome in self._without_figures.items():
-            if _OUT_OF_MEMORY.search(str(outcome.reason)):
-                self._is_short_of_memory = True
-                for runner in self._runners:
-                    runner.workers.spares.keep_only(())
-            else:
-                outcomes[side] = outcome
-        for side in order_of_sides(base_first=self._same_output or self._is_first_pair):
-            if side not in outcomes:
-                outcomes[side] = self._runners[side].measure(cell, JUDGED)
-            if DEVICES[cell.device].is_exclusive:
-                self._end_used_workers()
-        changes = log_ratios(_judged_figures(outcomes[BASE]), _judged_figures(outcomes[HEAD]))
-        turns = [(outcomes[BASE].figures[TIME.key], outcomes[HEAD].figures[TIME.key])] if TIME.key in changes else []
-        return Pair(outcomes[BASE], outcomes[HEAD], changes, fastest=fastest_in(turns))
-
     @contextlib.contextmanager
     def _blaming(self, cell: Cell, side: int) -> Iterator[None]:
         """Put down whatever goes wrong in the block to that side."""
@@ -290,36 +301,38 @@ class PairBench:
         except OutOfTime as error:
             raise OutOfTime(f"at {_SIDE_NAMES[side]}, {error}") from None
 
-    def _start_workers(self, cell: Cell) -> None:
+    def _start_workers(self, subject: Subject) -> None:
         """Start both sides' workers for this round and the next few, all at once, unless they are there."""
-        lacking = [runner for runner in self._runners if runner.workers.must_start(cell.device)]
+        cell = subject.cell
+        runners = [self._runners[side] for side in order_of_sides(base_first=self._is_first_pair)]
+        lacking = {runner: own for runner in runners if (own := runner.subjects.of(cell)).must_start(runner)}
         if not lacking:
             return
-        count = self._pairs_to_start(cell.device)
-        for runner in random.sample(lacking, len(lacking)):
-            runner.workers.start_spares(cell.device, cell.policy, count)
+        count = self._pairs_to_start(subject)
+        for runner, own in lacking.items():
+            own.begin_start(runner, count)
         for coming in self._round:  # This process would otherwise be idle, for several seconds on a GPU.
-            if coming.device == cell.device and any(runner.workers.spares.are_still_starting() for runner in lacking):
-                lacking[0].prepare(coming)
-        for runner in lacking:
-            runner.workers.await_spares(cell.device)
-        for runner in lacking:
-            runner.probe(cell.device, cell.policy)
+            if not any(runner.workers.spares.are_still_starting() for runner in lacking):
+                break
+            if coming.device == cell.device:
+                self._runners[BASE].prepare(coming)
+        for runner, own in lacking.items():
+            own.await_start(runner)
         if not self._runners[HEAD].ruled_out(cell):
-            self._check_rig(cell.device)
+            self._check_rig(subject.hardware)
 
-    def _check_rig(self, device: str) -> None:
+    def _check_rig(self, hardware: str) -> None:
         """Wait until the rig is fit, unless it has just been checked. Raises `Unfit`."""
-        lock = device if device in LOCKS else DEVICES[device].lock
+        lock = DEVICES[hardware].lock if hardware in DEVICES else hardware
         if time.monotonic() >= self._next_check.get(lock, 0):
-            self._monitor.wait_until_fit(device, recheck=True)
+            self._monitor.wait_until_fit(hardware, recheck=True)
             self._next_check[lock] = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
-    def _pairs_to_start(self, device: str) -> int:
+    def _pairs_to_start(self, subject: Subject) -> int:
         """Return how many pairs the rig has room for and the budget has time for, and at least one."""
         if self._is_short_of_memory:
             return 1
-        gpu = self._runners[HEAD].workers.gpu_of(device)
+        gpu = self._runners[HEAD].workers.gpu_of(subject.hardware)
         room = workers_that_fit(on_gpu=gpu is not None, free_gpu_bytes=gpu.free_bytes() if gpu else None)
         affordable = min(room // 2, self.seconds_left() / _SECONDS_PER_SPARE_PAIR) / len(self._devices_of_round())
         return max(1, min(self._pairs_ahead, math.floor(affordable)))
@@ -327,20 +340,10 @@ class PairBench:
     def _devices_of_round(self) -> set[str]:
         return {cell.device for cell in self._round}
 
-    def _end_all_used_workers(self) -> None:
-        self._end_used_workers()
-        if self._external:
-            self._external.renew()
-
     def _end_used_workers(self) -> None:
         end_together(worker for runner in self._runners for worker in runner.workers.in_use())
         for runner in self._runners:
             runner.workers.renew()
 
     def _worker_pids(self) -> list[int]:
-        ours = [pid for runner in self._runners for pid in runner.workers.pids()]
-        return ours + (self._external.pids() if self._external else [])
-
-
-def _judged_figures(outcome: Outcome) -> dict[str, float]:
-    return {series.key: outcome.figures[series.key] for series in JUDGED if series.key in outcome.figures}
+        return [pid for runner in self._runners for pid in runner.workers.pids()]

@@ -5,14 +5,17 @@ to the Python line that was running, so no time counts twice. A slice counts for
 or if the host was waiting for a busy device. A kernel belongs to the owner of the moment of its launch.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlxbench.core.op_profile import PYTHON, Cost, GraphBreak, Lane, Op, OpProfile, Site, Span
 from rlxbench.measure.profiling.tracer_cost import Calibration, untraced
+from rlxbench.measure.workers.process import WorkerProcess
 
 _Event = Mapping[str, Any]
 """An `Event` of `backends/profiling.py`, whose stacks the tracer has turned into `sites`."""
@@ -20,6 +23,17 @@ _Event = Mapping[str, Any]
 _MOST_LINES_IN_A_TRACE = 20_000  # Chosen by hand, so that a long loop does not make a trace slow to open.
 _CLOCK_SKEW_NANOSECONDS = 5000  # Chosen by hand: a profiler's clock may run a little behind Python's.
 _CUT_SHORT = "A call ran too many lines of Python to follow. The rest of its time is one row."
+
+
+def profile_in(
+    worker: WorkerProcess, scratch: Path, seconds: float, project_folders: Sequence[Path], *, with_ops: bool
+) -> OpProfile:
+    """Have the worker profile what it has loaded, and follow the lines of the files in those folders."""
+    path = scratch / "recording.json"
+    worker.is_profiled = True
+    folders = list(map(str, project_folders))
+    worker.ask("profile", path=str(path), seconds=seconds, with_ops=with_ops, project_folders=folders)
+    return read_recording(json.loads(path.read_bytes()), np.load(f"{path}.npy"))
 
 
 def read_recording(recording: Mapping[str, Any], steps: np.ndarray) -> OpProfile:

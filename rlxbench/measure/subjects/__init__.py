@@ -1,5 +1,5 @@
-"""Measuring external benchmarks, which are those that a project had before rlxbench: plain asv benchmarks and commands.
+"""The kinds of thing that can be measured, behind one interface.
 
-Each has a `Cell` for every set of its parameters, and one figure. So the gate, `bisect` and anchors treat them as they
-treat our own cells, and only the measuring of a pair is different.
+`subject.py` has that interface, and `registry.py` gives each cell its subject. Each folder holds one kind. Code outside
+this package and the discovery of benchmarks never asks which kind it has.
 """

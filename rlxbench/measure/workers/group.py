@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlxbench.backends.devices import DEVICES
-from rlxbench.core.cell import Cause
+from rlxbench.core.cell import Cause, Cell, Outcome
 from rlxbench.core.files import WORKING_TREE
 from rlxbench.core.measurement import COMMITS_OWN
 from rlxbench.core.policy import Policy
@@ -63,11 +63,12 @@ class Workers:
         self.spares = Spares()
         self.unavailable: dict[str, Unavailable] = {}  # by device
         self.environments: dict[WorkerKey, dict[str, str]] = {}
+        self.shared_runs: dict[Cell, Outcome] = {}  # each run since the workers were fresh that serves many cells
         self._rig = rig
         self._budget = budget
         self._notify = notify
-        self._seconds_left = seconds_left
-        self._pace = pace
+        self.seconds_left = seconds_left
+        self.pace = pace
         self._variables: Mapping[str, str] = {}
         self._variables_for: Callable[[str], Mapping[str, str]] | None = None
         self._started: dict[WorkerKey, WorkerProcess] = {}
@@ -91,6 +92,7 @@ class Workers:
         self.end()
         self.unavailable = {}
         self.environments = {}
+        self.shared_runs = {}
 
     def end(self) -> None:
         """End the workers that have been used."""
@@ -112,7 +114,7 @@ class Workers:
     def gpu_of(self, device: str) -> Gpu | None:
         """Return the sensors of the card that the device uses, or None for a device on the CPU.
 
-        An external benchmark has no device, and gives the name of its lock.
+        A subject that has no device gives the name of its lock.
         """
         if (device if device in LOCKS else DEVICES[device].lock) == "cpu":
             return None
@@ -122,7 +124,25 @@ class Workers:
 
     def hold(self, device: str, purpose: str) -> AbstractContextManager[None]:
         """Hold the locks of the device. Raises `LockError`."""
-        return holding(self._locks_of(device), purpose, self._budget.lock_wait, self._notify, self._drain)
+        return self.hold_locks(self.locks_of(device), purpose)
+
+    def hold_locks(self, locks: Sequence[str], purpose: str) -> AbstractContextManager[None]:
+        """Hold those locks, and leave every worker finished before they are let go. Raises `LockError`."""
+        return holding(locks, purpose, self._budget.lock_wait, self._notify, self._drain)
+
+    def start_other(
+        self, key: WorkerKey, command: Sequence[str], variables: Mapping[str, str], locks: Sequence[str]
+    ) -> WorkerProcess:
+        """Start a worker that opens none of our devices. Those in use are ended, as it may need their memory."""
+        self.end()
+        self._started[key] = WorkerProcess(
+            command, variables, descriptors_of(locks), self._budget.timeout, self.seconds_left, self.pace
+        )
+        return self._started[key]
+
+    def variables_of(self, importer: str) -> dict[str, str]:
+        """Return the variables that the side gives a process, whose imports are noted under that name."""
+        return {**self._variables, **(self._variables_for(importer) if self._variables_for else {})}
 
     def probe(self, device: str, policy: str = Policy.F32) -> Unavailable | None:
         """Start the device if need be, and return why not if that fails. Raises `LockError`."""
@@ -187,7 +207,7 @@ class Workers:
         with self._noting_why_unavailable(device):
             self.spares.await_started(device)
 
-    def _locks_of(self, device: str) -> Sequence[str]:
+    def locks_of(self, device: str) -> Sequence[str]:
         """Return the lock of the device's card if its workers can use no other, and else the locks of its kind."""
         card = self._cards.only_visible(DEVICES[device].hardware, worker_variables(self._rig, self._variables))
         return [lock_of_card(card)] if card else DEVICES[device].locks
@@ -217,13 +237,12 @@ class Workers:
     ) -> WorkerProcess:
         """Start a worker and tell it to open its device, without waiting for its answer."""
         device = DEVICES[key.device]
-        for_device = self._variables_for(key.device) if self._variables_for else {}
-        variables = {**self._variables, **for_device, **(compiling_variables or {})}
+        variables = {**self.variables_of(key.device), **(compiling_variables or {})}
         threads = self._rig.threads
         if key.is_single_threaded:
             variables |= thread_variables(1)
             threads = 1
-        locks = descriptors_of(self._locks_of(key.device))
+        locks = descriptors_of(self.locks_of(key.device))
         command = [self._rig.python_of(device) or sys.executable, "-P", str(_SCRIPT)]
         path, guard_variables = own_code(self.code, variables)
         variables = worker_variables(self._rig, variables | guard_variables)
@@ -231,7 +250,7 @@ class Workers:
             variables["PYTHONPATH"] = join_paths(*path, variables.get("PYTHONPATH"))
         dependencies = dependencies_of(self.code)
         versions = dict.fromkeys(installed_in(dependencies) if dependencies else (), COMMITS_OWN)
-        worker = WorkerProcess(command, variables, locks, self._budget.timeout, self._seconds_left, self._pace)
+        worker = WorkerProcess(command, variables, locks, self._budget.timeout, self.seconds_left, self.pace)
         options = {
             "policy": policy,
             "threads": threads,

@@ -13,7 +13,6 @@ from pathlib import PurePath
 
 import psutil
 
-from rlxbench.core.cell import Outcome
 from rlxbench.measure.side import BASE, HEAD
 
 # The steps, by the names of the workers' requests. `command` is one run of a program.
@@ -37,7 +36,6 @@ class TooSlow(Exception):
     def __init__(self, seconds: float) -> None:
         super().__init__(f"a call had not ended after {seconds:.3g} s")
         self.seconds = seconds
-        self.base: Outcome | None = None  # BASE's, if it has been timed
 
 
 class Pace:

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 from rlxbench.core.cell import Lacking
 from rlxbench.core.secrets import without_secrets
@@ -37,8 +37,8 @@ PROFILING_VARIABLES = {"JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY": "true"}
 # These were chosen by hand.
 _SHORTEST_WAIT_SECONDS = 0.1  # for an answer, when the run's time is up
 _LIVENESS_SECONDS = 0.25  # between looks at whether a silent worker is alive
-_OUTPUT_TAIL_BYTES = 4000  # that are searched for a dead worker's last words
-_STACK_BYTES = 1 << 20
+_LAST_WORDS_WITHIN = 4000  # characters from the end of a dead worker's output
+_LONGEST_OUTPUT = 1 << 20  # bytes that are read back
 _PATH_OF_MODULE = re.compile(r"(?<=') \(/[^()]*\.(?:py|so)\)")  # Python adds it to "cannot import name".
 _LONGEST_REASON = 400  # characters
 
@@ -111,6 +111,7 @@ class WorkerProcess:
         self._reaper = system.Reaper(group=self._process.pid)
         self.pid = self._process.pid
         self.alive = True
+        self.printed = ""  # the end of its output, once it has ended
         self.is_profiled = False  # A profiler slows a process for good, so nothing may then be timed in it.
 
     def ask(self, name: str, **arguments: Any) -> Any:
@@ -194,6 +195,7 @@ class WorkerProcess:
             self._reaper.dismiss()
             self._process.wait()
             self._channel.close()
+            self.printed = end_of(self._output)
             self._output.close()
 
     def _receive(self, patience: float) -> Any:
@@ -222,7 +224,7 @@ class WorkerProcess:
         start = os.fstat(self._output.fileno()).st_size
         system.ask_for_stacks(self.pid)
         time.sleep(_LIVENESS_SECONDS)
-        return os.pread(self._output.fileno(), _STACK_BYTES, start).decode(errors="replace")
+        return os.pread(self._output.fileno(), _LONGEST_OUTPUT, start).decode(errors="replace")
 
     def _has_died(self) -> bool:
         return self._process.poll() is not None
@@ -231,10 +233,9 @@ class WorkerProcess:
         """End a worker that has died or closed its socket, with its children, and return what happened to it."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)  # Its socket closes a moment before it has a status.
-        self._output.seek(max(0, os.fstat(self._output.fileno()).st_size - _OUTPUT_TAIL_BYTES))
-        lines = [line.strip() for line in self._output.read().decode(errors="replace").splitlines()]
         status = self._process.returncode
         self.end()
+        lines = [line.strip() for line in self.printed[-_LAST_WORDS_WITHIN:].splitlines()]
         if status == -signal.SIGKILL:
             return "the worker was killed (SIGKILL), which is what the system does when memory runs out"
         if status and status < 0:
@@ -253,6 +254,12 @@ def end_together(workers: Iterable[WorkerProcess]) -> None:
         worker.kill()
     for worker in workers:
         worker.end()
+
+
+def end_of(file: IO[bytes]) -> str:
+    """Return what a program has written to the file, or the end of that if it is very long."""
+    size = os.fstat(file.fileno()).st_size
+    return os.pread(file.fileno(), _LONGEST_OUTPUT, max(size - _LONGEST_OUTPUT, 0)).decode(errors="replace")
 
 
 def brief(text: str) -> str:

@@ -121,11 +121,13 @@ class _Worker:
                 start = clock()
                 run()
                 end = clock()
-                times.append(end - start)
-                if end >= deadline:
-                    kept = times[1:] if times[0] < drop_first_under * 1e9 else times
-                    if kept:
-                        return kept
+                if end - start < drop_first_under * 1e9:
+                    deadline += end - start
+                else:
+                    times.append(end - start)
+                    if end >= deadline:
+                        return times
+                drop_first_under = 0
         finally:
             gc.enable()
 
@@ -242,7 +244,7 @@ def _read(paths: dict[str, str]) -> dict[str, Any]:
 
 def _environment(device: str, packages: list[str]) -> dict[str, str]:
     """Return what a figure may depend on besides the commit. `packages` are glob patterns for the names that count."""
-    found = {"python": platform.python_version(), "os": platform.platform(terse=True), "cpu": _cpu_name()}
+    found = host_environment()
     installed = {path.name.partition("-")[0] for entry in sys.path for path in Path(entry).glob("*.dist-info")}
     for name in sorted(name.lower().replace("_", "-") for name in installed):
         if any(fnmatch.fnmatch(name, pattern) for pattern in packages):
@@ -257,6 +259,10 @@ def _environment(device: str, packages: list[str]) -> dict[str, str]:
         kernels = {f"{pool['internal_api']} {pool.get('architecture', '')}".strip() for pool in pools}
         found["blas"] = ", ".join(sorted(kernels))
     return found
+
+
+def host_environment() -> dict[str, str]:
+    return {"python": platform.python_version(), "os": platform.platform(terse=True), "cpu": _cpu_name()}
 
 
 def _cpu_name() -> str:

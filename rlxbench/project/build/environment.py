@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +39,6 @@ _DEFAULT_BUILD = [
     "python -m build --wheel --no-isolation --skip-dependency-check --outdir {build_cache_dir} {build_dir}"
 ]
 _KEPT_BUILDS = 50  # Chosen by hand. asv.conf.json can set it, as `build_cache_size`.
-WITH_OWN_PEAK_MEMORY = ("/bin/sh", "-c", '"$@"; exit', "sh")
-"""A prefix that starts a command from a small shell. On Linux, a program inherits its parent's peak of memory."""
 
 
 class BuildError(UsageError):
@@ -80,7 +78,6 @@ class LayeredEnvironment(Virtualenv):
         )
         self._recipe_digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]
         self.exposed: Path | None = None  # the commit that plain asv benchmarks import
-        self.exposed_variables: Mapping[str, str] = {}  # which they get too
         self.kept_builds: int = getattr(conf, "build_cache_size", _KEPT_BUILDS)
         self.dependencies: DependencyCache | None = None
         if own_dependencies is not False:
@@ -108,11 +105,8 @@ class LayeredEnvironment(Virtualenv):
         """Run the environment's Python, on the exposed commit's code."""
         if self.exposed:
             path, variables = own_code(self.exposed, {})
-            variables = {**variables, **self.exposed_variables, FIRST_FOLDERS: join_paths(*path)}
+            variables = {**variables, FIRST_FOLDERS: join_paths(*path)}
             kwargs["env"] = {**kwargs.get("env", os.environ), **variables}
-        if args[1:2] == ["run"]:  # This is one benchmark, and asv's process is far larger with our plugin in it.
-            shell, *options = WITH_OWN_PEAK_MEMORY
-            return self.run_executable(shell, [*options, str(self.python_path), *args], **kwargs)
         return super().run(args, **kwargs)
 
     def run_executable(self, executable: str, args: Any, **kwargs: Any) -> Any:

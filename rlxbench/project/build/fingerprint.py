@@ -14,9 +14,6 @@ from pathlib import Path
 
 from rlxbench.core.secrets import is_secret
 
-VARIABLE = "_RLXBENCH_BUILD_FINGERPRINT"
-"""Passes the fingerprint to a child asv, which could not compute it: importing a framework may add variables."""
-
 _PER_RUN_VARIABLE = re.compile(
     r"""
     _?RLX | _?ASV | GIT_ | PYTEST_                                              # the tools' own
@@ -33,8 +30,6 @@ _COMPILERS = ("cc", "c++", "gcc", "clang", "gfortran", "nvcc", "hipcc", "rustc",
 @cache
 def build_fingerprint() -> str:
     """Return a digest of the environment variables, the compilers and the rig's packages, which a build may link to."""
-    if inherited := os.environ.get(VARIABLE):
-        return inherited
     variables = [item for item in os.environ.items() if not _PER_RUN_VARIABLE.match(item[0]) and not is_secret(item[0])]
     compilers = [Path(path).resolve() for path in map(shutil.which, _COMPILERS) if path]
     packages = {path.name for folder in sys.path for path in Path(folder).glob("*.dist-info")}

@@ -30,17 +30,6 @@ def rig_name(given: str | None = None) -> str:
         return name
 
 
-def require_registered(name: str) -> None:
-    """Raise `UsageError` unless asv has the rig in its file, without which it runs no benchmark."""
-    try:
-        MachineCollection.load(name)
-    except util.UserError:
-        path = MachineCollection.get_machine_file_path()
-        raise UsageError(
-            f"Plain benchmarks need {path}, which cannot be written. Set HOME to another folder."
-        ) from None
-
-
 def facts_of(name: str, stored_facts: Mapping[str, Any]) -> dict[str, Any]:
     """Return asv's facts about the rig.
 

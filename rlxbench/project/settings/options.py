@@ -6,7 +6,7 @@ from typing import NoReturn
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
-from rlxbench.core.errors import UsageError
+from rlxbench.core.errors import UsageError, choose
 from rlxbench.core.pattern import Pattern
 from rlxbench.project.settings.choice import ALL, Choice, parse_size_or_shape, parsers
 from rlxbench.project.settings.profile import Profile
@@ -29,6 +29,14 @@ def parse_choice(
     )
 
 
+def is_pattern(catalog: Catalog, argument: str) -> bool:
+    """Return whether the argument names one or more of the catalog's patterns."""
+    try:
+        return all(choose("pattern", name, catalog.patterns) for name in argument.split(","))
+    except UsageError:
+        return False
+
+
 def _parse_names(names: Names, parse: Callable[[str], str]) -> tuple[str, ...]:
     if isinstance(names, str):
         names = [names]
@@ -46,10 +54,7 @@ def chosen_cells(profile: Profile, choice: Choice) -> list[Cell]:
     cells = list(profile.candidates())
     kinds = [catalog.patterns[name] for name in profile.choice.patterns or catalog.default_names]
     if not kinds:
-        raise UsageError(
-            "This project has no patterns. Name a built-in one, such as matmul. `rlxbench gate` and `rlxbench track` "
-            "measure its plain asv benchmarks and its commands."
-        )
+        raise UsageError("This project has no benchmarks. Name a built-in pattern, such as matmul.")
     if choice.patterns:
         for kind in kinds:
             if not any(cell.pattern == kind.name for cell in cells):

@@ -81,12 +81,9 @@ def _commands(finding: Finding, review: Review, *, has_project: bool) -> Iterato
                 f"To find the commit, on {lead.rig}",
                 f"{'rlxbench track' if lead.series_id.cell or has_project else 'asv run'} {span}",
             )
-    elif slowed := finding.slowed_cells():
+    elif (slowed := finding.slowed_cells()) and (has_project or lead.series_id.cell):
         aim = "To find the commit and explain it" if is_a_range else "To confirm and explain it"
         yield f"{aim}, on {slowed[0][0].rig}", f"rlxbench bisect {finding.id}"
-    elif has_project and (external := finding.external_changes()):
-        aim = "To find the commit" if is_a_range else "To confirm it"
-        yield f"{aim}, on {external[0].rig}", f"rlxbench bisect {finding.id}"
     elif is_a_range:
         yield f"To find the commit, on {lead.rig}", shlex.join(["asv", "find", span, lead.series_id.benchmark])
     results = "" if has_project else " --results DIR"

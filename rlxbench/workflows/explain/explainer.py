@@ -13,12 +13,14 @@ from rlxbench.analysis.op_difference import PAIRS_FOR_A_SPEED, ProfiledPair, cha
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.op_profile import Span
-from rlxbench.core.series import TIME
 from rlxbench.measure.pairs.bench import PairBench
+from rlxbench.measure.pairs.evidence import CellEvidence
+from rlxbench.measure.pairs.loop import StoppingRule, take_pairs
 from rlxbench.measure.rig.lock import LockError
 from rlxbench.measure.rig.monitor import Unfit
 from rlxbench.measure.runner import NoFigures
 from rlxbench.measure.side import Pair, Side
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.measure.workers.process import PROFILING_VARIABLES, OutOfTime
 from rlxbench.project.settings.profile import Profile
 
@@ -39,22 +41,55 @@ class ExplanationWithTraces:
 
 
 @dataclass
-class _Evidence:
-    known: Explanation  # what was known of the cell beforehand
-    timed: list[Pair] = field(default_factory=list)
-    profiled: list[ProfiledPair] = field(default_factory=list)
-    ending: Pair | None = None
+class _Profiles:
+    """What is known of a cell besides its timed pairs."""
+
+    known: Explanation  # beforehand
+    key: str  # of its wall time
+    pairs: list[ProfiledPair] = field(default_factory=list)
     trouble: str | None = None  # why it can be measured or profiled no more
 
-    @property
-    def seconds(self) -> tuple[float, float] | None:
-        """The wall times of BASE and HEAD. As in the gate, HEAD's is BASE's times the paired change."""
-        if self.known.base is not None and self.known.head is not None:
-            return self.known.base, self.known.head
-        if not self.timed:
+
+class _UntilExplained(StoppingRule):
+    """Asks for pairs until a cell's ops can be compared, and then for as long as one of them seems merely slower."""
+
+    def __init__(self, profiles: Mapping[Cell, _Profiles], least: float, reserved_seconds: float) -> None:
+        super().__init__(profiles)
+        self.profiles = profiles
+        self.pairs_ahead = PAIRS_FOR_A_SPEED
+        self._least = least
+        self._reserved_seconds = reserved_seconds
+
+    def seconds(self, cell: Cell) -> tuple[float, float] | None:
+        """Return the wall times of BASE and HEAD. As in the gate, HEAD's is BASE's times the paired change."""
+        own = self.profiles[cell]
+        evidence = self.evidence_by_cell[cell]
+        if own.known.base is not None and own.known.head is not None:
+            return own.known.base, own.known.head
+        if not evidence.pairs:
             return None
-        base = statistics.median_low(pair.base.figures[TIME.key] for pair in self.timed)
-        return base, base * math.exp(statistics.median(pair.changes[TIME.key] for pair in self.timed))
+        base = statistics.median_low(pair.base.figures[own.key] for pair in evidence.pairs)
+        return base, base * math.exp(statistics.median(evidence.changes[own.key]))
+
+    def needs_pair(self, cell: Cell, evidence: CellEvidence) -> bool:
+        own = self.profiles[cell]
+        if own.trouble or len(own.pairs) >= _MOST_PAIRS:
+            return False
+        if len(own.pairs) < PAIRS_FOR_A_SPEED or not (seconds := self.seconds(cell)):
+            return True
+        return any(row.change.is_of_speed for row in changed_ops(own.pairs, seconds, self._least))
+
+    def plan_round(self, seconds_left: float) -> Sequence[Cell]:
+        self.round = super().plan_round(seconds_left) if seconds_left > 0 else []
+        return self.round
+
+    def each_in_round(self, cells: Sequence[Cell], seconds_left: Callable[[], float]) -> Iterator[Cell]:
+        """Yield the cells whose times are not known, but no new one in the time that is reserved for profiling."""
+        for cell in cells:
+            if self.seconds(cell) is None and seconds_left() <= self._reserved_seconds:
+                self.profiles[cell].trouble = "the budget had no room for it. Raise --budget, or choose fewer cells"
+            elif self.profiles[cell].known.base is None and seconds_left() > 0:
+                yield cell
 
 
 @dataclass(frozen=True)
@@ -69,23 +104,23 @@ class Explainer:
 
     def explain(self, base: Side, head: Side, known: Iterable[Explanation]) -> list[ExplanationWithTraces]:
         """Complete what is known of each cell. One whose wall times are known is not timed again."""
-        catalog = head.catalog or self.profile.catalog
-        evidence = {
-            each.cell: _Evidence(replace(each, checked=catalog.patterns[each.cell.pattern].checked)) for each in known
-        }
+        subjects = head.subjects or Subjects(self.profile.catalog)
+        profiles = {}
+        for each in known:
+            subject = subjects.of(each.cell)
+            profiles[each.cell] = _Profiles(replace(each, checked=subject.is_checked), subject.main_series.key)
+        rule = _UntilExplained(profiles, self.least, _RESERVED_SHARE * self.seconds)
         base, head = (replace(side, variables={**side.variables, **PROFILING_VARIABLES}) for side in (base, head))
         unfit = None
         with PairBench(base, head, self.profile, self.seconds, self.notify, same_output=self.same_output) as bench:
             try:
-                for pairs_done in range(_MOST_PAIRS):
-                    wanted = {cell: each for cell, each in evidence.items() if self._needs_another_pair(each)}
-                    bench.renew(list(wanted), pairs_ahead=max(1, PAIRS_FOR_A_SPEED - pairs_done))
-                    _take_round(bench, wanted, _RESERVED_SHARE * self.seconds)
+                for _ in take_pairs(bench, rule):
+                    _profile_round(bench, rule)
             except OutOfTime:
                 pass
             except Unfit as error:
                 unfit = str(error)
-        return [self._conclude(each, unfit) for each in evidence.values()]
+        return [self._conclude(rule, cell, unfit) for cell in profiles]
 
     def explain_after_a_verdict(self, base: Side, head: Side, known: Sequence[Explanation]) -> list[Explanation]:
         """Do the same where a verdict waits to be printed, which neither Ctrl-C nor any error must cost."""
@@ -98,71 +133,41 @@ class Explainer:
             reason = f"{type(error).__name__}: {error}"
         return [replace(each, reason=reason) for each in known]
 
-    def _needs_another_pair(self, evidence: _Evidence) -> bool:
-        if evidence.trouble or len(evidence.profiled) < PAIRS_FOR_A_SPEED:
-            return not evidence.trouble
-        assert evidence.seconds
-        rows = changed_ops(evidence.profiled, evidence.seconds, self.least)
-        return any(row.change.is_of_speed for row in rows)
-
-    def _conclude(self, evidence: _Evidence, unfit: str | None) -> ExplanationWithTraces:
-        explanation = replace(evidence.known, pairs=len(evidence.profiled))
-        if evidence.timed:
-            explanation = replace(explanation, work_changed=evidence.timed[0].work_changed)
-        if seconds := evidence.seconds:
+    def _conclude(self, rule: _UntilExplained, cell: Cell, unfit: str | None) -> ExplanationWithTraces:
+        evidence = rule.evidence_by_cell[cell]
+        own = rule.profiles[cell]
+        pairs = own.pairs
+        explanation = replace(own.known, pairs=len(pairs))
+        if evidence.pairs:
+            explanation = replace(explanation, work_changed=evidence.work_changed)
+        if seconds := rule.seconds(cell):
             explanation = replace(explanation, base=seconds[0], head=seconds[1])
-        if evidence.ending or not (seconds and evidence.profiled):
-            explanation = replace(explanation, reason=evidence.trouble or unfit or _BUDGET_ENDED)
-            return ExplanationWithTraces(explanation, ending=evidence.ending)
-
-        pairs = evidence.profiled
+        if ending := evidence.ending:
+            reason = _describe("HEAD", ending.head) or _describe("BASE", ending.base)
+            return ExplanationWithTraces(replace(explanation, reason=reason), ending=ending)
+        if not (seconds and pairs):
+            return ExplanationWithTraces(replace(explanation, reason=own.trouble or unfit or _BUDGET_ENDED))
         explanation = replace(explanation, rows=changed_ops(pairs, seconds, self.least), notes=list(_notes(pairs)))
         return ExplanationWithTraces(explanation, (pairs[-1].base[-1].trace, pairs[-1].head[-1].trace))
 
 
-def _take_round(bench: PairBench, evidence: Mapping[Cell, _Evidence], reserved_seconds: float) -> None:
-    """Give each cell one more pair, but begin no new cell in the reserved time. Raises `OutOfTime` and `Unfit`."""
-    for device in dict.fromkeys(cell.device for cell in evidence):
-        on_device = {cell: each for cell, each in evidence.items() if cell.device == device}
-        for cell, each in on_device.items():
-            if each.seconds is None and bench.seconds_left() <= reserved_seconds:
-                each.trouble = "the budget had no room for it. Raise --budget, or choose fewer cells"
-            elif each.known.base is None:
-                _require_time(bench)
-                _time(bench, cell, each)
-        # If the budget ends meanwhile, the cells that slowed most have been profiled.
-        to_profile = [cell for cell, each in on_device.items() if not each.trouble]
-        for cell in sorted(to_profile, key=lambda cell: -_ratio(evidence[cell])):
-            _require_time(bench)
-            try:
-                evidence[cell].profiled.append(ProfiledPair(*bench.profile(cell)))
-            except (NoFigures, LockError) as error:
-                evidence[cell].trouble = f"it could not be profiled: {error}"
-
-
-def _time(bench: PairBench, cell: Cell, evidence: _Evidence) -> None:
-    pair = bench.measure(cell, counts=not evidence.timed)
-    troubles = [_describe(name, outcome) for name, outcome in (("HEAD", pair.head), ("BASE", pair.base))]
-    evidence.trouble = next(filter(None, troubles), None)
-    if evidence.trouble:
-        evidence.ending = pair
-    else:
-        evidence.timed.append(pair)
+def _profile_round(bench: PairBench, rule: _UntilExplained) -> None:
+    """Profile the round's cells in the workers that have just timed them. Raises `OutOfTime` and `Unfit`."""
+    seconds = {cell: rule.seconds(cell) for cell in rule.round if not rule.evidence_by_cell[cell].ending}
+    ratios = {cell: times[1] / times[0] for cell, times in seconds.items() if times}
+    devices = [cell.device for cell in reversed(rule.round)]  # The last one's workers are still there.
+    # If the budget ends meanwhile, the cells that slowed most have been profiled.
+    for cell in sorted(ratios, key=lambda cell: (devices.index(cell.device), -ratios[cell])):
+        if bench.seconds_left() <= 0:
+            return
+        try:
+            rule.profiles[cell].pairs.append(ProfiledPair(*bench.profile(cell)))
+        except (NoFigures, LockError) as error:
+            rule.profiles[cell].trouble = f"it could not be profiled: {error}"
 
 
 def _describe(side: str, outcome: Outcome) -> str | None:
     return None if outcome.status is Status.OK else f"{outcome.status} at {side}: {outcome.reason}"
-
-
-def _require_time(bench: PairBench) -> None:
-    if bench.seconds_left() <= 0:
-        raise OutOfTime(_BUDGET_ENDED)
-
-
-def _ratio(evidence: _Evidence) -> float:
-    assert evidence.seconds
-    base, head = evidence.seconds
-    return head / base
 
 
 def _notes(pairs: Sequence[ProfiledPair]) -> Iterator[str]:

@@ -9,11 +9,14 @@ from rlxbench.analysis.pins import changed_pins
 from rlxbench.core.cell import Status
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.build.builds import Builds
 from rlxbench.report.perfetto import write_trace
 from rlxbench.workflows.explain.explainer import Explainer, ExplanationWithTraces
+from rlxbench.workflows.gate.benches import sides_for
+from rlxbench.workflows.gate.discovery import make_plan
+from rlxbench.workflows.gate.editions import Arrangement, Edition, Editions
 from rlxbench.workflows.gate.setup import DEFAULT_BUDGET, GateRequest, GateSetup, set_up_gate
-from rlxbench.workflows.track.plain import may_have_external_benchmarks
 
 
 @dataclass(frozen=True)
@@ -34,20 +37,23 @@ class ExplainReport:
 def run_explain(request: GateRequest, traces: Path, notify: Callable[[str], None]) -> ExplainReport:
     """Explain each cell that the gate would measure, and write the traces into that folder."""
     with set_up_gate(request, notify) as setup:
-        cells = setup.pattern_cells(setup.project.catalog)
-        if not cells or setup.name_filter.names:
-            raise UsageError("Only patterns can be explained. `asv profile` profiles a plain asv benchmark.")
-        explainer = Explainer(
-            setup.profile, request.budget or DEFAULT_BUDGET, request.least, notify, request.same_output
-        )
         builds = Builds(setup.project)
-        explained = explainer.explain(*setup.build_sides(builds), [Explanation(cell=cell) for cell in cells])
-        notes = []
+        edition = Edition(setup.project.benchmarks.resolve(), Subjects.of_project(setup.project, builds, setup.git))
+        editions = Editions.only(edition)
+        base, head = sides_for(editions, Arrangement(edition, edition), setup.build_sides(builds))
+        plan = make_plan(setup, editions, (base, head))
+        cells = [cell for cell in plan.cells if edition.subjects.of(cell).can_be_profiled]
+        notes = [*plan.notes, *(f"{each.series_id} is left out, as {each.reason}." for each in plan.failures)]
+        if others := [str(cell) for cell in plan.cells if cell not in cells]:
+            notes.append(f"Only calls that are timed in a worker can be profiled, and not {some_of(others)}.")
+        if not cells:
+            raise UsageError(" ".join(notes))
+        budget = request.budget or DEFAULT_BUDGET
+        explainer = Explainer(setup.profile, budget, request.least, notify, request.same_output)
+        explained = explainer.explain(base, head, [Explanation(cell=cell) for cell in cells])
         pins = [str(pin) for pin in changed_pins(setup.git, setup.base.commit, setup.head.commit)]
         if pins and setup.base.rig == setup.head.rig and not builds.has_own_dependencies:
             notes.append(f"A pin changed, and was not applied: {some_of(pins)}.")
-        if may_have_external_benchmarks(setup.project) and not setup.choice.axes:
-            notes.append("Plain asv benchmarks and commands are not explained.")
 
     skipped = [each for each in explained if each.ending and each.ending.is_skipped_by_both]
     reasons = [str(each.ending.head.reason) for each in skipped if each.ending]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rlxbench.core.cell import Cell, Status
 from rlxbench.measure.side import BASE, HEAD, Pair
+from rlxbench.measure.subjects.subject import Subject
 from rlxbench.workflows.gate.editions import Arrangement, Editions
 
 
@@ -28,6 +29,9 @@ class Attempts:
         if cell not in self._remaining:
             self._remaining[cell] = self.editions.arrangements(cell)
         return self._remaining[cell][0]
+
+    def subject_of(self, cell: Cell, side: int = HEAD) -> Subject:
+        return self.arrangement_of(cell)[side].subjects.of(cell)
 
     def group_of(self, cell: Cell) -> Hashable:
         """Return what the cells that can share their workers have in common."""

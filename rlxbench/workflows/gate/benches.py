@@ -27,8 +27,8 @@ def sides_for(editions: Editions, arrangement: Arrangement, sides: Sequence[Side
         if number == HEAD and edition is editions.base is not editions.head:
             # BASE's file may import a function that HEAD has removed. The file's other benchmarks must still run.
             variables[guard.FORGIVES] = "1"
-        catalog = None if edition is editions.todays else edition.catalog
-        arranged.append(replace(sides[number], variables={**sides[number].variables, **variables}, catalog=catalog))
+        variables = {**sides[number].variables, **variables}
+        arranged.append(replace(sides[number], variables=variables, subjects=edition.subjects))
     return arranged
 
 

@@ -1,26 +1,21 @@
 """Finding the editions of the benchmarks, and the cells of them that the gate is asked to measure."""
 
-import contextlib
-import difflib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rlxbench.analysis.comparison import Gap, Judgement, some_of
+from rlxbench.analysis.comparison import Gap, Judgement
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.verdict import Verdict
-from rlxbench.measure.pairs.external import ExternalPairs
 from rlxbench.measure.side import BASE, HEAD, Side
-from rlxbench.measure.subjects.suite import ExternalSuite, cells_of
-from rlxbench.measure.workers.process import unlimited
+from rlxbench.measure.subjects.discovery import choose_listed, file_of
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.benchmark_files import load_commits_catalog, may_have_plain_benchmarks
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.git.checkout import check_out
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.settings.commit_conf import benchmarks_of
-from rlxbench.project.settings.name_filter import NameFilter, is_named
-from rlxbench.store.index import command_of
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.gate.benches import sides_for
 from rlxbench.workflows.gate.editions import Arrangement, Edition, Editions
@@ -42,8 +37,7 @@ def find_editions(setup: GateSetup, builds: Builds, sides: Sequence[Side], scrat
     """Return the editions. A commit whose benchmarks differ from the working tree's is checked out under `scratch`."""
     project = setup.project
     git = setup.git
-    suite = ExternalSuite(project, builds, git)
-    todays = Edition(suite.folder, project.catalog, suite)
+    todays = Edition(project.benchmarks.resolve(), Subjects.of_project(project, builds, git))
     path = git.path_from_top(project.benchmarks)
     if path is None or git.try_ask("check-ignore", "--quiet", str(todays.folder)) is not None:
         return Editions(todays, None, todays)  # They have no history in this repository.
@@ -60,8 +54,8 @@ def find_editions(setup: GateSetup, builds: Builds, sides: Sequence[Side], scrat
             top = scratch.resolve() / side.commit[:8]
             check_out(git, side.commit, top)
             catalog, unloadable = load_commits_catalog(top / own_path, side.code)
-            own_suite = suite.in_folder(top / own_path, catalog)
-            by_tree[tree] = Edition(top / own_path, catalog, own_suite, top / project.conf.repo_subdir, unloadable)
+            subjects = todays.subjects.in_folder(top / own_path, catalog)
+            by_tree[tree] = Edition(top / own_path, subjects, top / project.conf.repo_subdir, unloadable)
         found.append(by_tree[tree] if tree else None)
     return Editions(todays, *found)
 
@@ -77,22 +71,24 @@ def _is_checked_out(git: Repository, commit: str, path: str) -> bool:
     return is_unchanged and not git.ask("ls-files", "--others", "--exclude-standard", *within)
 
 
-def make_plan(setup: GateSetup, editions: Editions, sides: Sequence[Side], notify: Callable[[str], None]) -> Plan:
+def make_plan(setup: GateSetup, editions: Editions, sides: Sequence[Side]) -> Plan:
     """Return the chosen cells of the working tree and of BASE, or raise `UsageError` if there is nothing to judge."""
     listed = list(dict.fromkeys(filter(None, (editions.todays, editions.base))))
     cells = list(dict.fromkeys(cell for edition in listed for cell in setup.pattern_cells(edition.catalog)))
     with_plain = [edition for edition in editions.distinct if may_have_plain_benchmarks(edition.folder)]
-    has_external = bool(with_plain) or any(edition.catalog.commands for edition in listed)
+    has_listed = bool(with_plain) or any(edition.catalog.commands for edition in listed)
     name_filter = setup.name_filter
-    # The options of the axes choose among patterns, and an external benchmark has none of those axes.
+    # The options of the axes choose among patterns, and no other benchmark has those axes.
     is_only_for_patterns = bool(cells and setup.choice.axes and name_filter.is_everything)
-    notes = [_ONLY_PATTERNS] if has_external and is_only_for_patterns and not setup.choice.patterns else []
+    notes = [_ONLY_PATTERNS] if has_listed and is_only_for_patterns and not setup.choice.patterns else []
     failures: list[Judgement] = []
     gaps = list(_unloadable_files(editions)) if not setup.names and name_filter.is_everything else []
-    if has_external and not is_only_for_patterns:
+    if has_listed and not is_only_for_patterns:
         for edition in with_plain:
-            _discover(setup, editions, edition, sides, notify)
-        chosen, more_notes = _choose_external(listed, name_filter, has_patterns=bool(cells))
+            _discover(setup, editions, edition, sides)
+        folders = [edition.listings for edition in listed]
+        plain = {key: cell for folder in folders[::-1] for key, cell in folder.plain_cells().items()}
+        chosen, more_notes = choose_listed(folders, plain.values(), name_filter, has_patterns=bool(cells))
         cells += chosen
         notes += more_notes
         if name_filter.is_everything or not cells:
@@ -105,78 +101,28 @@ def make_plan(setup: GateSetup, editions: Editions, sides: Sequence[Side], notif
     return Plan(cells, failures, gaps, notes)
 
 
-def _discover(
-    setup: GateSetup, editions: Editions, edition: Edition, sides: Sequence[Side], notify: Callable[[str], None]
-) -> None:
+def _discover(setup: GateSetup, editions: Editions, edition: Edition, sides: Sequence[Side]) -> None:
     """List the edition's plain benchmarks with each commit that it belongs to. The working tree's belongs to both."""
-    assert edition.suite
     owners = [side for side, own in ((BASE, editions.base), (HEAD, editions.head)) if edition in (own, editions.todays)]
     arranged = sides_for(editions, Arrangement(edition, edition), sides)
-    pairs = ExternalPairs([edition.suite] * 2, arranged, setup.profile.budget, notify, unlimited)
-    with contextlib.closing(pairs):
-        for side, listing in pairs.discover(owners).items():
-            edition.add_listing(side, listing)
-
-
-def _choose_external(
-    editions: Sequence[Edition], name_filter: NameFilter, *, has_patterns: bool
-) -> tuple[list[Cell], list[str]]:
-    """Return the external cells that the filter matches, and notes. A program runs whole, and so is one cell."""
-    suites = [edition.suite for edition in editions if edition.suite]
-    commands = list(dict.fromkeys(name for suite in suites for name in suite.commands))
-    # A metric that only the gate has seen is in no index, so its name stands for its command.
-    names = [next((each for each in commands if name.startswith(f"{each}.")), name) for name in name_filter.names]
-    _require_known(names, editions, has_patterns=has_patterns)
-    name_filter = NameFilter(names, name_filter.expressions)
-
-    def is_chosen(cell: Cell) -> bool:
-        return name_filter.matches(cell.pattern, cell.stored_params)
-
-    plain = {key: cell for edition in editions[::-1] for key, cell in edition.plain_cells().items()}
-    reported = [(command_of(each), cell) for each in suites[0].reported.values() for cell in cells_of(each)]
-    chosen = {command for command, cell in reported if is_chosen(cell)}
-    wholes = [cell for name in commands if is_chosen(cell := Cell.of_benchmark(name, ())) or name in chosen]
-    untracked = {*commands} - {command for command, _ in reported} - {cell.pattern for cell in wholes}
-    notes = []
-    if name_filter.expressions and untracked:
-        notes.append(
-            f"--bench knows only the benchmarks of commands that have been tracked. Name {some_of(sorted(untracked))}."
-        )
-    return [*wholes, *filter(is_chosen, plain.values())], notes
-
-
-def _require_known(names: Sequence[str], editions: Sequence[Edition], *, has_patterns: bool) -> None:
-    known = [name for edition in editions if edition.suite for name in edition.suite.benchmarks]
-    if has_patterns:
-        known += [f"{suite}.time_{name}" for edition in editions for name, suite in edition.catalog.suites.items()]
-    for name in names:
-        if not any(is_named(benchmark, name) for benchmark in known):
-            choices = [part for benchmark in known for part in (benchmark, *benchmark.split("."))]
-            hints = [f"Did you mean {nearest!r}?" for nearest in difflib.get_close_matches(name, choices, n=1)]
-            errors = [listing.errors for listing in editions[0].listings.values()][-1:]
-            hints += [
-                f"{_file_of(module)} cannot be imported: {why}." for each in errors for module, why in each.items()
-            ]
-            raise UsageError(
-                " ".join([f"{name!r} is no commit, pattern, benchmark or command of this project.", *hints])
-            )
+    edition.listings.discover({side: arranged[side] for side in owners}, setup.profile.budget)
 
 
 def _files_that_fail(editions: Editions, cells: Sequence[Cell], rig: str) -> Iterator[Judgement]:
     """Yield a failure for each of HEAD's own files that it cannot import, unless the file's cells show that."""
-    listing = editions.head.listings.get(HEAD) if editions.head else None
+    listing = editions.head.listings.by_side.get(HEAD) if editions.head else None
     for module, reason in listing.errors.items() if listing else ():
         if not _has_cells_of(module, cells):
-            series_id = SeriesId(_file_of(module), (), (), "")
+            series_id = SeriesId(file_of(module), (), (), "")
             yield Judgement(series_id, rig, Verdict.FAILED, reason=f"it cannot be imported: {reason}", checked=False)
 
 
 def _files_broken_at_base(editions: Editions, cells: Sequence[Cell], failures: Sequence[Judgement]) -> Iterator[Gap]:
-    listing = editions.base.listings.get(BASE) if editions.base else None
+    listing = editions.base.listings.by_side.get(BASE) if editions.base else None
     failed = {failure.series_id.benchmark for failure in failures}
     for module, reason in listing.errors.items() if listing else ():
-        if not _has_cells_of(module, cells) and _file_of(module) not in failed:
-            yield _gap_of_file(_file_of(module), reason)
+        if not _has_cells_of(module, cells) and file_of(module) not in failed:
+            yield _gap_of_file(file_of(module), reason)
 
 
 def _unloadable_files(editions: Editions) -> Iterator[Gap]:
@@ -195,7 +141,3 @@ def _gap_of_file(name: str, reason: str) -> Gap:
 
 def _has_cells_of(module: str, cells: Sequence[Cell]) -> bool:
     return any(cell.pattern.startswith(f"{module}.") for cell in cells)
-
-
-def _file_of(module: str) -> str:
-    return f"{module.replace('.', '/') or '__init__'}.py"

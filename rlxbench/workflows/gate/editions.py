@@ -3,7 +3,6 @@
 A pull request may edit the benchmarks. The gate starts from BASE's list, and looks for files that both sides can run.
 """
 
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,14 +11,9 @@ from typing import NamedTuple, Self
 from rlxbench.analysis.comparison import Files
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
-from rlxbench.core.series import TIME
 from rlxbench.measure.side import BASE
-from rlxbench.measure.subjects.plain.subject import Listing
-from rlxbench.measure.subjects.plain.worker import lasting_form
-from rlxbench.measure.subjects.suite import ExternalSuite, cells_of
-from rlxbench.project.settings.choice import Choice
-from rlxbench.store.index import command_of
-from rlxbench.store.series_id import SeriesId
+from rlxbench.measure.subjects.discovery import Listings
+from rlxbench.measure.subjects.registry import Subjects
 
 
 @dataclass(eq=False)
@@ -27,71 +21,24 @@ class Edition:
     """One folder of benchmarks."""
 
     folder: Path
-    catalog: Catalog
-    suite: ExternalSuite | None = None
+    subjects: Subjects
     checkout: Path | None = None  # the project's folder around it, unless that is the working tree's
     unloadable: Mapping[Path, str] = field(default_factory=dict)  # the error of each such file of patterns or commands
-    listings: dict[int, Listing] = field(default_factory=dict)  # of the plain benchmarks, by the side that found them
-    _listed: dict[int, set[Hashable]] = field(default_factory=dict)
 
-    def add_listing(self, side: int, listing: Listing) -> None:
-        assert self.suite
-        self.suite.add(listing.benchmarks)
-        self.listings[side] = listing
-        self._listed[side] = {identity_of(cell) for benchmark in listing.benchmarks for cell in cells_of(benchmark)}
+    def __post_init__(self) -> None:
+        self.listings = Listings(self.subjects)
 
-    def plain_cells(self) -> dict[Hashable, Cell]:
-        """Return the cells that either side has listed. Parameters that look alike are told apart by their order."""
-        cells: dict[Hashable, Cell] = {}
-        for listing in self.listings.values():
-            counts: Counter[Hashable] = Counter()
-            for cell in (cell for benchmark in listing.benchmarks for cell in cells_of(benchmark)):
-                identity = identity_of(cell)
-                counts[identity] += 1
-                cells[identity, counts[identity]] = cell
-        return cells
+    @property
+    def catalog(self) -> Catalog:
+        return self.subjects.catalog
 
     def has(self, cell: Cell, side: int | None = None) -> bool:
-        """Return whether the edition has the cell, on one side or on any. Only a run lists a command's cells."""
-        if not cell.is_external:
-            choice = Choice((cell.pattern,), (cell.device,), (cell.policy,), (cell.size,), (cell.variant,))
-            return cell in choice.cells(self.catalog)
-        if self.suite is None or cell.pattern not in self.suite.benchmarks:
-            return False
-        if command := command_of(self.suite.benchmarks[cell.pattern]):
-            return command in self.suite.commands
-        sides = [each for each in self.listings if side in (None, each)]
-        return any(identity_of(cell) in self._listed[each] or self.is_broken(cell, each) for each in sides)
-
-    def is_broken(self, cell: Cell, side: int) -> bool:
-        """Return whether that side cannot import the module which a plain benchmark's name points to."""
-        errors = self.listings[side].errors if side in self.listings else {}
-        return any(cell.pattern.startswith(f"{module}.") or not module for module in errors)
+        """Return whether the edition has the cell, on one side or on any."""
+        return self.listings.has(cell, side)
 
     def source_of(self, cell: Cell) -> Hashable:
         """Return what two editions must share for it to make no difference which of them runs the cell."""
-        name = self.suite.command_of(cell) if self.suite and cell.is_external else None
-        if self.suite is None or name is None:
-            return self
-        command = self.suite.commands[name]
-        return (
-            self
-            if "{benchmarks}" in command.build + command.run
-            else (command.build, command.run, repr(command.output), command.heading)
-        )
-
-    def series_id(self, cell: Cell) -> SeriesId:
-        """Return the identity of the cell's main figure."""
-        return (
-            self.suite.series_id(cell)
-            if self.suite and cell.is_external
-            else SeriesId.of_cell(self.catalog, cell, TIME)
-        )
-
-
-def identity_of(cell: Cell) -> Hashable:
-    """Return what is the same for one cell in every process, though the spelling of a parameter may not be."""
-    return (cell.pattern, *map(lasting_form, cell.stored_params)) if cell.is_external else cell
+        return (self.subjects.knows(cell) and self.subjects.of(cell).recipe) or self
 
 
 class Arrangement(NamedTuple):

@@ -7,21 +7,18 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from rlxbench.analysis.comparison import FELL_TO_ZERO, Files, Judged, Judgement, describe_common_shifts, some_of
-from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
-from rlxbench.core.onnx_model import OnnxModel
-from rlxbench.core.policy import Policy
-from rlxbench.core.series import COUNTED, JUDGED, MEAN, THROUGHPUT, TIME, VALUE, Series
+from rlxbench.core.series import JUDGED, MEAN, TIME, VALUE, Series
 from rlxbench.core.verdict import Estimate, Verdict, with_mutual_support
-from rlxbench.measure.side import Pair
+from rlxbench.measure.pairs.evidence import CellEvidence
+from rlxbench.measure.side import BASE, Pair
+from rlxbench.measure.subjects.subject import Subject
 from rlxbench.stats.paired import LARGE_CHANGE
 from rlxbench.store.history import differences
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.gate.attempts import Attempt, Attempts
-from rlxbench.workflows.gate.editions import Arrangement
 from rlxbench.workflows.gate.endings import ending_of
-from rlxbench.workflows.gate.evidence import CellEvidence
-from rlxbench.workflows.gate.rounds import Rounds
+from rlxbench.workflows.gate.rule import UntilDecided
 
 _FILES_USED = {
     Files.BASE: "Both sides ran BASE's file for {cells}, as {why}.",
@@ -29,27 +26,27 @@ _FILES_USED = {
 }
 
 
-def judge(rounds: Rounds, attempts: Attempts, rig: str, least: float, should_run: Callable[[Cell], bool]) -> Judged:
+def judge(rule: UntilDecided, attempts: Attempts, rig: str, least: float, should_run: Callable[[Cell], bool]) -> Judged:
     """Return a verdict on each series of each cell that is not skipped by both sides.
 
     `should_run` tells whether a cell is a gap when its framework is missing.
     """
     judgements: list[Judgement] = []
     skip_reasons: dict[Cell, str] = {}
-    for cell, evidence in rounds.evidence_by_cell.items():
+    for cell, evidence in rule.evidence_by_cell.items():
         arrangement = attempts.arrangement_of(cell)
-        catalog = arrangement.head.catalog
+        subject = attempts.subject_of(cell)
         undecided = Judgement(
-            arrangement.head.series_id(cell),
+            subject.series_id(),
             rig,
             Verdict.UNSURE,
             pairs=len(evidence.pairs),
-            checked=not cell.is_external and catalog.patterns[cell.pattern].checked,
+            checked=subject.is_checked,
             work_changed=evidence.work_changed,
             files=attempts.editions.files_of(arrangement),
         )
         if evidence.ending and evidence.ending.is_cut_short:
-            judgements.append(_judge_cut_short(undecided, evidence.ending))
+            judgements.append(_judge_cut_short(undecided, subject, evidence.ending))
         elif evidence.ending:
             tried = [*attempts.earlier[cell], Attempt(arrangement, evidence.ending)]
             verdict, reason = ending_of(cell, tried, attempts.editions, lacks_framework=should_run(cell))
@@ -58,22 +55,22 @@ def judge(rounds: Rounds, attempts: Attempts, rig: str, least: float, should_run
             if verdict is None:
                 skip_reasons[cell] = str(reason)
             else:
-                judgements.append(replace(_with_figures(undecided, evidence.ending), verdict=verdict, reason=reason))
+                judgements.append(
+                    replace(_with_figures(undecided, subject, evidence.ending), verdict=verdict, reason=reason)
+                )
         elif not evidence.pairs:
             reason = evidence.interruption or "the budget ended before it was reached"
             judgements.append(replace(undecided, reason=reason, is_unfinished=True))
-        elif reason := _how_work_differs(cell, evidence.pairs[0], arrangement):
-            judgement = _with_figures(undecided, evidence.pairs[0])
+        elif reason := _how_work_differs(attempts.subject_of(cell, BASE), subject, evidence.pairs[0]):
+            judgement = _with_figures(undecided, subject, evidence.pairs[0])
             judgements.append(replace(judgement, verdict=Verdict.INCOMPARABLE, reason=reason))
-        elif cell.is_external:
-            judgements.append(_judge_external(undecided, evidence, rounds, least))
         else:
-            judgements += _judge_series(undecided, cell, rounds, catalog, least)
+            judgements += _judge_series(undecided, subject, rule, least)
 
     notes = [
-        *_describe_unreached(rounds.evidence_by_cell),
-        *_describe_environments(rounds.evidence_by_cell),
-        *_describe_files(rounds.evidence_by_cell, attempts),
+        *_describe_unreached(rule.evidence_by_cell),
+        *_describe_environments(rule.evidence_by_cell),
+        *_describe_files(rule.evidence_by_cell, attempts),
         *describe_common_shifts(judgements),
     ]
     if new := [each for each in judgements if each.verdict is Verdict.NEW]:
@@ -83,72 +80,40 @@ def judge(rounds: Rounds, attempts: Attempts, rig: str, least: float, should_run
     return Judged(judgements, notes, [])
 
 
-def _marked_if_unfinished(judgement: Judgement, rounds: Rounds, evidence: CellEvidence, key: str) -> Judgement:
-    if judgement.verdict is not Verdict.UNSURE or not rounds.seems_much_slower(evidence, key):
+def _marked_if_unfinished(judgement: Judgement, rule: UntilDecided, evidence: CellEvidence, key: str) -> Judgement:
+    if judgement.verdict is not Verdict.UNSURE or not rule.seems_much_slower(evidence, key):
         return judgement
-    where = " at its fastest" if rounds.estimate(evidence, key).change < LARGE_CHANGE else ""
+    where = " at its fastest" if rule.estimate(evidence, key).change < LARGE_CHANGE else ""
     return replace(judgement, is_unfinished=True, reason=f"it seems much slower{where}, and was not decided")
 
 
-def _how_work_differs(cell: Cell, pair: Pair, arrangement: Arrangement) -> str | None:
-    """Return why the two sides' figures are not of the same work, or None if they are."""
-    base = dict(pair.base.work)
-    head = dict(pair.head.work)
-    if cell.is_external:
-        return f"the number of {differences(base, head)}" if base != head else None
-    if arrangement.base.catalog.version_of(cell) != arrangement.head.catalog.version_of(cell):
-        return "the benchmark has another version"
-    are_inputs_alike = base.pop("inputs", None) == head.pop("inputs", None)
-    if base != head:
-        return f"its shape changed, {differences(base, head)}"
-    # A side's own file may pass a further argument. With one file, only an ONNX graph can change its inputs.
-    if not are_inputs_alike and (arrangement.base is arrangement.head or _is_a_graph(cell, arrangement)):
-        return "the two graphs take inputs of different shapes or types"
-    return None
+def _how_work_differs(base: Subject, head: Subject, pair: Pair) -> str | None:
+    return head.how_work_differs(base, pair.base, pair.head)
 
 
-def _is_a_graph(cell: Cell, arrangement: Arrangement) -> bool:
-    return issubclass(arrangement.head.catalog.patterns[cell.pattern], OnnxModel)
-
-
-def _judge_series(
-    undecided: Judgement, cell: Cell, rounds: Rounds, catalog: Catalog, least: float
-) -> Iterator[Judgement]:
+def _judge_series(undecided: Judgement, subject: Subject, rule: UntilDecided, least: float) -> Iterator[Judgement]:
     """Yield a judgement for each series of a cell that both sides measured."""
-    evidence = rounds.evidence_by_cell[cell]
-    measured = [series for series in JUDGED if series.key in evidence.changes]
-    estimates = [rounds.estimate(evidence, series.key) for series in measured]
-    pattern = catalog.pattern_of(cell)
+    evidence = rule.evidence_by_cell[subject.cell]
+    measured = [series for series in (*JUDGED, VALUE) if series.key in evidence.changes]
+    estimates = [rule.estimate(evidence, series.key) for series in measured]
     for series, estimate in zip(measured, with_mutual_support(estimates, least), strict=True):
-        base, head = _figures(evidence, series, estimate)
-        judgement = replace(undecided, verdict=estimate.verdict(least), estimate=estimate)
-        judgement = _marked_if_unfinished(judgement, rounds, evidence, series.key)
-        yield replace(judgement, series_id=SeriesId.of_cell(catalog, cell, series), base=base, head=head)
-        if series is TIME:
-            # A series that restates the time in another unit, such as GFLOP/s, shares the time's verdict.
-            for restated, (scale, power) in pattern.restated_series(Policy(cell.policy)).items():
-                series_id = SeriesId.of_cell(catalog, cell, restated)
-                yield replace(judgement, series_id=series_id, base=scale * base**power, head=scale * head**power)
-        # So does the throughput, unless the mean that it comes from has a verdict of its own.
-        if series is (MEAN if MEAN in measured else TIME) and THROUGHPUT in pattern.series and pattern.items_per_call:
-            before, after = (pattern.items_per_call / mean for mean in _figures(evidence, MEAN, estimate))
-            yield replace(judgement, series_id=SeriesId.of_cell(catalog, cell, THROUGHPUT), base=before, head=after)
+        series_id = subject.series_id(series)
+        base, head = _figures(evidence, series, series_id, estimate)
+        judgement = replace(undecided, series_id=series_id, base=base, head=head)
+        if estimate.verdict(least) is Verdict.BETTER and series_id.is_timed and head <= 0:
+            yield replace(judgement, verdict=Verdict.FAILED, reason=FELL_TO_ZERO)
+            continue
+        judgement = replace(judgement, verdict=estimate.verdict(least), estimate=estimate)
+        judgement = _marked_if_unfinished(judgement, rule, evidence, series.key)
+        yield judgement
+        # A series that restates another in another unit shares its verdict. A mean without one shares the median's.
+        for source in (series, MEAN) if series is TIME and MEAN not in measured else (series,):
+            for restated_id, scale, power in subject.restated(source):
+                before, after = _figures(evidence, source, series_id, estimate)
+                yield replace(judgement, series_id=restated_id, base=scale * before**power, head=scale * after**power)
 
 
-def _judge_external(undecided: Judgement, evidence: CellEvidence, rounds: Rounds, least: float) -> Judgement:
-    """Return the judgement of an external benchmark's one figure."""
-    estimate = rounds.estimate(evidence, VALUE.key)
-    base = statistics.median_low(pair.base.figures[VALUE.key] for pair in evidence.pairs)
-    head = statistics.median_low(pair.head.figures[VALUE.key] for pair in evidence.pairs)
-    if undecided.series_id.is_timed and min(base, head) > 0:  # `_figures` says why.
-        head = base * math.exp(-estimate.change if undecided.series_id.is_rate else estimate.change)
-    judgement = replace(undecided, verdict=estimate.verdict(least), estimate=estimate, base=base, head=head)
-    if judgement.verdict is Verdict.BETTER and undecided.series_id.is_timed and head <= 0:
-        return replace(judgement, verdict=Verdict.FAILED, estimate=None, reason=FELL_TO_ZERO)
-    return _marked_if_unfinished(judgement, rounds, evidence, VALUE.key)
-
-
-def _figures(evidence: CellEvidence, series: Series, estimate: Estimate) -> tuple[float, float]:
+def _figures(evidence: CellEvidence, series: Series, series_id: SeriesId, estimate: Estimate) -> tuple[float, float]:
     """Return the figures to show for BASE and for HEAD.
 
     The rig's speed moves between pairs, so HEAD's own median time would not agree with the paired change.
@@ -156,21 +121,23 @@ def _figures(evidence: CellEvidence, series: Series, estimate: Estimate) -> tupl
     """
     pairs = [pair for pair in evidence.pairs if series.key in pair.base.figures and series.key in pair.head.figures]
     base = statistics.median_low(pair.base.figures[series.key] for pair in pairs)
-    if series in COUNTED:
-        return base, statistics.median_low(pair.head.figures[series.key] for pair in pairs)
-    return base, base * math.exp(estimate.change)
+    head = statistics.median_low(pair.head.figures[series.key] for pair in pairs)
+    if series_id.is_timed and min(base, head) > 0:
+        head = base * math.exp(-estimate.change if series_id.is_rate else estimate.change)
+    return base, head
 
 
-def _with_figures(judgement: Judgement, pair: Pair) -> Judgement:
-    key = VALUE.key if pair.head.cell.is_external else TIME.key
+def _with_figures(judgement: Judgement, subject: Subject, pair: Pair) -> Judgement:
+    key = subject.main_series.key
     return replace(judgement, base=pair.base.figures.get(key), head=pair.head.figures.get(key))
 
 
-def _judge_cut_short(undecided: Judgement, pair: Pair) -> Judgement:
+def _judge_cut_short(undecided: Judgement, subject: Subject, pair: Pair) -> Judgement:
     """Return the judgement of a call that was not waited for. Its change is at least the one that is given."""
     (change,) = pair.changes.values()
     estimate = Estimate(change, change, math.inf, is_significant=True)
-    return replace(_with_figures(undecided, pair), verdict=Verdict.WORSE, estimate=estimate, reason=pair.head.reason)
+    judgement = _with_figures(undecided, subject, pair)
+    return replace(judgement, verdict=Verdict.WORSE, estimate=estimate, reason=pair.head.reason)
 
 
 def _describe_files(evidence_by_cell: Mapping[Cell, CellEvidence], attempts: Attempts) -> Iterator[str]:

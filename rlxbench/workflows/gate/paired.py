@@ -10,6 +10,7 @@ from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import Series
 from rlxbench.measure.pairs.bench import PairBench
+from rlxbench.measure.pairs.loop import take_pairs
 from rlxbench.measure.rig.cards import Cards
 from rlxbench.measure.rig.monitor import Unfit
 from rlxbench.measure.side import Side
@@ -20,7 +21,7 @@ from rlxbench.workflows.gate.attempts import Attempts
 from rlxbench.workflows.gate.benches import Benches, sides_for
 from rlxbench.workflows.gate.editions import Arrangement, Editions
 from rlxbench.workflows.gate.judging import judge
-from rlxbench.workflows.gate.rounds import Rounds
+from rlxbench.workflows.gate.rule import UntilDecided
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Gate:
     def compare(self, base: Side, head: Side) -> Comparison:
         """Measure rounds of pairs until every cell is decided or the budget ends. Raises `Unfit`."""
         attempts = Attempts(self.editions)
-        rounds = Rounds(
+        rule = UntilDecided(
             sorted(self.cells, key=lambda cell: cell.device),
             self.least,
             self.only,
@@ -54,27 +55,27 @@ class Gate:
         stopped = None
         with contextlib.closing(Benches(attempts, partial(self._bench, (base, head), race))) as benches:
             try:
-                for number, undecided in enumerate(rounds.run(benches), 1):
+                for number, _ in enumerate(take_pairs(benches, rule), 1):
                     if self.shows_rounds:
-                        compared = sum(not evidence.ending for evidence in rounds.evidence_by_cell.values())
-                        self.notify(f"Round {number}: {undecided} of {compared} cells undecided")
+                        compared = sum(not evidence.ending for evidence in rule.evidence_by_cell.values())
+                        self.notify(f"Round {number}: {len(rule.undecided())} of {compared} cells undecided")
             except Unfit as unfit:
-                has_all_results = all(evidence.has_result for evidence in rounds.evidence_by_cell.values())
-                if not has_all_results and not rounds.has_worse_cell():
+                has_all_results = all(evidence.has_result for evidence in rule.evidence_by_cell.values())
+                if not has_all_results and not rule.has_worse_cell():
                     raise
                 stopped = f"Measuring stopped early, as {unfit}."
-        measured = {cell: evidence.pairs[0] for cell, evidence in rounds.evidence_by_cell.items() if evidence.pairs}
-        endings = [evidence.ending for evidence in rounds.evidence_by_cell.values() if evidence.ending]
+        measured = {cell: evidence.pairs[0] for cell, evidence in rule.evidence_by_cell.items() if evidence.pairs}
+        endings = [evidence.ending for evidence in rule.evidence_by_cell.values() if evidence.ending]
         outcomes = [outcome for pair in (*measured.values(), *endings) for outcome in (pair.base, pair.head)]
         have_run = {outcome.cell.pattern for outcome in outcomes if outcome.figures}
         should_run = partial(self._should_run, attempts, Cards(), head, have_run)
-        judgements, notes, _ = judge(rounds, attempts, head.rig.name, self.least, should_run)
+        judgements, notes, _ = judge(rule, attempts, head.rig.name, self.least, should_run)
         notes += benches.notes
         if benches.disturbances:
             notes.append(f"{head.rig.name} was disturbed while it measured: {some_of(benches.disturbances)}.")
         if stopped:
             notes.append(stopped)
-        elif undecided_cells := [cell for cell in rounds.undecided() if rounds.evidence_by_cell[cell].has_result]:
+        elif undecided_cells := [cell for cell in rule.undecided() if rule.evidence_by_cell[cell].has_result]:
             notes.append(
                 f"The budget ended with {len(undecided_cells)} undecided. Raise --budget, or choose fewer cells."
             )
@@ -90,7 +91,6 @@ class Gate:
             self.seconds,
             self.notify,
             same_output=self.same_output,
-            suites=[edition.suite for edition in arrangement if edition.suite],
             race=race,
             may_overrun=self.may_overrun,
         )
@@ -100,7 +100,7 @@ class Gate:
 
         A pattern for every backend runs on those that the rig has. It needs one of them, and each that is named.
         """
-        if cell.is_external:
+        if cell.device not in DEVICES:
             return False
         device = DEVICES[cell.device]
         is_written_for_it = attempts.arrangement_of(cell).head.catalog.patterns[cell.pattern].backend is not None

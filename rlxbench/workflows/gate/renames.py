@@ -1,9 +1,5 @@
 """Judging a benchmark that was renamed together with its code, and would pass as a removed one and a new one."""
 
-import inspect
-import io
-import keyword
-import tokenize
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +10,7 @@ from rlxbench.analysis.comparison import Comparison
 from rlxbench.core.cell import Cell
 from rlxbench.core.verdict import Verdict
 from rlxbench.measure.side import BASE, Side
-from rlxbench.measure.subjects.plain.subject import Listing
+from rlxbench.measure.subjects.plain.side import Listing
 from rlxbench.workflows.gate.editions import Edition, Editions
 from rlxbench.workflows.gate.paired import Gate
 
@@ -57,42 +53,23 @@ def with_renames_judged(comparison: Comparison, gate: Gate, sides: Sequence[Side
     return replace(comparison, judgements=[*kept, *judged], notes=[*notes, *comparison.notes])
 
 
-def _owner(edition: Edition, cell: Cell) -> str:
-    """Return the name of the pattern, the plain benchmark or the command that the cell belongs to."""
-    return (edition.suite.command_of(cell) if edition.suite and cell.is_external else None) or cell.pattern
-
-
 def _whole(edition: Edition, cell: Cell) -> Cell:
-    owner = _owner(edition, cell)
-    return cell if owner == cell.pattern else Cell.of_benchmark(owner, ())
+    return edition.subjects.of(cell).whole if edition.subjects.knows(cell) else cell
+
+
+def _owner(edition: Edition, cell: Cell) -> str:
+    """Return the name of the benchmark that is run in order to measure the cell."""
+    return _whole(edition, cell).pattern
 
 
 def _by_likeness(comparison: Comparison, verdict: Verdict, edition: Edition) -> dict[Hashable, dict[str, float]]:
     """Return the owners of the cells with that verdict, each with a figure, by what a rename would leave as it was."""
-    figures: dict[str, float] = {}
-    for each in comparison.judgements:
-        if each.verdict is verdict:
-            figures.setdefault(_owner(edition, each.series_id.measured_cell), each.base or each.head or 0)
     owners: dict[Hashable, dict[str, float]] = defaultdict(dict)
-    for owner, figure in figures.items():
-        if owner in edition.catalog.patterns:
-            kind = edition.catalog.patterns[owner]
-            owners[kind.backend, inspect.unwrap(kind.inputs).__code__.co_code][owner] = figure  # Bytecode has no names.
-        elif owner in edition.catalog.commands:
-            owners[repr(edition.catalog.commands[owner].output)][owner] = figure
-        elif edition.suite:
-            benchmark = edition.suite.benchmarks[owner]
-            owners[benchmark["type"], len(benchmark["params"]), _without_names(benchmark["code"])][owner] = figure
+    for each in comparison.judgements:
+        if each.verdict is verdict and edition.subjects.knows(each.series_id.measured_cell):
+            subject = edition.subjects.of(each.series_id.measured_cell)
+            owners[subject.likeness()].setdefault(subject.whole.pattern, each.base or each.head or 0)
     return owners
-
-
-def _without_names(code: str) -> tuple[str, ...]:
-    tokens = tokenize.generate_tokens(io.StringIO(code).readline)
-    try:
-        kept = [token for token in tokens if token.type in (tokenize.NAME, tokenize.OP, tokenize.NUMBER)]
-    except (SyntaxError, tokenize.TokenError):
-        return (code,)
-    return tuple(token.string for token in kept if token.type != tokenize.NAME or keyword.iskeyword(token.string))
 
 
 def _matched(new: Mapping[str, float], removed: Mapping[str, float]) -> Iterator[tuple[str, str]]:
@@ -119,7 +96,6 @@ def _matched(new: Mapping[str, float], removed: Mapping[str, float]) -> Iterator
 
 def _renamed(base: Edition, old_names: Mapping[str, str]) -> Edition:
     """Return BASE's edition with those of its benchmarks under their new names."""
-    assert base.suite
     catalog = base.catalog
 
     def of(by_old_name: Mapping[str, T]) -> dict[str, T]:
@@ -128,8 +104,8 @@ def _renamed(base: Edition, old_names: Mapping[str, str]) -> Edition:
     catalog = replace(
         catalog, patterns=of(catalog.patterns), sources=of(catalog.sources), commands=of(catalog.commands)
     )
-    renamed = Edition(base.folder, catalog, base.suite.in_folder(base.folder, catalog), base.checkout)
-    plain = of({each["name"]: each for listing in base.listings.values() for each in listing.benchmarks})
+    renamed = Edition(base.folder, base.subjects.in_folder(base.folder, catalog), base.checkout)
+    plain = of({each["name"]: each for listing in base.listings.by_side.values() for each in listing.benchmarks})
     benchmarks = [{**benchmark, "name": name, "name_in_file": benchmark["name"]} for name, benchmark in plain.items()]
-    renamed.add_listing(BASE, Listing(benchmarks, {}))
+    renamed.listings.add(BASE, Listing(benchmarks, {}))
     return renamed

@@ -11,7 +11,7 @@ from rlxbench.analysis.definitions import Fate, benchmark_files
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.measurement import NOT_REPORTED
-from rlxbench.core.series import COUNTED, TIME
+from rlxbench.core.series import COUNTED
 from rlxbench.core.verdict import Verdict
 from rlxbench.measure.side import Side
 from rlxbench.measure.system import scratch_folder
@@ -58,7 +58,7 @@ def _measure(
 ) -> Comparison:
     sides = setup.build_sides(builds)
     editions = find_editions(setup, builds, sides, scratch)
-    plan = make_plan(setup, editions, sides, notify)
+    plan = make_plan(setup, editions, sides)
     gate = Gate(
         setup.profile,
         editions,
@@ -109,7 +109,7 @@ def _explain(
     comparison: Comparison, explainer: Explainer, editions: Editions, sides: Sequence[Side]
 ) -> Iterator[Explanation]:
     """Yield explanations of the worst cells that ran from the same files as the very worst."""
-    slower = _slower_cells(comparison)
+    slower = _slower_cells(comparison, editions)
     if not slower:
         return
     files = slower[0][1]
@@ -138,24 +138,24 @@ def _joined(by_environment: dict[str, Comparison]) -> Comparison:
     )
 
 
-def _slower_cells(comparison: Comparison) -> list[tuple[Explanation, Files | None]]:
-    """Return what is known of each of our cells that is worse in a time, and its files, in the order of the report.
+def _slower_cells(comparison: Comparison, editions: Editions) -> list[tuple[Explanation, Files | None]]:
+    """Return what is known of each cell that is worse in a time and can be profiled, with its files, worst first.
 
     A call that was not waited for, which is the only `worse` with a reason, would take too long to profile.
     """
     slower = {
         each.cell
         for each in comparison.judgements
-        if each.fails and each.verdict is Verdict.WORSE and not each.reason
-        if each.series_id.cell and each.series_id.series not in COUNTED
+        if each.fails and each.verdict is Verdict.WORSE and not each.reason and each.series_id.series not in COUNTED
     }
-    wall_times = {each.cell: each for each in comparison.judgements if each.series_id.series is TIME}
-    in_order = [wall_times[group.lead.cell] for group in comparison.groups if group.lead.cell in slower]
-    return [
-        (Explanation(cell=cell, base=each.base, head=each.head, work_changed=each.work_changed), each.files)
-        for each in in_order
-        if (cell := each.series_id.cell)
-    ]
+    wall_times = {each.cell: each for each in comparison.judgements if each.series_id.is_main_figure}
+    known = []
+    for each in (wall_times[group.lead.cell] for group in comparison.groups if group.lead.cell in slower):
+        cell = each.series_id.measured_cell
+        if editions.arrangements(cell)[0].head.subjects.of(cell).can_be_profiled:
+            explanation = Explanation(cell=cell, base=each.base, head=each.head, work_changed=each.work_changed)
+            known.append((explanation, each.files))
+    return known
 
 
 def _with_commands(

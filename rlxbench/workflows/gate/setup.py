@@ -11,11 +11,11 @@ from rlxbench.analysis.pins import changed_pins
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import EXTERNAL, Cell
-from rlxbench.core.errors import UsageError, choose
-from rlxbench.core.series import TIME
+from rlxbench.core.errors import UsageError
 from rlxbench.core.verdict import LEAST_CHANGE
 from rlxbench.measure.side import Side
-from rlxbench.project.benchmark_files import may_have_plain_benchmarks
+from rlxbench.measure.subjects.discovery import may_have_listed_benchmarks
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.git.snapshot import snapshot, with_scratch_objects
@@ -23,11 +23,10 @@ from rlxbench.project.project import Project, settings_here, this_project
 from rlxbench.project.settings.choice import Choice
 from rlxbench.project.settings.conf import DEPENDENCIES
 from rlxbench.project.settings.name_filter import NameFilter
-from rlxbench.project.settings.options import chosen_cells, parse_choice
+from rlxbench.project.settings.options import chosen_cells, is_pattern, parse_choice
 from rlxbench.project.settings.precedence import settings_for
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
-from rlxbench.store.series_id import SeriesId
 
 # In seconds, chosen by hand as a tolerable wait for a pull request. docs/figures.md has the times of real gates.
 DEFAULT_BUDGET = 300.0
@@ -39,7 +38,7 @@ _DOTTED_NAME = re.compile(r"(?![0-9a-f]{7,}$)[^\W\d]\w*(\.\w+)*")  # as a benchm
 class GateRequest:
     """The arguments and options of `rlxbench gate` and `rlxbench explain`, with names as they were typed."""
 
-    arguments: Sequence[str] = ()  # up to two commits, then patterns and external benchmarks
+    arguments: Sequence[str] = ()  # up to two commits, then the names of benchmarks
     bench: Sequence[str] = ()  # regular expressions, as for asv
     devices: Sequence[str] | None = None
     policies: Sequence[str] | None = None
@@ -83,7 +82,7 @@ class GateSetup:
     profile: Profile
     base: UnbuiltSide
     head: UnbuiltSide
-    names: Sequence[str]  # of patterns and external benchmarks, as they were typed
+    names: Sequence[str]  # of benchmarks, as they were typed
     choice: Choice  # of the patterns' cells
     name_filter: NameFilter  # of the benchmarks, by what else was typed
     profile_name: str | None
@@ -108,8 +107,7 @@ class GateSetup:
             return []
         if self.choice.patterns:
             return cells
-        series_ids = {cell: SeriesId.of_cell(catalog, cell, TIME) for cell in cells}
-        return [cell for cell, each in series_ids.items() if self.name_filter.matches(each.benchmark, each.stored)]
+        return [cell for cell in cells if Subjects(catalog).of(cell).is_matched_by(self.name_filter)]
 
 
 @contextlib.contextmanager
@@ -118,10 +116,10 @@ def set_up_gate(request: GateRequest, notify: Callable[[str], None]) -> Iterator
     project = this_project()
     project.fetch_new_commits(notify)
     catalog = project.catalog
-    has_external = bool(catalog.commands) or may_have_plain_benchmarks(project.benchmarks)
+    has_listed = may_have_listed_benchmarks(project)
     with with_scratch_objects(project.git) as git:
-        base_name, head_name, names = _parse_arguments(request.arguments, catalog, git, has_external)
-        patterns = [name for name in names if _is_pattern(catalog, name) or not has_external]
+        base_name, head_name, names = _parse_arguments(request.arguments, catalog, git, has_listed)
+        patterns = [name for name in names if is_pattern(catalog, name) or not has_listed]
         choice = parse_choice(catalog, patterns, request.devices, request.policies, request.sizes, request.variants)
         rig, profile = settings_here(catalog, request.machine, request.profile, choice)
         base = _find_side(git, base_name, rig, request.base_python)
@@ -135,25 +133,18 @@ def set_up_gate(request: GateRequest, notify: Callable[[str], None]) -> Iterator
 
 
 def _parse_arguments(
-    arguments: Sequence[str], catalog: Catalog, git: Repository, has_external: bool
+    arguments: Sequence[str], catalog: Catalog, git: Repository, has_listed: bool
 ) -> tuple[str, str, Sequence[str]]:
     """Return the names of BASE and HEAD, with their defaults, and the names of what to measure, which follow them."""
     names = []
     for argument in arguments[:2]:
-        is_a_name = _is_pattern(catalog, argument) or (has_external and _DOTTED_NAME.fullmatch(argument))
+        is_a_name = is_pattern(catalog, argument) or (has_listed and _DOTTED_NAME.fullmatch(argument))
         if is_a_name and not git.find(argument):  # A branch may have a pattern's name.
             break
         names.append(argument)
     base = names[0] if names else git.merge_base(git.resolve("HEAD"))
     head = names[1] if len(names) > 1 else WORKING_TREE_NAME
     return base, head, arguments[len(names) :]
-
-
-def _is_pattern(catalog: Catalog, argument: str) -> bool:
-    try:
-        return all(choose("pattern", name, catalog.patterns) for name in argument.split(","))
-    except UsageError:
-        return False
 
 
 def _find_side(git: Repository, name: str, rig: Rig, python: str | None) -> UnbuiltSide:
@@ -164,7 +155,7 @@ def _find_side(git: Repository, name: str, rig: Rig, python: str | None) -> Unbu
 
 
 def _with_python(rig: Rig, python: str) -> Rig:
-    """Return the rig with that interpreter for every backend, and for external benchmarks."""
+    """Return the rig with that interpreter for every backend, and for the benchmarks that use none."""
     found = shutil.which(Path(python).expanduser() if "/" in python else python)
     if not found:
         raise UsageError(f"There is no interpreter at {python}. Name one, such as other-venv/bin/python.")

@@ -25,7 +25,6 @@ class CommitTask:
 
     commit: str
     cells: Mapping[str, Sequence[Cell]]  # by asv's environment
-    lacks_plain: bool
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Hosts(Protocol):
     """This machine, or a pool of others. Each method stores what it finds in the project's results."""
 
     def prepare(self, commits: Sequence[str]) -> None:
-        """Get ready to measure any of those commits, and write the index of the project's external benchmarks."""
+        """Get ready to measure any of those commits, and write the index of the plain asv benchmarks."""
 
     def device_state(self, key: DeviceKey) -> DeviceState: ...
 

@@ -1,16 +1,19 @@
 """Deciding which cells of a commit still need measuring, for `rlxbench track` and `asv run --skip-existing`."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cause, Cell, Status
 from rlxbench.core.measurement import Measurement
-from rlxbench.core.series import TIME
 from rlxbench.measure.commit import harness_version
-from rlxbench.store.asv_format import Row
-from rlxbench.store.index import Benchmark, Index, command_of
+from rlxbench.measure.subjects.registry import Subjects
+from rlxbench.measure.subjects.subject import Subject
+from rlxbench.store.asv_format import Entry, Row, is_skip
+from rlxbench.store.index import Index
 from rlxbench.store.merge import with_current_names
 from rlxbench.store.rig_folder import CommitFiles, RigFolder
 from rlxbench.store.rule import counting_by_cell
@@ -30,61 +33,50 @@ class Wanted:
 class CommitAttempts:
     """What a rig has stored of one commit in one of asv's environments. The result file is read only if need be."""
 
-    def __init__(self, folder: RigFolder, files: CommitFiles, asv_environment: str, catalog: Catalog) -> None:
+    def __init__(self, folder: RigFolder, files: CommitFiles, asv_environment: str, subjects: Subjects) -> None:
         self._folder = folder
         self._files = files
         self._asv_environment = asv_environment
-        self._catalog = catalog
+        self._subjects = subjects
         log = folder.measurements(files.logged_commit) if files.logged_commit else []
         log = [measurement for measurement in log if measurement.asv_environment == asv_environment]
         self._counting = counting_by_cell(log)
-        self._external = [measurement for measurement in log if measurement.cell.is_external]
-        current = [measurement for measurement in log if self._is_of_todays_version(measurement)]
-        self._last = {measurement.cell: measurement for measurement in current if measurement.cause is not Cause.UNFIT}
-
-    def last_attempt(self, cell: Cell) -> Measurement | None:
-        """Return the cell's last record for today's version of its pattern, other than a rig's refusal to measure."""
-        return self._last.get(cell)
+        self._logged_benchmarks = {measurement.pattern for measurement in log}
+        tried = (measurement for measurement in log if measurement.cause is not Cause.UNFIT)
+        self._last = {(measurement.cell, measurement.version): measurement for measurement in tried}
 
     def status(self, cell: Cell) -> Status:
-        """Return the status of what counts for the cell's time, at today's version of its pattern."""
-        counting = self._counting.get(cell)
-        if counting and self._is_of_todays_version(counting):
-            is_timed = TIME.key in counting.figures
+        """Return the status of what counts at today's version. That of a program is the worst of its benchmarks'."""
+        statuses = {self._own_status(self._subjects.of(each)) for each in self._subjects.of(cell).stored_cells}
+        return next(status for status in (Status.WRONG, Status.FAILED, Status.OK, Status.SKIPPED) if status in statuses)
+
+    def last_attempt(self, cell: Cell) -> Measurement | None:
+        """Return the cell's last record at today's version, other than a rig's refusal to measure."""
+        subject = self._subjects.of(cell)
+        attempts = filter(None, (self._last.get((each, subject.version)) for each in subject.stored_cells))
+        return max(attempts, key=lambda each: (each.status.is_finding, bool(each.figures), each.time), default=None)
+
+    def was_run_by_asv_alone(self, cell: Cell) -> bool:
+        """Return whether the result file has a place for the cell, though the log knows nothing of its benchmark."""
+        row = None if cell.pattern in self._logged_benchmarks else self._row(self._subjects.of(cell))
+        return row is not None and cell.stored_params in row.values_by_params()
+
+    def _own_status(self, subject: Subject) -> Status:
+        counting = self._counting.get(subject.cell)
+        if counting and counting.version == subject.version:
+            is_timed = subject.main_series.key in counting.figures
             return Status.SKIPPED if counting.status is Status.OK and not is_timed else counting.status
-        kind = self._catalog.patterns[cell.pattern]
-        row = self._row(TIME.benchmark_name(self._catalog.suites[cell.pattern], cell.pattern), str(kind.version))
-        entry = row.entries().get(cell.stored_params) if row else None
-        return entry.status if entry else Status.SKIPPED
+        row = self._row(subject)
+        value = row.values_by_params().get(subject.cell.stored_params, math.nan) if row else math.nan
+        return Status.SKIPPED if is_skip(value) else Entry(value).status
 
-    def plain_status(self, benchmark: Benchmark) -> Status | None:
-        """Return whether an external benchmark failed in any cell, or None if it has not run at this version.
-
-        A command runs whole, so all of its benchmarks have one status.
-        """
-        command = command_of(benchmark)
-        names = [name for name in self._rows if command and name.startswith(f"{command}.")] or [
-            command or benchmark["name"]
-        ]
-        rows = [row for name in names if (row := self._row(name, benchmark.get("version")))]
-        if rows:
-            return Status.FAILED if any(None in row.values for row in rows) else Status.OK
-        # An attempt that failed or was skipped leaves the row of an earlier version in place.
-        attempts = [each for each in self._external if each.pattern in names]
-        statuses = {each.status for each in attempts if each.work.get("version") == str(benchmark.get("version"))}
-        return next((status for status in (Status.FAILED, Status.SKIPPED) if status in statuses), None)
-
-    def _is_of_todays_version(self, measurement: Measurement) -> bool:
-        kind = self._catalog.patterns.get(measurement.pattern)
-        return kind is not None and kind.version == measurement.pattern_version
-
-    def _row(self, name: str, version: str | None) -> Row | None:
-        row = self._rows.get(name)
-        return row if row and row.version in (None, version) else None
+    def _row(self, subject: Subject) -> Row | None:
+        row = self._rows.get(subject.series_id().benchmark)
+        return row if row and row.version in (None, subject.version) else None
 
     @cached_property
     def _rows(self) -> Mapping[str, Row]:
-        index = Index().with_suites_of(self._catalog) if self._files.results else Index()
+        index = Index().with_suites_of(self._subjects.catalog) if self._files.results else Index()
         for file in self._folder.read(self._files, index, report=lambda problem: None):
             if file.asv_environment == self._asv_environment:
                 return with_current_names(file, index).rows
@@ -104,19 +96,24 @@ class MissingCells:
 
     def _is_missing(self, cell: Cell, stored: CommitAttempts, wanted: Wanted) -> bool:
         last = stored.last_attempt(cell)
+        has_device = cell.device in DEVICES
         if stored.status(cell) is Status.OK:
             if last is None or last.status is not Status.OK:
                 return False
             if wanted.disturbed and last.disturbed:
                 return True
-            return wanted.other_environment and self._has_environment_changed(last)
+            return wanted.other_environment and has_device and self._has_environment_changed(last)
         if last and last.status.is_finding and last.cause is None:
             return wanted.own_failures
         if not wanted.gaps:
             return False
+        if not has_device and stored.was_run_by_asv_alone(cell):  # No device can have come since it was skipped.
+            return wanted.own_failures and stored.status(cell).is_finding
         return not (last and last.status is Status.SKIPPED and self._would_skip_again(last))
 
     def _would_skip_again(self, skip: Measurement) -> bool:
+        if skip.device not in DEVICES:
+            return skip.cause is not Cause.REMOVED
         device = self.device_state(DeviceKey.of(skip))
         if device.status is not None:
             return device.status is Status.SKIPPED

@@ -11,18 +11,18 @@ from rlxbench.stats.change_points.change_point import ChangeKind
 
 
 def next_to_narrow(
-    project: Project, rig: str, cells: Container[Cell | None], skipped: Container[str]
+    project: Project, rig: str, cells: Container[Cell], skipped: Container[str]
 ) -> tuple[str, Finding] | None:
     """Return the middle of the widest gap of skipped commits in the rig's first open finding in those cells.
 
-    The cell None stands for the plain asv benchmarks. Raises `UsageError`.
+    Raises `UsageError`.
     """
     reviewed = review(project.results, project.git, project.folder, rig, project.branch)
     commits = reviewed.survey.timeline.commits
     for finding in reviewed.findings:
         # A drift has no single cause, and so its range does not narrow.
         has_one_cause = finding.state is FindingState.OPEN and finding.lead.kind is not ChangeKind.DRIFT
-        if has_one_cause and any(member.change.series_id.cell in cells for member in finding.members):
+        if has_one_cause and any(member.change.series_id.measured_cell in cells for member in finding.members):
             commit = middle_of_widest_gap(commits[finding.since + 1 : finding.until], skipped)
             if commit:
                 return commit, finding

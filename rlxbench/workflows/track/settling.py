@@ -13,7 +13,7 @@ from rlxbench.core.cell import Cell
 from rlxbench.core.series import JUDGED, VALUE
 from rlxbench.core.verdict import LEAST_CHANGE, SAME_WITHIN
 from rlxbench.measure.side import Side
-from rlxbench.measure.subjects.suite import ExternalSuite
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
 from rlxbench.project.settings.profile import Profile
@@ -34,8 +34,8 @@ def doubts_to_settle(
     by_range: dict[tuple[str, str, str], list[Change]] = defaultdict(list)
     members = (member for finding in reviewed.findings for member in finding.members)
     for change in (member.change for member in members if member.state is not FindingState.ACKNOWLEDGED):
-        cell = change.series_id.cell
-        can_be_measured = cell is None or (cell in cells and change.series_id.series in JUDGED)
+        series_id = change.series_id
+        can_be_measured = series_id.measured_cell in cells and (series_id.is_main_figure or series_id.series in JUDGED)
         until = timeline.commits[change.until]
         is_asked_for = until in commits and change.asv_environment in asv_environments and change.since >= 0
         is_new = not reviewed.settlements.of_change(change, timeline)
@@ -52,11 +52,11 @@ def settle(
     task: SettlementTask, project: Project, builds: Builds, rig: Rig, profile: Profile, notify: Callable[[str], None]
 ) -> Iterator[Settlement]:
     """Yield a settlement for each series of the task's cells. Raises `UsageError` and `Unfit`."""
-    suite = ExternalSuite.as_last_discovered(project, builds)
-    cells = [cell for cell in task.cells if not cell.is_external or cell.pattern in suite.benchmarks]
+    subjects = Subjects.as_last_discovered(project, builds)
+    cells = list(filter(subjects.knows, task.cells))
     # A large doubt needs no fine answer. Up to half of it is taken for no change.
     least = min(task.smallest / 2, 0.25) if task.smallest > 2 * SAME_WITHIN else LEAST_CHANGE
-    editions = Editions.only(Edition(project.benchmarks, project.catalog, suite))
+    editions = Editions.only(Edition(project.benchmarks, subjects))
     gate = Gate(profile, editions, cells, task.seconds, least, notify, shows_rounds=False, is_thorough=True)
     sides = [Side(each, builds.code_of(each, each[:8]), rig, builds.variables) for each in (task.since, task.until)]
     for judgement in gate.compare(*sides).judgements:

@@ -1,7 +1,6 @@
 """Doing the work of `track` on this machine. Each host of a pool does its share through this too."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from rlxbench.core.cell import Cause, Cell
@@ -13,13 +12,15 @@ from rlxbench.measure.ceilings import Wanted, ceilings, keep
 from rlxbench.measure.commit import CommitMeasurer
 from rlxbench.measure.rig.monitor import Unfit
 from rlxbench.measure.side import Side
+from rlxbench.measure.subjects.discovery import discover_for_history
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.build.builds import Build, Builds
 from rlxbench.project.build.environment import BuildError
 from rlxbench.project.project import Project
 from rlxbench.project.settings.machine import register
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
-from rlxbench.store.asv_format import ResultFile, Row
+from rlxbench.store.asv_format import ResultFile
 from rlxbench.store.explanations import StoredExplanation, store_explanation
 from rlxbench.store.index import Index
 from rlxbench.store.journal import timestamp
@@ -28,7 +29,6 @@ from rlxbench.store.settlements import store_settlements
 from rlxbench.workflows.explain.explainer import Explainer
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceStarter, DeviceState
 from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, SettlementTask, Stop
-from rlxbench.workflows.track.plain import PlainBenchmarks, discover_plain
 from rlxbench.workflows.track.settling import settle
 
 
@@ -59,14 +59,12 @@ class ThisMachine:
         self._machine = register(rig.name, self._folder.machine())
 
     def prepare(self, commits: Sequence[str]) -> None:
-        discover_plain(self._project, self._rig.name, self._profile, commits)
+        discover_for_history(self._project, self._rig, self._profile.budget, commits)
 
     def device_state(self, key: DeviceKey) -> DeviceState:
         return self._starter.state(key, self._environments[key.asv_environment].variables)
 
     def measure(self, tasks: Iterable[CommitTask]) -> Iterator[CommitResult]:
-        self._index = Index.read_or_empty(self._project.results)
-        self._plain = PlainBenchmarks(self._project, self._rig.name, self._profile)
         named = self._profile.choice.devices
         notify = self._progress.notify
         with CommitMeasurer(self._project, self._rig, self._profile, self._folder, named, notify) as measurer:
@@ -88,9 +86,10 @@ class ThisMachine:
 
     def explain(self, task: ExplanationTask) -> Explanation | None:
         builds = self._environments[task.asv_environment]
+        subjects = self._subjects_in(task.asv_environment)
         try:
             base, head = (
-                Side(commit, builds.code_of(commit, commit[:8]), self._rig, builds.variables)
+                Side(commit, builds.code_of(commit, commit[:8]), self._rig, builds.variables, subjects)
                 for commit in (task.since, task.until)
             )
         except UsageError as error:
@@ -105,42 +104,26 @@ class ThisMachine:
     def _measure_commit(self, measurer: CommitMeasurer, task: CommitTask) -> CommitResult:
         commit = task.commit
         subject = self._project.git.subject_lines([commit]).get(commit, "")
-        built: dict[str, Build] = {}
         measurements: list[Measurement] = []
         for environment, cells in task.cells.items():
             self._progress.begin_commit(commit, subject, environment if len(self._environments) > 1 else None)
-            built[environment] = self._build(environment, commit)
-            measurements += self._measure_cells(measurer, built[environment], cells)
+            measurements += self._measure_cells(measurer, self._build(environment, commit), cells)
             if any(measurement.cause is Cause.UNFIT for measurement in measurements):
                 return CommitResult(commit, measurements, has_findings=True, stop=Stop.UNFIT)
-        has_findings = any(measurement.status.is_finding for measurement in measurements)
-        if task.lacks_plain:
-            all_built = [built.get(name) or self._build(name, commit) for name in self._environments]
-            has_findings |= not self._measure_plain(measurer, commit, all_built)
-        return CommitResult(commit, measurements, has_findings)
+        return CommitResult(commit, measurements, any(measurement.status.is_finding for measurement in measurements))
 
     def _measure_cells(self, measurer: CommitMeasurer, build: Build, cells: Sequence[Cell]) -> list[Measurement]:
-        first_looks = measurer.measure_commit(build, self._progress.each_cell(cells))
-        measurements = list({each.cell: each for each in [*first_looks, *measurer.finish_commit()]}.values())
-        self._write_result_file(build, {})
+        assert build.commit is not None and build.date is not None
+        measurer.begin_commit(build, self._subjects_in(build.asv_environment))
+        own_figures = measurer.measure(self._progress.each_cell(cells))
+        measurements = list({each.cell: each for each in [*own_figures, *measurer.finish_commit()]}.values())
+        empty = ResultFile.empty(self._machine, build.asv_environment, build.commit, build.date, build.variables)
+        self._folder.write(empty, Index.read_or_empty(self._project.results), self._progress.notify)
         self._progress.end_commit(measurements)
         return measurements
 
-    def _measure_plain(self, measurer: CommitMeasurer, commit: str, builds: Sequence[Build]) -> bool:
-        """Run the commit's plain benchmarks, and return whether all of them succeeded."""
-        if any(build.code for build in builds):
-            return self._plain.measure(commit)
-        # Given this commit alone, asv may be unable even to discover them, and would store nothing.
-        for build in builds:
-            for outcome in self._plain.unbuilt_outcomes():
-                measurer.record(build, outcome)
-            self._write_result_file(build, self._plain.failed_rows())
-        return False
-
-    def _write_result_file(self, build: Build, plain_rows: Mapping[str, Row]) -> None:
-        assert build.commit is not None and build.date is not None
-        empty = ResultFile.empty(self._machine, build.asv_environment, build.commit, build.date, build.variables)
-        self._folder.write(replace(empty, rows=plain_rows), self._index, self._progress.notify)
+    def _subjects_in(self, asv_environment: str) -> Subjects:
+        return Subjects.as_last_discovered(self._project, self._environments[asv_environment])
 
     def _build(self, asv_environment: str, commit: str) -> Build:
         builds = self._environments[asv_environment]

@@ -7,12 +7,16 @@ from enum import Enum, auto
 from typing import Protocol
 
 from rlxbench.analysis.comparison import some_of
+from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.measure.ceilings import wanted_for
+from rlxbench.measure.subjects.discovery import Listings, choose_listed, may_have_listed_benchmarks
+from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
 from rlxbench.project.settings.machine import facts_of
+from rlxbench.project.settings.name_filter import NameFilter
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.carry import Lineage
@@ -23,7 +27,6 @@ from rlxbench.workflows.track.hosts import CommitResult, CommitTask, Hosts, Stop
 from rlxbench.workflows.track.missing import CommitAttempts, MissingCells, Wanted
 from rlxbench.workflows.track.narrowing import next_to_narrow, skipped_between
 from rlxbench.workflows.track.order import coarse_to_fine
-from rlxbench.workflows.track.plain import PlainBenchmarks
 from rlxbench.workflows.track.settling import doubts_to_settle
 from rlxbench.workflows.track.upkeep import repair_result_files, store_carried_results
 
@@ -77,14 +80,16 @@ def _is_spent(deadline: float | None, tracked: Tracked) -> bool:
 
 
 class Tracker:
-    def __init__(self, project: Project, rig: Rig, profile: Profile, hosts: Hosts, progress: Progress) -> None:
+    def __init__(
+        self, project: Project, rig: Rig, profile: Profile, hosts: Hosts, progress: Progress, name_filter: NameFilter
+    ) -> None:
+        self._name_filter = name_filter
         self._project = project
         self._rig = rig
         self._profile = profile
         self._hosts = hosts
         self._progress = progress
         self._folder = RigFolder(project.results / rig.name)
-        self._cells = [cell for cell in profile.cells() if cell.pattern in profile.catalog.suites]
         self._environments = [builds.asv_environment for builds in Builds.for_each_environment(project)]
 
     def track(self, commit_range: str | None, deadline: float | None) -> Tracked:
@@ -98,7 +103,8 @@ class Tracker:
             asked = history if commit_range == WHOLE_HISTORY else git.range(commit_range)
         lineage = Lineage(git, list(dict.fromkeys([*asked, *history])))
         self._hosts.prepare(lineage.commits)
-        self._plain = PlainBenchmarks(self._project, self._rig.name, self._profile)
+        self._subjects = Subjects.as_last_discovered(self._project, None)
+        self._cells = self._chosen_cells()
         self._require_something_to_track()
         self._index = update_index(self._project.results, self._profile.catalog)
         self._folder.write_machine(facts_of(self._rig.name, self._folder.machine()))
@@ -126,7 +132,7 @@ class Tracker:
     def _settle_doubts(self, commits: Set[str], tracked: Tracked, deadline: float | None) -> None:
         notify = self._progress.notify
         try:
-            tasks = doubts_to_settle(self._project, self._rig.name, self._cells, self._environments, commits)
+            tasks = doubts_to_settle(self._project, self._rig.name, self._stored_cells(), self._environments, commits)
         except UsageError as error:  # Measuring does not depend on what a search needs, such as acknowledged.toml.
             notify(f"No doubt is settled: {error}")
             return
@@ -144,7 +150,8 @@ class Tracker:
         notify = self._progress.notify
         seconds = self._profile.budget.explain
         try:
-            for task in findings_to_explain(self._project, self._rig.name, self._cells, self._environments, seconds):
+            cells = {cell for cell in self._cells if self._subjects.of(cell).can_be_profiled}
+            for task in findings_to_explain(self._project, self._rig.name, cells, self._environments, seconds):
                 notify(f"Finding out why {task.cell} is slower at {task.finding} takes up to {seconds:g} s.")
                 if explanation := self._hosts.explain(task):
                     self._progress.explained(explanation)
@@ -153,6 +160,23 @@ class Tracker:
         except UsageError as error:  # Measuring does not depend on what a search needs, such as acknowledged.toml.
             notify(f"No finding is explained: {error}")
 
+    def _chosen_cells(self) -> list[Cell]:
+        """Return the cells of the profile's patterns, the commands and the plain benchmarks that the filter matches."""
+        tracked = [cell for cell in self._profile.cells() if cell.pattern in self._profile.catalog.suites]
+        cells = [cell for cell in tracked if self._subjects.of(cell).is_matched_by(self._name_filter)]
+        if may_have_listed_benchmarks(self._project):
+            plain = self._subjects.plain_cells()
+            listed, notes = choose_listed([Listings(self._subjects)], plain, self._name_filter, has_patterns=True)
+            cells += listed
+            for note in notes:
+                self._progress.notify(note)
+        return cells
+
+    def _stored_cells(self) -> set[Cell]:
+        """Return the chosen cells as the results have them, where a program has a cell for each of its benchmarks."""
+        subjects = Subjects.as_last_discovered(self._project, None)
+        return {stored for cell in self._cells for stored in subjects.of(cell).stored_cells}
+
     def _require_something_to_track(self) -> None:
         catalog = self._profile.catalog
         if catalog.sources and not catalog.suites:
@@ -160,8 +184,10 @@ class Tracker:
             raise UsageError(
                 f"asv needs a class to track. Add `class {name}Suite(rlxbench.PatternSuite, pattern={name}): ...`"
             )
-        if self._cells or self._plain:
+        if self._cells:
             return
+        if not self._name_filter.is_everything:
+            raise self._name_filter.nothing_matches()
         if catalog.suites:
             raise UsageError(
                 f"The {self._profile.name} profile has no cell of this project. --profile chooses another."
@@ -206,9 +232,8 @@ class Tracker:
                 yield commit, _Purpose.ASKED
 
     def _next_to_narrow(self, skipped: Set[str]) -> str | None:
-        cells = {*self._cells, None} if self._plain else set(self._cells)
         try:
-            found = next_to_narrow(self._project, self._rig.name, cells, skipped)
+            found = next_to_narrow(self._project, self._rig.name, self._stored_cells(), skipped)
         except UsageError as error:  # Measuring does not depend on what a search needs, such as acknowledged.toml.
             self._progress.notify(f"No finding is narrowed: {error}")
             return None
@@ -260,19 +285,17 @@ class Tracker:
         missing = MissingCells(self._profile.catalog, self._hosts.device_state)
         for commit, files, wanted in plan:
             cells = {}
-            lacks_plain = False
             for environment in self._environments:
-                stored = CommitAttempts(self._folder, files, environment, self._profile.catalog)
+                stored = CommitAttempts(self._folder, files, environment, self._subjects)
                 if lacking := missing.among(self._cells, stored, wanted):
                     cells[environment] = lacking
-                lacks_plain |= self._plain.are_missing(stored, wanted)
-            if not cells and not lacks_plain:
+            if not cells:
                 continue
             if _is_spent(deadline, tracked):
                 tracked.stop = Stop.BUDGET
                 return
             tracked.begun += 1
-            yield CommitTask(commit, cells, lacks_plain)
+            yield CommitTask(commit, cells)
             if tracked.stop:
                 return
 

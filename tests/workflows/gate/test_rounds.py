@@ -6,10 +6,11 @@ from support import cell
 
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.series import TIME
+from rlxbench.measure.pairs.loop import take_pairs
 from rlxbench.measure.side import Pair
 from rlxbench.measure.turns import change_in, fastest_in, take_turns
 from rlxbench.stats.paired import FALSE_ALARM_RATE, MAX_PAIRS, PairedTest
-from rlxbench.workflows.gate.rounds import Rounds
+from rlxbench.workflows.gate.rule import UntilDecided
 
 OFFSETS = {
     "normal": lambda rng, shape: 0.03 * rng.standard_normal(shape),
@@ -46,13 +47,11 @@ class Rig:
         return Pair(*[Outcome(cell, Status.OK)] * 2, {"p50": change})
 
     def gate(self, count, seconds, least=0.02):
-        rounds = Rounds([cell(size=str(number)) for number in range(count)], least)
+        rule = UntilDecided([cell(size=str(number)) for number in range(count)], least)
         self.deadline = self.now + seconds
-        list(rounds.run(self))
-        self.pairs = [len(evidence.pairs) for evidence in rounds.evidence_by_cell.values()]
-        return [
-            rounds.test.estimate(r.changes["p50"]).verdict(least) for r in rounds.evidence_by_cell.values() if r.pairs
-        ]
+        list(take_pairs(self, rule))
+        self.pairs = [len(evidence.pairs) for evidence in rule.evidence_by_cell.values()]
+        return [rule.test.estimate(r.changes["p50"]).verdict(least) for r in rule.evidence_by_cell.values() if r.pairs]
 
 
 def raises_alarm(verdicts):
@@ -136,19 +135,19 @@ def test_one_series_can_be_asked_about_though_another_is_worse_sooner():
     def verdict(only):
         rig = Hungry(0, "normal", {"tiny": 0.04})
         rig.deadline = 300
-        rounds = Rounds([cell()], 0.02, only)
-        list(rounds.run(rig))
-        return rounds.test.estimate(rounds.evidence_by_cell[cell()].changes["p50"]).verdict(0.02)
+        rule = UntilDecided([cell()], 0.02, only)
+        list(take_pairs(rig, rule))
+        return rule.test.estimate(rule.evidence_by_cell[cell()].changes["p50"]).verdict(0.02)
 
     assert (verdict(None), verdict(TIME)) == ("unsure", "worse")
 
 
 def test_a_budget_that_the_user_did_not_give_reaches_the_last_cells_of_a_wide_suite():
     rig = Rig(0, "normal", plants={str(number): 9 for number in range(1960, 2000)}, calls=False)
-    rounds = Rounds([cell(size=str(number)) for number in range(2000)], 0.02, may_overrun=True)
+    rule = UntilDecided([cell(size=str(number)) for number in range(2000)], 0.02, may_overrun=True)
     rig.deadline = 30
-    list(rounds.run(rig))
-    verdicts = [rounds.test.estimate(each.changes["p50"]).verdict(0.02) for each in rounds.evidence_by_cell.values()]
+    list(take_pairs(rig, rule))
+    verdicts = [rule.test.estimate(each.changes["p50"]).verdict(0.02) for each in rule.evidence_by_cell.values()]
     assert [number for number, verdict in enumerate(verdicts) if verdict == "worse"] == list(range(1960, 2000))
 
 
@@ -165,13 +164,13 @@ class BusyRig(Rig):
         )
 
     def failing_cells(self, count):
-        rounds = Rounds([cell(size=str(number)) for number in range(count)], 0.02, may_overrun=True)
+        rule = UntilDecided([cell(size=str(number)) for number in range(count)], 0.02, may_overrun=True)
         self.deadline = 40
-        list(rounds.run(self))
+        list(take_pairs(self, rule))
         return [
             each.size
-            for each, evidence in rounds.evidence_by_cell.items()
-            if rounds.estimate(evidence, "p50").verdict(0.02) == "worse" or rounds.seems_much_slower(evidence, "p50")
+            for each, evidence in rule.evidence_by_cell.items()
+            if rule.estimate(evidence, "p50").verdict(0.02) == "worse" or rule.seems_much_slower(evidence, "p50")
         ]
 
 
@@ -181,10 +180,10 @@ def test_processes_that_a_busy_rig_holds_up_fail_no_gate_and_hide_no_slowdown():
 
 
 def test_a_busy_rig_does_not_excuse_a_slowdown_in_only_some_processes():
-    rounds = Rounds([cell()], 0.02)
-    evidence = rounds.evidence_by_cell[cell()]
+    rule = UntilDecided([cell()], 0.02)
+    evidence = rule.evidence_by_cell[cell()]
     for seconds in (10, 1, 10.1, 9.9, 1.01, 10):
         turns = [(1, seconds)] * 2
         outcomes = [Outcome(cell(), Status.OK)] * 2
         evidence.add([Pair(*outcomes, {"p50": change_in(turns)}, fastest=fastest_in(turns), is_disturbed=True)])
-    assert rounds.seems_much_slower(evidence, "p50")
+    assert rule.seems_much_slower(evidence, "p50")

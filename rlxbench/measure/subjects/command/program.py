@@ -2,30 +2,26 @@
 
 import ast
 import hashlib
-import math
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from rlxbench.core.cell import Cause, Cell, Lacking, Outcome, Status
-from rlxbench.core.command import Command, OutputFormat, output_format
+from rlxbench.core.cell import Cell, Lacking, Outcome, Status
+from rlxbench.core.command import OutputFormat, output_format
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import digest_of, locked_folder
-from rlxbench.core.measurement import NOT_REPORTED
+from rlxbench.core.measurement import HAS_PARTS
 from rlxbench.core.output import last_words, says_code_is_missing, why_build_failed
-from rlxbench.measure.side import Side
 from rlxbench.measure.subjects.command.formats import read_reports
 from rlxbench.measure.subjects.command.naming import in_known_folders, in_known_units
 from rlxbench.measure.subjects.command.reports import Metric, Report, Unreadable
-from rlxbench.measure.subjects.command.shell import end_of, run_shell, with_paths
-from rlxbench.measure.subjects.suite import ExternalSuite, measured, without_figure
-from rlxbench.measure.workers.pace import UNHURRIED, Pace
-from rlxbench.measure.workers.process import OutOfTime
+from rlxbench.measure.subjects.command.shell import run_shell, with_paths
+from rlxbench.measure.subjects.listed import measured, without_figure
+from rlxbench.measure.workers.process import OutOfTime, end_of
 from rlxbench.project.benchmark_files import files_in
 from rlxbench.project.build.cache import mark_as_used
 from rlxbench.project.build.fingerprint import build_fingerprint
@@ -35,6 +31,10 @@ from rlxbench.project.git.repository import Repository
 from rlxbench.project.startup.rlxbench_guard import FORGIVES, RECORD
 from rlxbench.store.index import describe_metric
 from rlxbench.store.names import NAMESAKES, without_number
+
+if TYPE_CHECKING:
+    from rlxbench.measure.runner import Runner
+    from rlxbench.measure.subjects.command.subject import CommandSubject
 
 
 class _Failed(Exception):
@@ -47,95 +47,78 @@ class _Failed(Exception):
 
 class _Built(NamedTuple):
     folder: Path  # to run in
-    variables: Mapping[str, str]
+    places: tuple[Path, ...] = ()  # the checkout and its layer, unless it is built in the working tree
 
 
-@dataclass(frozen=True)
-class CommandResult:
-    """What came of one run of a program."""
+class Programs:
+    """The programs of one side's commands. A failure is returned as an outcome, so that it costs only its command."""
 
-    outcomes: Mapping[Cell, Outcome] = field(default_factory=dict)
-    failure: str | None = None
-    lacking: Lacking | None = None
-    notes: Sequence[str] = ()
-
-    def outcome_of(self, cell: Cell) -> Outcome:
-        if self.failure:
-            return without_figure(cell, Status.FAILED, self.failure, self.lacking)
-        if cell in self.outcomes:
-            return self.outcomes[cell]
-        names = [repr(without_number(ast.literal_eval(name))) for name in cell.stored_params]
-        if Cell.of_benchmark(cell.pattern, names) in self.outcomes:
-            return Outcome(cell, Status.SKIPPED, "fewer lines have its name", Cause.VERSION, reference=None)
-        return without_figure(cell, Status.SKIPPED, NOT_REPORTED, Lacking.BENCHMARK)
-
-
-class CommandSide:
-    """A failure is returned as a result, so that it costs only its own command."""
-
-    def __init__(
-        self, suite: ExternalSuite, side: Side, scratch: Path, notify: Callable[[str], None], pace: Pace = UNHURRIED
-    ) -> None:
-        self._suite = suite
-        self._side = side
-        self._scratch = scratch
-        self._notify = notify
-        self._pace = pace
+    def __init__(self, runner: "Runner") -> None:
+        self._runner = runner
         self._built: dict[str, _Built | _Failed] = {}  # by the build's shell line
 
-    def build(self, name: str) -> None:
+    def build(self, subject: "CommandSubject") -> None:
         """Build the command's program, unless it is built. Commands that build in the same way share the result."""
-        command = self._suite.commands[name]
-        if command.build not in self._built:
+        if subject.command.build not in self._built:
             try:
-                self._built[command.build] = self._checkout_with_build(name, command)
+                self._built[subject.command.build] = self._checkout_with_build(subject)
             except _Failed as failed:
-                self._built[command.build] = failed
+                self._built[subject.command.build] = failed
 
-    def run(self, name: str, seconds_left: float = math.inf) -> CommandResult:
-        """Run the program once. `build` has come first, and the caller holds the lock. Raises `OutOfTime`."""
-        command = self._suite.commands[name]
+    def run(self, subject: "CommandSubject") -> Outcome:
+        """Run the program once, and return an outcome with a part for each figure. Raises `OutOfTime`."""
+        name = subject.name
+        command = subject.command
         try:
-            reports = self._run(name, command, seconds_left)
+            reports = self._run(subject)
         except _Failed as failed:
-            return CommandResult(failure=str(failed), lacking=failed.lacking)
+            return without_figure(subject.whole, Status.FAILED, str(failed), failed.lacking)
 
         @cache
         def known(metric: Metric) -> dict[str, None]:
-            (names,) = self._suite.reported.get(f"{name}.{metric.method}", {}).get("params", [[]])
+            (names,) = subject.reported.get(f"{name}.{metric.method}", {}).get("params", [[]])
             return dict.fromkeys(map(ast.literal_eval, names))
 
-        notes = []
         if not isinstance(command.output, str):
             matched = {report.metric.unit for report in reports}
-            notes = [f"No line of {name} fits its unit {unit}." for unit in command.output if unit not in matched]
+            unmatched = [unit for unit in command.output if unit not in matched]
+            self._runner.notes |= dict.fromkeys(f"No line of {name} fits its unit {unit}." for unit in unmatched)
             reports = list(in_known_units(reports, command.output, known))
-        elif output_format(command.output) is OutputFormat.PYTEST_BENCHMARK and self._side.catalog:
+        elif (
+            output_format(command.output) is OutputFormat.PYTEST_BENCHMARK
+            and not subject.interpreter.is_the_working_trees
+        ):
             reports = list(in_known_folders(reports, known))
 
         for metric in dict.fromkeys(report.metric for report in reports):
             names = known(metric) | {report.name: None for report in reports if report.metric == metric}
             benchmark = describe_metric(name, command, f"{name}.{metric.method}", metric.unit, [*map(repr, names)])
-            self._suite.reported[benchmark["name"]] = benchmark
+            subject.reported[benchmark["name"]] = benchmark
         namesakes = Counter((report.metric, without_number(report.name)) for report in reports)
         outcomes = [_outcome(name, each, namesakes[each.metric, without_number(each.name)]) for each in reports]
-        return CommandResult({outcome.cell: outcome for outcome in outcomes}, notes=notes)
+        parts = {outcome.cell: outcome for outcome in outcomes}
+        return replace(without_figure(subject.whole, Status.SKIPPED, HAS_PARTS), parts=parts)
 
-    def _run(self, name: str, command: type[Command], seconds_left: float) -> list[Report]:
+    def _run(self, subject: "CommandSubject") -> list[Report]:
+        name = subject.name
+        command = subject.command
+        workers = self._runner.workers
         built = self._built[command.build]
         if isinstance(built, _Failed):
             raise built
         with (
-            tempfile.TemporaryDirectory(dir=self._scratch) as own,
+            tempfile.TemporaryDirectory(dir=self._runner.scratch) as own,
             Path(own, "stdout").open("w+b") as stdout,
             Path(own, "stderr").open("w+b") as stderr,
         ):
             output = Path(own, "output.json")
             reads_file = "{output}" in command.run
-            line = with_paths(command.run, output=output, benchmarks=self._suite.folder)
-            timeout = min(command.timeout, max(seconds_left, 0))
+            errors = stdout if reads_file else stderr
+            line = with_paths(command.run, output=output, benchmarks=subject.interpreter.folder)
+            timeout = min(command.timeout, max(workers.seconds_left(), 0))
+            variables = subject.interpreter.variables(self._runner, name, *built.places)
             try:
-                problem = run_shell(line, *built, timeout, stdout, stdout if reads_file else stderr, self._pace)
+                problem = run_shell(line, built.folder, variables, timeout, stdout, errors, workers.pace)
                 if problem is None:
                     return read_reports(command.output, output if reads_file else Path(stdout.name), command.heading)
             except TimeoutError:
@@ -147,49 +130,56 @@ class CommandSide:
             printed = "\n".join(map(end_of, (stdout, stderr)))
             raise _Failed(f"{name} {problem}: {last_words(printed)}", printed)
 
-    def _checkout_with_build(self, name: str, command: type[Command]) -> _Built:
+    def _checkout_with_build(self, subject: "CommandSubject") -> _Built:
         """Return a checkout that has been built. Two runs may ask at once."""
-        suite = self._suite
-        subfolder = suite.project.conf.repo_subdir
-        if suite.builds is None:
-            in_place = _Built(suite.repository.folder / subfolder, suite.variables(self._side))
-            self._build_in(in_place, name, command)
+        runner = self._runner
+        command = subject.command
+        interpreter = subject.interpreter
+        subfolder = interpreter.project.conf.repo_subdir
+        if interpreter.builds is None:
+            in_place = _Built(interpreter.repository.folder / subfolder)
+            self._build_in(in_place, subject)
             return in_place
-        is_bases = FORGIVES in self._side.variables  # HEAD is running BASE's benchmarks.
-        shared_sources = digest_of(files_in(suite.folder)) if "{benchmarks}" in command.build or is_bases else None
+        is_bases = FORGIVES in runner.workers.variables_of(subject.name)  # HEAD is running BASE's benchmarks.
+        uses_folder = "{benchmarks}" in command.build or is_bases
+        shared_sources = digest_of(files_in(interpreter.folder)) if uses_folder else None
         settings = command.build and build_fingerprint()
-        recipe = repr((command.build, settings, shared_sources, self._side.code.name, suite.python(self._side)))
+        python = interpreter.python(runner.rig)
+        recipe = repr((command.build, settings, shared_sources, runner.workers.code.name, python))
         digest = hashlib.sha256(recipe.encode()).hexdigest()[:8]
-        cached = suite.builds.folder / "commands" / f"{self._side.commit}-{digest}"
+        cached = interpreter.builds.folder / "commands" / f"{self._runner.commit}-{digest}"
         source = cached / "source"
         layer = cached / "layer"
-        built = _Built(source / subfolder, suite.variables(self._side, source, layer))
+        built = _Built(source / subfolder, (source, layer))
         # Build tools remember their own paths, so the folder cannot be renamed once it is ready.
         is_ready = cached / "ready"
         with locked_folder(cached.parent):
             if not is_ready.exists():
                 shutil.rmtree(cached, ignore_errors=True)
                 try:
-                    check_out(suite.repository, self._side.commit, source)
+                    check_out(interpreter.repository, self._runner.commit, source)
                 except UsageError as error:
-                    raise _Failed(f"{name} does not build: {error}") from None
+                    raise _Failed(f"{subject.name} does not build: {error}") from None
                 if is_bases:
-                    _restore_benchmarks(suite.folder, source)
+                    _restore_benchmarks(interpreter.folder, source)
                 make_layer(layer)
-                self._build_in(built, name, command)
+                self._build_in(built, subject)
                 is_ready.touch()
             point_at_rig(layer)
-            mark_as_used(cached, suite.builds.kept)
+            mark_as_used(cached, interpreter.builds.kept)
         return built
 
-    def _build_in(self, built: _Built, name: str, command: type[Command]) -> None:
+    def _build_in(self, built: _Built, subject: "CommandSubject") -> None:
+        name = subject.name
+        command = subject.command
         if not command.build:
             return
-        commit = self._side.commit[:8] or "the working tree"
-        self._notify(f"Building {name} at {commit}")
-        line = with_paths(command.build, benchmarks=self._suite.folder)
+        commit = self._runner.commit[:8] or "the working tree"
+        self._runner.notify(f"Building {name} at {commit}")
+        line = with_paths(command.build, benchmarks=subject.interpreter.folder)
         # What only the build imports is nothing that the benchmarks use.
-        variables = {key: value for key, value in built.variables.items() if key != RECORD}
+        variables = subject.interpreter.variables(self._runner, name, *built.places)
+        variables.pop(RECORD, None)
         with tempfile.TemporaryFile() as log:
             try:
                 problem = run_shell(line, built.folder, variables, command.build_timeout, log, log)
@@ -197,7 +187,7 @@ class CommandSide:
                 problem = f"had not ended after its `build_timeout` of {command.build_timeout:g} s"
             if problem:
                 why = why_build_failed(end_of(log))
-                self._notify(f"The build of {name} at {commit} {problem}:\n{why}")
+                self._runner.notify(f"The build of {name} at {commit} {problem}:\n{why}")
                 raise _Failed(f"the build of {name} {problem}: {' '.join(why.split())[:400]}", end_of(log))
 
 
@@ -214,5 +204,5 @@ def _restore_benchmarks(folder: Path, checkout: Path) -> None:
 def _outcome(command: str, report: Report, namesakes: int) -> Outcome:
     cell = Cell.of_benchmark(f"{command}.{report.metric.method}", [repr(report.name)])
     if report.status is Status.OK:
-        return replace(measured(cell, report.value), work={NAMESAKES: str(namesakes)})
+        return replace(measured(cell, report.value, report.metric.unit), work={NAMESAKES: str(namesakes)})
     return without_figure(cell, report.status, report.reason)

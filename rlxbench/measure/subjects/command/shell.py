@@ -1,7 +1,6 @@
 """Running one of a command's shell lines to its end."""
 
 import contextlib
-import os
 import shlex
 import signal
 import subprocess
@@ -14,7 +13,6 @@ from rlxbench.measure import system
 from rlxbench.measure.workers.pace import UNHURRIED, Pace, is_compiling
 
 _STEP = "command"
-_LONGEST_OUTPUT = 1 << 20  # bytes that are read back, to say why it failed. Chosen by hand.
 _SIGNAL_BASE = 128  # A shell adds this to the number of the signal that ended a program.
 
 
@@ -71,9 +69,3 @@ def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(seconds)
     return process.returncode is not None
-
-
-def end_of(file: IO[bytes]) -> str:
-    """Return what a program has written to the file, or the end of that if it is very long."""
-    size = os.fstat(file.fileno()).st_size
-    return os.pread(file.fileno(), _LONGEST_OUTPUT, max(size - _LONGEST_OUTPUT, 0)).decode(errors="replace")

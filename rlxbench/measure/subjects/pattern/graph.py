@@ -13,9 +13,6 @@ from rlxbench.measure.subjects.pattern.cases import Case
 from rlxbench.measure.subjects.pattern.model import LoadedModel
 from rlxbench.measure.workers.process import WorkerProcess
 
-GRAPHS_FOLDER = "graphs"
-"""In a runner's scratch folder. It keeps one commit's exports and conversions from one worker to the next."""
-
 
 class LoadedGraph(LoadedModel):
     pattern: OnnxModel
@@ -33,4 +30,5 @@ class LoadedGraph(LoadedModel):
 
     def _describe(self, pattern: Pattern) -> dict[str, Any]:
         name = hashlib.sha256(repr(replace(self.cell, policy="")).encode()).hexdigest()[:16]
-        return super()._describe(pattern) | {"folder": str(self._scratch / GRAPHS_FOLDER / name)}
+        # The folder keeps one commit's exports and conversions from one worker to the next.
+        return super()._describe(pattern) | {"folder": str(self._runner.commits_scratch / name)}

@@ -1,49 +1,80 @@
-"""One side of a trial: a cell that is loaded in a worker, and what can be asked of it there."""
+"""A pattern's cell that is loaded in a worker, and the series that are worked out from its calls."""
 
-import json
-from collections.abc import Collection, Hashable, Sequence
+import statistics
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlxbench.core.catalog import Catalog
-from rlxbench.core.cell import Cell, Precision
+from rlxbench.core.cell import Outcome, Precision, Status
 from rlxbench.core.op_profile import OpProfile
 from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
-from rlxbench.core.series import COUNTED, OVERHEAD, Series
-from rlxbench.measure.profiling.recording import read_recording
-from rlxbench.measure.subjects.pattern.cases import Case, CaseCache
+from rlxbench.core.series import (
+    COMPILE_TIME,
+    COUNTED,
+    FIRST_CALL,
+    KERNEL_COLD,
+    KERNEL_TIME,
+    MEAN,
+    OVERHEAD,
+    P95,
+    THROUGHPUT,
+    TIME,
+    Series,
+)
+from rlxbench.measure import sampling
+from rlxbench.measure.profiling.recording import profile_in
+from rlxbench.measure.subjects.pattern.cases import Case
+from rlxbench.measure.subjects.pattern.cold_compile import compiling_worker
+from rlxbench.measure.subjects.subject import LoadedSubject, Subject, Timings
 from rlxbench.measure.workers.process import WorkerProcess
 from rlxbench.patterns.importing import source_folders, working_tree_folders
+
+if TYPE_CHECKING:
+    from rlxbench.measure.runner import Runner
 
 # The numbers of the programs in a worker, in the order in which they are loaded.
 _CELL = 0
 _BASELINE = 1
 
+_FIRST_CALLS = 3  # the fewest whose median can pass over an outlier
+# A cell and its baseline alternate in blocks of these lengths. Chosen by hand, so that the cell gets most of the time.
+_BASELINE_BLOCK_SECONDS = 0.005
+_BLOCK_SECONDS_BESIDE_BASELINE = 0.01
+_LEAST_COMPILE_SECONDS = 1e-6  # If nothing compiles, noise could make the time negative.
 
-class LoadedCell:
-    """A cell with its inputs and reference. Its methods raise `WrongOutput`, and whatever the worker raises."""
+
+class LoadedPattern(LoadedSubject):
+    """A cell with its inputs and reference."""
 
     reference: Precision | None = Precision.FLOAT64  # what `check` held the output against
     counted_flops: int | None = None  # by the framework
     base_key: Hashable = None  # the key of the code whose output this must also match
 
-    def __init__(self, cell: Cell, catalog: Catalog, cache: CaseCache, scratch: Path) -> None:
+    def __init__(self, subject: Subject, catalog: Catalog, runner: "Runner") -> None:
         """Make the inputs and the reference, which needs no worker. `load` must come next."""
-        self.cell = cell
-        self.pattern = catalog.pattern_of(cell)
-        self._source = catalog.sources.get(cell.pattern)
-        self._cache = cache
-        self._scratch = scratch
+        self.subject = subject
+        self.cell = subject.cell
+        self.pattern = catalog.pattern_of(self.cell)
+        self.has_mean = MEAN in self.pattern.series
+        self._source = catalog.sources.get(self.cell.pattern)
+        self._runner = runner
+        self._cache = runner.cases
+        self._scratch = runner.scratch
         self._cases = self._make_cases()
         self._error: float | None = None
+        self._baseline_times: list[float] = []
 
     @property
     def case(self) -> Case:
         return self._cases[_CELL]
+
+    @property
+    def work(self) -> Mapping[str, str]:
+        return self.case.work
 
     @property
     def times_compiling(self) -> bool:
@@ -57,63 +88,52 @@ class LoadedCell:
         for case in self._cases:
             self._load(case, worker)
         if len(self._cases) > _BASELINE:  # Two sides never time it, and its first call was on other inputs.
-            self.time_baseline_block(0)
+            self._time(_BASELINE, 0)
         if self.pattern.steps:  # Its state moves on with every call, so it is checked first and then timed.
             self.check()
-
-    def load_in(self, worker: WorkerProcess) -> float:
-        """Load the cell in a worker that has no program, and return the seconds until its first call has ended."""
-        return self._load(self.case, worker)
 
     def untimed_factor(self) -> float:
         """Return how many seconds pass for each second that is timed."""
         return 1.0
 
+    def sample(self) -> Sequence[float]:
+        assert not self.worker.is_profiled
+
+        def time_block_beside_baseline(seconds: float) -> list[float]:
+            """Alternate with the baseline, in blocks too short for conditions to change, whatever length is asked."""
+            self._baseline_times += self._time(_BASELINE, _BASELINE_BLOCK_SECONDS)
+            return self.time_block(_BLOCK_SECONDS_BESIDE_BASELINE)
+
+        time_block = time_block_beside_baseline if OVERHEAD in self.pattern.series else self.time_block
+        # The rules count only the seconds that are timed, and the budget is for all that pass.
+        factor = self.untimed_factor()
+        budget = self._runner.budget
+        budget = replace(budget, min_seconds=budget.min_seconds / factor, max_seconds=budget.max_seconds / factor)
+        sampling.warm_up(time_block, budget)
+        self._baseline_times.clear()
+        return sampling.sample(time_block, budget, for_mean=self.has_mean).tolist()
+
     def time_block(self, seconds: float, drop_first_under: float = 0) -> list[float]:
-        """Call the cell for about that long, and return the seconds of each call."""
         return self._time(_CELL, seconds, drop_first_under)
 
-    def time_baseline_block(self, seconds: float) -> list[float]:
-        """Do the same for the lighter call that the overhead series is relative to."""
-        return self._time(_BASELINE, seconds, drop_first_under=0)
-
     def time_on_device(self, calls: int, *, cold: bool = False) -> list[float] | None:
-        """Return the seconds of that many calls on the device's own clock, or None if it has none.
-
-        If `cold`, the L2 cache is flushed before each.
-        """
+        if cold and KERNEL_COLD not in self.pattern.series:
+            return None
         return self.worker.ask("optional", what="cold_device_times" if cold else "device_times", arguments=[calls])
 
-    def time_first_call(self) -> float:
-        """Load the cell afresh, and return the seconds until its first call has ended.
-
-        The very first load would not do, as it also pays for what the framework sets up once.
-        """
-        self.worker.ask("unload")
-        return self.load_in(self.worker)
-
     def count(self, wanted: Collection[Series]) -> dict[str, float]:
-        """Return those counted series that the pattern has and the backend can tell, by series key."""
         keys = [series.key for series in COUNTED if series in wanted and series in self.pattern.series]
         counts = {key: self.worker.ask("optional", what=key) for key in keys}
         return {key: count for key, count in counts.items() if count is not None}
 
     def ops_digest(self) -> str | None:
-        """Return the digest of the ops of one call, or None if the backend cannot tell them cheaply."""
         return self.worker.ask("ops_digest")
 
     def profile(self, seconds: float, *, with_ops: bool = True) -> OpProfile:
-        """Profile calls for about that long. The worker is then unfit for timing, as profilers slow it for good."""
-        path = self._scratch / "recording.json"
         folders = working_tree_folders(self._source) if self._source else source_folders()
-        self.worker.is_profiled = True
-        self.worker.ask(
-            "profile", path=str(path), seconds=seconds, with_ops=with_ops, project_folders=list(map(str, folders))
-        )
-        return read_recording(json.loads(path.read_bytes()), np.load(f"{path}.npy"))
+        return profile_in(self.worker, self._scratch, seconds, folders, with_ops=with_ops)
 
     def inspect(self, times: Sequence[float]) -> None:
-        """Find out what can be told right after the timed calls, which took those seconds."""
         self.check()
 
     def check(self) -> float | None:
@@ -121,6 +141,48 @@ class LoadedCell:
         if self._error is None:
             self._error = max(map(self._check_program, range(len(self._cases))))
         return self._error
+
+    def outcome(self, timings: Timings, wanted: Collection[Series]) -> Outcome:
+        clocks = {TIME: timings.wall, KERNEL_TIME: timings.device, KERNEL_COLD: timings.cold_device}
+        by_series = {series: sampling.thin(times) for series, times in clocks.items()}
+        for series, (scale, power) in self.pattern.restated_series(self.case.policy, self.counted_flops).items():
+            by_series[series] = [scale * seconds**power for seconds in by_series[TIME]]
+        samples = {series.key: values for series, values in by_series.items() if values and series in wanted}
+        figures = {key: statistics.median(values) for key, values in samples.items()}
+        figures |= self._further_figures(timings, wanted)
+        return Outcome(self.cell, Status.OK, figures=figures, samples=samples, work=self.work, reference=self.reference)
+
+    def last_figures(self, outcome: Outcome, wanted: Collection[Series]) -> Mapping[str, float]:
+        """Return how much longer than a usual call it takes from a built model to the end of its first call."""
+        if not (COMPILE_TIME in wanted and self.times_compiling):
+            return {}
+        with compiling_worker(self.cell, self._runner.workers, self._scratch) as worker:
+            seconds = self._load(self.case, worker) - outcome.figures[TIME.key]
+        return {COMPILE_TIME.key: max(seconds, _LEAST_COMPILE_SECONDS)}
+
+    def _further_figures(self, timings: Timings, wanted: Collection[Series]) -> dict[str, float]:
+        """Return the series that are neither a median of samples nor a count."""
+        figures = {}
+        if P95 in wanted:
+            figures[P95.key] = float(np.quantile(timings.wall, 0.95))
+        if MEAN in wanted and self.has_mean:
+            figures[MEAN.key] = timings.mean
+        if THROUGHPUT in wanted and THROUGHPUT in self.pattern.series and self.pattern.items_per_call:
+            figures[THROUGHPUT.key] = self.pattern.items_per_call / timings.mean
+        if OVERHEAD in wanted and self._baseline_times:
+            figures[OVERHEAD.key] = float(np.median(timings.wall)) / statistics.median(self._baseline_times)
+        # This goes last, as it replaces the program that was timed.
+        if FIRST_CALL in wanted and FIRST_CALL in self.pattern.series:
+            figures[FIRST_CALL.key] = statistics.median(self._time_first_call() for _ in range(_FIRST_CALLS))
+        return figures
+
+    def _time_first_call(self) -> float:
+        """Load the cell afresh, and return the seconds until its first call has ended.
+
+        The very first load would not do, as it also pays for what the framework sets up once.
+        """
+        self.worker.ask("unload")
+        return self._load(self.case, self.worker)
 
     def _make_cases(self) -> list[Case]:
         patterns = [self.pattern]
@@ -133,7 +195,7 @@ class LoadedCell:
         stem = str(self._scratch / "output")
         return case.check(self.worker.ask("outputs", stem=stem, program=program, slicing=case.slicing))
 
-    def _time(self, program: int, seconds: float, drop_first_under: float) -> list[float]:
+    def _time(self, program: int, seconds: float, drop_first_under: float = 0) -> list[float]:
         times = self.worker.ask("sample", seconds=seconds, program=program, drop_first_under=drop_first_under)
         return [nanoseconds / 1e9 for nanoseconds in times]
 

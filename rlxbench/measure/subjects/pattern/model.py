@@ -14,7 +14,7 @@ from rlxbench.core.model import Model
 from rlxbench.core.policy import OTHER_SHARE_IN_8_BITS, OTHER_SHARE_IN_HALF, Policy
 from rlxbench.core.training import Training
 from rlxbench.measure.subjects.pattern.cases import SLICING_OF_ANY_OUTPUT, WrongOutput, load_arrays
-from rlxbench.measure.subjects.pattern.loaded import LoadedCell
+from rlxbench.measure.subjects.pattern.loaded import LoadedPattern
 
 # A model remembers its answer if every call on a new input takes this many times as long as the others, and these
 # seconds more. Chosen by hand, to be far beyond what a cold cache or a shortcut for some data could explain.
@@ -49,7 +49,7 @@ class _OwnReference:
     fault: str | None = None  # why it does not train as it should
 
 
-class LoadedModel(LoadedCell):
+class LoadedModel(LoadedPattern):
     """A model's cell. What depends only on the code is found out once, however many pairs a gate measures."""
 
     pattern: Model

@@ -1,164 +1,156 @@
-"""One side of a pair of plain asv benchmarks: its worker, and what its `setup_cache` methods have made."""
+"""A cell of a plain asv benchmark. asv_runner sets it up and times it, in a worker of ours."""
 
 import contextlib
-import importlib.util
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+import io
+import keyword
+import statistics
+import tokenize
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from rlxbench.core.cell import Cell, Outcome, Status
-from rlxbench.measure.rig.lock import LOCKS, descriptors_of
-from rlxbench.measure.runner import NoFigures
-from rlxbench.measure.side import Side
-from rlxbench.measure.subjects.suite import ExternalSuite, without_figure
-from rlxbench.measure.workers.pace import Pace
-from rlxbench.measure.workers.process import Refused, WorkerError, WorkerProcess, brief
-from rlxbench.project.build.environment import WITH_OWN_PEAK_MEMORY
-from rlxbench.store.index import Benchmark, is_ours
+from rlxbench.core.cell import Cell, Outcome
+from rlxbench.core.op_profile import OpProfile
+from rlxbench.core.series import VALUE, Series
+from rlxbench.measure.profiling.recording import profile_in
+from rlxbench.measure.subjects.interpreter import Interpreter
+from rlxbench.measure.subjects.listed import ListedSubject, measured
+from rlxbench.measure.subjects.plain.side import PlainSide, Request
+from rlxbench.measure.subjects.subject import LoadedSubject, Timings
+from rlxbench.patterns.importing import source_folders
+from rlxbench.store.index import Benchmark
 
-_SCRIPT = Path(__file__).with_name("worker.py")
-
-
-class Listing(NamedTuple):
-    """What a folder of benchmarks holds, when it is imported with one commit."""
-
-    benchmarks: Sequence[Benchmark]
-    errors: Mapping[str, str]  # by the module that cannot be imported, whose name is empty for the folder's own
+if TYPE_CHECKING:
+    from rlxbench.measure.runner import Runner
 
 
-def is_timed_in_blocks(benchmark: Benchmark) -> bool:
-    """Return whether the benchmark is a time, and not one that asks for only its first call to be timed."""
-    is_first_call = benchmark.get("warmup_time") == 0 and benchmark.get("repeat") == 1
-    return "sample_time" in benchmark and not is_first_call  # Only asv_runner's timers have that attribute.
+@dataclass
+class AsvRound:
+    """What `asv run` asks of one round of a plain benchmark, and what it gets back besides the outcome."""
+
+    attributes: Mapping[str, Any]  # that override the benchmark's own
+    profile: Path | None = None  # where to write cProfile's data
+    printed: list[str] = field(default_factory=list)  # by the benchmark's processes
 
 
-class PlainSide:
-    """Its methods raise `NoFigures` and `OutOfTime`. The caller holds the locks."""
+class PlainSubject(ListedSubject):
+    """Alone, it is run as asv runs it, with a fresh process for each round. In pairs, the times share a worker."""
 
-    def __init__(
-        self,
-        suite: ExternalSuite,
-        side: Side,
-        scratch: Path,
-        timeout: float,
-        seconds_left: Callable[[], float],
-        pace: Pace,
-    ) -> None:
-        self._suite = suite
-        self._side = side
-        self._scratch = scratch
-        self._timeout = timeout
-        self._seconds_left = seconds_left
-        self._pace = pace
-        self._worker: WorkerProcess | None = None
-        self._caches: dict[str, Path | Outcome] = {}  # by asv's key: the folder, or how making it failed
+    must_warm_up = False  # asv too counts the first calls of a slow benchmark.
+    counts_stalls = True  # Each of asv's samples is a mean.
+    is_isolated = True
 
-    @property
-    def pids(self) -> list[int]:
-        return [self._worker.pid] if self._worker and self._worker.alive else []
+    def __init__(self, cell: Cell, benchmark: Benchmark, interpreter: Interpreter, asv_round: AsvRound | None) -> None:
+        super().__init__(cell, benchmark, interpreter)
+        self.asv_round = asv_round
+        asks_for_first_call = benchmark.get("warmup_time") == 0 and benchmark.get("repeat") == 1
+        # Only asv_runner's timers have this attribute. Any other figure may depend on all that its process has done.
+        self.takes_turns = "sample_time" in benchmark and not asks_for_first_call
+        self.can_be_profiled = self.takes_turns and not cell.pattern.rpartition(".")[2].lower().startswith("timeraw")
 
-    def end(self) -> None:
-        """End the worker, so that the next benchmark gets a fresh one."""
-        if self._worker:
-            self._worker.end()
-        self._worker = None
+    def likeness(self) -> Hashable:
+        return self.benchmark["type"], len(self.benchmark["params"]), _without_names(self.benchmark["code"])
 
-    def begin_discovery(self) -> None:
-        self._start({}).request("discover")
+    def begin_start(self, runner: "Runner", workers: int) -> None:
+        runner.state(PlainSide).begin(self._request(runner))
 
-    def discovered(self) -> Listing:
-        """Return the plain benchmarks that there are with this side's code."""
-        assert self._worker
+    def await_start(self, runner: "Runner") -> None:
+        runner.state(PlainSide).await_begun()
+
+    @contextlib.contextmanager
+    def load(self, runner: "Runner", *, scrambled: bool) -> Iterator["LoadedPlain"]:
+        loaded = LoadedPlain(self, runner, self._request(runner))
         try:
-            benchmarks, errors = self._worker.await_answer()
-        except WorkerError as error:
-            return Listing([], {"": str(error)})
+            loaded.begin_round()
+            yield loaded
+        except KeyboardInterrupt:
+            runner.workers.end()  # Its teardown could take any time.
+            raise
         finally:
-            self.end()
-        plain = [benchmark for benchmark in benchmarks if not is_ours(benchmark)]
-        return Listing(plain, {module: brief(reason) for module, reason in errors.items()})
+            loaded.end_round()
 
-    def make_cache(self, cell: Cell) -> None:
-        """Run the benchmark's `setup_cache` in a worker of its own, unless this side has done so before."""
-        key = self._suite.benchmarks[cell.pattern].get("setup_cache_key")
-        if key is None:
-            return
-        if key not in self._caches:
-            self._caches[key] = self._new_folder()
-            self.end()
-            try:
-                self.begin_import(cell, with_params=False)  # The cache serves the cells that this commit does have.
-                self._answer().ask("write_cache")
-            except (Refused, WorkerError) as error:
-                self._caches[key] = without_figure(cell, Status.FAILED, f"setup_cache failed: {error}", error.lacking)
-            finally:
-                self.end()
-        if isinstance(failure := self._caches[key], Outcome):
-            raise NoFigures(replace(failure, cell=cell))
-
-    def begin_import(self, cell: Cell, *, with_params: bool = True) -> None:
-        """Have the worker import the benchmark, without waiting for it. `set_up` must come next."""
-        benchmark = self._suite.benchmarks[cell.pattern]
-        cwd = self._caches.get(benchmark.get("setup_cache_key", "")) or self._new_folder()
-        with _errors_as_outcome(cell):
-            worker = self._worker if self._worker and self._worker.alive else self._start(benchmark)
-        timeouts = (benchmark.get("timeout"), benchmark.get("setup_cache_timeout"))
-        worker.timeout = max(self._timeout, self._suite.project.conf.default_benchmark_timeout, *filter(None, timeouts))
-        params = [
-            (value, axis.index(value) if value in axis else 0)
-            for value, axis in zip(cell.stored_params, benchmark["params"], strict=False)
-        ]
-        in_blocks = is_timed_in_blocks(benchmark)
-        name = benchmark.get("name_in_file", cell.pattern)  # The gate may know a benchmark by its new name.
-        worker.request(
-            "find", benchmark=name, params=params if with_params else None, in_blocks=in_blocks, cwd=str(cwd)
+    def _request(self, runner: "Runner") -> Request:
+        return Request(
+            self.cell,
+            self.benchmark,
+            self.interpreter,
+            in_blocks=self.takes_turns and runner.is_paired,
+            attributes=self.asv_round.attributes if self.asv_round and not runner.is_paired else {},
+            printed=self.asv_round.printed if self.asv_round else [],
         )
 
-    def end_import(self, cell: Cell) -> None:
-        with _errors_as_outcome(cell):
-            self._answer().suspend()
 
-    def ask(self, cell: Cell, request: str) -> float:
-        """Have the worker take one step, such as `run`, and then keep its threads out of the other side's way."""
-        assert self._worker
+class LoadedPlain(LoadedSubject):
+    subject: PlainSubject
+
+    def __init__(self, subject: PlainSubject, runner: "Runner", request: Request) -> None:
+        self.subject = subject
+        self._runner = runner
+        self._side = runner.state(PlainSide)
+        self._request = request
+        self._is_set_up = False
+        self._values: list[float] = []  # asv_runner's samples, or the figures that the benchmark returned
+        self._number: int | None = None  # of calls in each sample, if it has samples
+
+    def begin_round(self) -> None:
+        """Set the benchmark up. If it is to take turns, it makes its first call too."""
+        self.worker = self._side.worker_for(self._request)
+        self.worker.ask("set_up")
+        self._is_set_up = True
+        if self._request.in_blocks:
+            self._run("run_first")
+
+    def end_round(self) -> None:
         try:
-            with _errors_as_outcome(cell):
-                return self._worker.ask(request)
+            if self._is_set_up and self.worker.alive:
+                self.worker.ask("tear_down")
+                if not self._request.in_blocks:
+                    self.worker.ask("finish")
         finally:
-            self._worker.suspend()
+            self._is_set_up = False
+            self._side.release(self._request)
 
-    def _answer(self) -> WorkerProcess:
-        assert self._worker
-        self._worker.await_answer()
-        return self._worker
+    def sample(self) -> Sequence[float]:
+        asv_round = self.subject.asv_round
+        is_one_round = asv_round is not None or self._runner.is_paired
+        if not self._values:
+            self._run("run_first")
+        for _ in range(0 if is_one_round else int(self.subject.benchmark.get("rounds", 1)) - 1):
+            self.end_round()
+            # Like asv, later rounds keep the first one's number of calls per sample.
+            self._request = self._request._replace(attributes={"number": self._number} if self._number else {})
+            self.begin_round()
+            self._run("run_first")
+        if asv_round and asv_round.profile and not self._runner.is_paired:
+            self.worker.ask("write_cprofile", path=str(asv_round.profile))
+        return ()
 
-    def _new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._scratch))
+    def time_block(self, seconds: float, drop_first_under: float = 0) -> list[float]:
+        """asv_runner times one block, and gives only its median."""
+        return [statistics.median(self._run("run"))]
 
-    def _start(self, benchmark: Benchmark) -> WorkerProcess:
-        harness = self._new_folder()
-        for package in ("asv_runner", "rlxbench"):
-            spec = importlib.util.find_spec(package)
-            assert spec and spec.origin
-            (harness / package).symlink_to(Path(spec.origin).parent)
-        folder = self._suite.folder
-        command = [self._suite.python(self._side), "-P", str(_SCRIPT), str(folder), str(harness)]
-        if benchmark.get("type") == "peakmemory":
-            command = [*WITH_OWN_PEAK_MEMORY, *command]
-        variables = self._suite.variables(self._side)
-        self._worker = WorkerProcess(
-            command, variables, descriptors_of(LOCKS), self._timeout, self._seconds_left, self._pace
-        )
-        return self._worker
+    def profile(self, seconds: float, *, with_ops: bool = True) -> OpProfile:
+        folders = [self._runner.workers.code, self.subject.interpreter.folder.parent, *source_folders()]
+        return profile_in(self.worker, self._runner.scratch, seconds, folders, with_ops=with_ops)
+
+    def outcome(self, timings: Timings, wanted: Collection[Series]) -> Outcome:
+        values = timings.wall or self._values
+        outcome = measured(self.subject.cell, statistics.median(values), self.subject.series_id().unit)
+        if self._number is None:
+            return outcome
+        return replace(outcome, samples={VALUE.key: list(values)}, calls_per_sample=self._number)
+
+    def _run(self, request: str) -> list[float]:
+        values, self._number = self.worker.ask(request)
+        self._values += values
+        return values
 
 
-@contextlib.contextmanager
-def _errors_as_outcome(cell: Cell) -> Iterator[None]:
+def _without_names(code: str) -> tuple[str, ...]:
+    tokens = tokenize.generate_tokens(io.StringIO(code).readline)
     try:
-        yield
-    except Refused as refused:
-        raise NoFigures(without_figure(cell, Status.SKIPPED, str(refused), refused.lacking)) from None
-    except WorkerError as error:
-        raise NoFigures(without_figure(cell, Status.FAILED, str(error), error.lacking)) from None
+        kept = [token for token in tokens if token.type in (tokenize.NAME, tokenize.OP, tokenize.NUMBER)]
+    except (SyntaxError, tokenize.TokenError):
+        return (code,)
+    return tuple(token.string for token in kept if token.type != tokenize.NAME or keyword.iskeyword(token.string))

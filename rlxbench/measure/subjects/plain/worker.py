@@ -3,6 +3,14 @@
 It imports nothing that is large, since a `peakmem_` benchmark counts the whole process.
 """
 
+from __future__ import annotations
+
+import sys
+
+if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
+    del sys.path[0]  # This is the script's own folder. asv may run a Python that is too old for the option -P.
+
+import atexit
 import contextlib
 import faulthandler
 import functools
@@ -16,19 +24,20 @@ import os
 import pickle
 import pkgutil
 import re
+import runpy
 import signal
 import socket
-import statistics
-import sys
+import time
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 _CACHE_FILE = "cache.pickle"  # asv's name for it
 _BLOCK_SECONDS = 0.001  # as for our own cells: a shared CPU changes speed within milliseconds.
+_FEWEST_SAMPLES = 3  # that must fit in a benchmark's timeout, with its warm-up
 # With these attributes, one run of a `time_` benchmark is one short block of calls. asv_runner still does the timing.
 _ONE_BLOCK = {
     "repeat": (1, 10_000, _BLOCK_SECONDS),
@@ -36,9 +45,8 @@ _ONE_BLOCK = {
     "warmup_time": 0,
     "min_run_count": 1,
 }
-NEVER_AWAITED = "was never awaited"
-"""The end of Python's warning about a coroutine."""
-NOT_RUN = "asv times only the making of a coroutine or a generator. Have the benchmark run it to its end"
+_NEVER_AWAITED = "was never awaited"  # the end of Python's warning about a coroutine
+_NOT_RUN = "asv times only the making of a coroutine or a generator. Have the benchmark run it to its end"
 # A `timeraw_` benchmark fails with the output of its own Python.
 _MISSING_IN_SUBPROCESS = re.compile(r"Subprocess failed.*\n(ModuleNotFound|Import|Attribute)Error: [^\n]*\s*$", re.S)
 _SET = re.compile(r"(?<=\{)[^{}:]*(?=\})")
@@ -117,12 +125,20 @@ class _Worker:
         show = warnings.showwarning
 
         def note(message: Any, *details: Any, **more: Any) -> None:
-            self._has_dropped_a_coroutine |= NEVER_AWAITED in str(message)
+            self._has_dropped_a_coroutine |= _NEVER_AWAITED in str(message)
             show(message, *details, **more)
 
         warnings.showwarning = note
 
-    def find(self, benchmark: str, params: list[tuple[str, int]] | None, in_blocks: bool, cwd: str) -> None:
+    def find(
+        self,
+        benchmark: str,
+        params: list[tuple[str, int]] | None,
+        in_blocks: bool,
+        attributes: dict[str, Any],
+        timeout: float,
+        cwd: str,
+    ) -> None:
         """Import the benchmark, and choose each parameter by its stored form and its usual position."""
         os.chdir(cwd)
         find = functools.partial(self._find_by_name, benchmark)
@@ -131,13 +147,11 @@ class _Worker:
             return
         function = self._benchmark.func
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise UsageError(NOT_RUN)
-        if in_blocks:
-            # With a `setup`, asv_runner times each of a sample's calls alone, and runs `setup` again before each.
-            is_timed_singly = self._benchmark._setups and self._benchmark._setup_isolates_timed_calls
-            attributes = _ONE_BLOCK | ({"number": 1} if is_timed_singly else {})
-            self._benchmark._attr_sources.insert(0, type("OneBlock", (), attributes))
-        chosen = [_position_of(*wanted, axis) for wanted, axis in zip(params, self._benchmark.params, strict=False)]
+            raise UsageError(_NOT_RUN)
+        self._timeout = timeout
+        self._in_blocks = in_blocks
+        self._override(_ONE_BLOCK if in_blocks else attributes)
+        chosen = [_position_of(*wanted, axis) for wanted, axis in zip(params, self._benchmark.params)]  # noqa: B905
         if len(params) != len(self._benchmark.params) or None in chosen:
             raise _NotThere("the benchmark lacks these parameters with this commit")
         all_positions: Iterable[tuple[int | None, ...]] = itertools.product(
@@ -145,44 +159,78 @@ class _Worker:
         )
         self._benchmark.set_param_idx(list(all_positions).index(tuple(chosen)))
 
+    def _override(self, attributes: dict[str, Any]) -> None:
+        self._benchmark._attr_sources.insert(0, type("Overrides", (), attributes))
+        for name in attributes.keys() & {"rounds", "timeout"}:  # asv_runner has read these already.
+            setattr(self._benchmark, name, attributes[name])
+
     def write_cache(self) -> None:
         Path(_CACHE_FILE).write_bytes(pickle.dumps(self._benchmark.do_setup_cache()))
 
     def set_up(self) -> None:
         if self._benchmark.setup_cache_key is not None:
             self._benchmark.set_cache(pickle.loads(Path(_CACHE_FILE).read_bytes()))
+        start = time.monotonic()
         if self._benchmark.do_setup():
             self.tear_down()
             raise _Skipped("the benchmark skips itself")
+        # With a `setup`, asv_runner times each of a sample's calls alone, and runs `setup` again before each.
+        if self._benchmark._setups and getattr(self._benchmark, "_setup_isolates_timed_calls", False):
+            seconds_per_sample = (time.monotonic() - start) * self._benchmark.number
+            if self._in_blocks or _FEWEST_SAMPLES * seconds_per_sample > self._timeout:
+                self._override({"number": 1})
+                self._benchmark.number = 1
 
-    def run_first(self) -> float:
+    def run_first(self) -> tuple[list[float], int | None]:
         """Do what `run` does, for the first time in this process. The runner allows that far longer."""
         # The benchmark's own imports may have switched warnings off.
-        warnings.filterwarnings("always", f".*{NEVER_AWAITED}", RuntimeWarning)
+        warnings.filterwarnings("always", f".*{_NEVER_AWAITED}", RuntimeWarning)
         self._has_dropped_a_coroutine = False
         return self.run()
 
-    def run(self) -> float:
-        """Run the benchmark once, and return its figure."""
+    def run(self) -> tuple[list[float], int | None]:
+        """Run the benchmark once. Return its samples and the number of calls in each, or else its figure alone."""
         try:
             result = self._benchmark.do_run()
         except _asv_runner("benchmarks.mark").SkipNotImplemented as skip:
             self.tear_down()
             raise _Skipped(f"the benchmark skips itself: {skip}") from None
+        except Exception:
+            with contextlib.suppress(Exception):  # asv tears a failed benchmark down too.
+                self.tear_down()
+                self.finish()
+            raise
         if self._has_dropped_a_coroutine or inspect.iscoroutine(result):
-            raise UsageError(NOT_RUN)
-        if isinstance(result, dict) and "samples" in result:
-            result = statistics.median(result["samples"])
-        if not hasattr(result, "__float__"):
+            raise UsageError(_NOT_RUN)
+        has_samples = isinstance(result, dict) and "samples" in result
+        values = result["samples"] if has_samples else [result]
+        if not values or not all(hasattr(value, "__float__") for value in values):
             raise TypeError(f"the benchmark returned {result!r}, which is no number")
-        if not math.isfinite(result):
+        if not all(map(math.isfinite, values)):
             self.tear_down()
             raise _Skipped(f"the benchmark returned {result}")
-        return float(result)
+        numbers = [value if type(value) is int else float(value) for value in values]
+        return numbers, result.get("number", 1) if has_samples else None
+
+    def write_cprofile(self, path: str) -> None:
+        self._benchmark.do_profile(path)
+
+    def profile(self, path: str, seconds: float, with_ops: bool, project_folders: list[str]) -> None:
+        """Follow the lines of calls for about that long, into that file."""
+        package = Path(__file__).resolve().parents[3]
+        tracer = runpy.run_path(str(package / "measure" / "profiling" / "tracer.py"))
+        run = functools.partial(self._benchmark.func, *self._benchmark._build_params())
+        program = SimpleNamespace(run=run, prepare=self._benchmark.redo_setup)
+        tracer["record"](program, path, seconds, with_ops, package, project_folders)
 
     def tear_down(self) -> None:
-        self._benchmark.do_teardown()
-        self._benchmark = None
+        benchmark, self._benchmark = self._benchmark, None
+        if benchmark:  # A skip has torn it down already.
+            benchmark.do_teardown()
+
+    def finish(self) -> None:
+        """Do what Python does as it exits, such as removing temporary folders. The worker is then killed."""
+        atexit._run_exitfuncs()
 
 
 def lasting_form(value: str) -> str:
@@ -210,7 +258,10 @@ def _answer(worker: _Worker, request: dict[str, Any]) -> dict[str, Any]:
     except _Skipped as skipped:
         return {"refusal": "unsupported", "reason": str(skipped), "lacking": skipped.lacking}
     except Exception as error:
+        traceback.print_exc()  # for `asv run --show-stderr`
         return _describe(error)
+    finally:
+        sys.stdout.flush()
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
@@ -227,7 +278,7 @@ def _describe(error: BaseException) -> dict[str, Any]:
 def _main(folder: str, harness: str, channel: str, *locks: str) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGURG)
-    sys.path.append(harness)  # Another interpreter than ours need not have asv_runner or rlxbench.
+    sys.path.append(harness)
     for descriptor in (channel, *locks):
         os.set_inheritable(int(descriptor), False)
     worker = _Worker(folder)

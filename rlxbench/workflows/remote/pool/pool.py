@@ -11,6 +11,7 @@ from rlxbench.core.explanation import Explanation
 from rlxbench.core.files import locked_folder, write_atomically
 from rlxbench.core.measurement import Measurement
 from rlxbench.measure.ceilings import Wanted, lacking
+from rlxbench.measure.subjects.discovery import may_have_listed_benchmarks
 from rlxbench.measure.system import try_lock
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
@@ -31,9 +32,8 @@ from rlxbench.workflows.remote.pool.members import Members
 from rlxbench.workflows.remote.pool.tasks import Settings, do_task
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
 from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, SettlementTask, Stop
-from rlxbench.workflows.track.plain import may_have_external_benchmarks
 
-_STAND_IN_DEVICE = "numpy-cpu"  # An external benchmark has no device. Every host has this one, which tells its CPU.
+_STAND_IN_DEVICE = "numpy-cpu"  # A plain benchmark has no device. Every host has this one, which tells its CPU.
 _LOCK_FILE = ".pool.lock"
 _MOST_LEFT_OUT_IN_A_ROW = 3  # Chosen by hand. The fault then lies with the project or with the whole pool.
 _WHY_LEFT_OUT = {
@@ -103,7 +103,7 @@ class Pool:
         self._feed = Feed(self._cluster, self._members, self._deadline, notify)
         if why := self._feed.await_a_host():
             raise self._without_hosts(why)
-        if may_have_external_benchmarks(self._project):
+        if may_have_listed_benchmarks(self._project):
             self._discover(commits)
 
     def device_state(self, key: DeviceKey) -> DeviceState:
@@ -145,7 +145,7 @@ class Pool:
     def _devices(self) -> list[DeviceKey]:
         catalog = self._profile.catalog
         devices = dict.fromkeys(cell.device for cell in self._profile.cells() if cell.pattern in catalog.suites)
-        if may_have_external_benchmarks(self._project):
+        if may_have_listed_benchmarks(self._project):
             devices[_STAND_IN_DEVICE] = None
         environments = Builds.for_each_environment(self._project)
         return [DeviceKey(device, builds.asv_environment) for builds in environments for device in devices]

@@ -119,13 +119,7 @@ class _Tasks:
     def measure(self, task: CommitTask, first_anchor: str, admitted: Survey) -> CommitResult:
         """Measure a commit. `admitted` is the survey by which the pool took this host."""
         os.environ[pool_variables.FIRST_ANCHOR] = first_anchor
-        folder = RigFolder(self._project.results / self._rig.name)
-        earlier = folder.measurements(task.commit)
-        try:
-            (result,) = self._machine.measure([task])
-        except UsageError:
-            self._require_fit()  # asv stops at an external benchmark if the rig is unfit, and tells only its console.
-            raise
+        (result,) = self._machine.measure([task])
         for measurement in result.measurements:
             if measurement.cause is Cause.UNFIT:
                 raise Unfit(measurement.reason)
@@ -133,9 +127,7 @@ class _Tasks:
         doubted = {DeviceKey.of(each) for each in result.measurements if self._may_be_the_hosts_fault(each, admitted)}
         if change := how_surveys_differ({key: admitted[key] for key in doubted}, self.survey(doubted)):
             raise HandedBack(f"it has changed since it joined: {change}")
-        # asv has logged the external benchmarks.
-        external = [each for each in folder.measurements(task.commit) if each.cell.is_external and each not in earlier]
-        return replace(result, measurements=[*result.measurements, *{each.cell: each for each in external}.values()])
+        return result
 
     def store_ceilings(self, wanted: Wanted) -> None:
         self._machine.store_ceilings(wanted)
@@ -146,13 +138,10 @@ class _Tasks:
     def explain(self, task: ExplanationTask) -> Explanation | None:
         return self._machine.explain(task)
 
-    def _require_fit(self) -> None:
-        """Raise `Unfit` if the profile would wait for this host now."""
-        with Runner(self._rig, replace(self._profile.budget, rig_wait=0), notify=lambda _: None) as runner:
-            runner.monitor.wait_until_fit("cpu")
-
     def _may_be_the_hosts_fault(self, measurement: Measurement, admitted: Survey) -> bool:
-        state = admitted[DeviceKey.of(measurement)]
+        state = admitted.get(DeviceKey.of(measurement))
+        if state is None:  # It has no device.
+            return False
         if measurement.status is Status.OK:
             return state.environment_for(measurement, self._profile.catalog) != measurement.environment
         return state.is_started and measurement.cause not in (Cause.UNSUPPORTED, Cause.VERSION)

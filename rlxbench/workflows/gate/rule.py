@@ -1,27 +1,23 @@
-"""Spending the gate's time budget on the cells that are still undecided.
+"""The gate's stopping rule, which spends a time budget on the cells that are still undecided.
 
-The gate measures in rounds. A round starts a fresh worker for each side, and measures one pair for each of its cells.
-A process has a speed of its own, so only fresh workers give independent evidence. This module chooses each round's
-cells, and `stats/paired.py` says when a cell is decided.
+`stats/paired.py` says when a cell is decided. This module chooses each round's cells for `measure/pairs/loop.py`.
 
 A budget that the user did not give is no reason to pass. Once it is spent, the rounds go on with the cells that have
 not been reached or that seem much slower.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median, stdev
-from typing import Protocol
 
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import Series
 from rlxbench.core.verdict import SAME_WITHIN, Estimate, Verdict
+from rlxbench.measure.pairs.evidence import CellEvidence
+from rlxbench.measure.pairs.loop import StoppingRule
 from rlxbench.measure.side import Pair
-from rlxbench.measure.workers.process import OutOfTime
 from rlxbench.stats.paired import HUGE_CHANGE, LARGE_CHANGE, PairedTest
 from rlxbench.workflows.gate.attempts import Attempts
-from rlxbench.workflows.gate.evidence import CellEvidence
 
 # A round takes one of these shares of the time that is left. A likely slowdown needs many pairs, and so short rounds.
 # Without one, long rounds spend less on starting workers. Both were tuned with studies.gate_speed and studies.gate.
@@ -35,25 +31,9 @@ _LIKELY_STANDARD_ERRORS = 2.8  # A slowdown of this many standard errors is like
 _REPEATS = 3  # Measurements per pair, for a likely slowdown that is too small to see in one
 _SPARE_PAIRS = 2  # Pairs of workers that start ahead, beyond the fewest that can decide a cell
 
-# An external figure may be rounded, so one pair can agree exactly by chance. Chosen by hand.
-_FEWEST_EXTERNAL_PAIRS = 3
 
-
-class PairSource(Protocol):
-    """What the rounds need of a rig. `Benches` is the real one, and tests simulate it."""
-
-    def seconds_left(self) -> float:
-        """Return what is left of the budget."""
-
-    def renew(self, cells: Sequence[Cell], pairs_ahead: int) -> None:
-        """Begin a round of those cells with fresh workers. Up to `pairs_ahead` pairs of workers may start together."""
-
-    def measure(self, cell: Cell, *, counts: bool) -> Pair:
-        """Measure the cell on both sides. With `counts`, take its peak memory and its launches too."""
-
-
-class Rounds:
-    """The rounds of one gate, and the evidence that they have gathered."""
+class UntilDecided(StoppingRule):
+    """Asks for pairs until every cell has a verdict, or the budget ends."""
 
     def __init__(
         self,
@@ -72,21 +52,13 @@ class Rounds:
         """
         self._least = least
         self._large_change = max(LARGE_CHANGE, math.log1p(least))
-        self._only = only
+        self._only = only.key if only else None
         self._attempts = attempts
         self._may_overrun = may_overrun
         self._is_thorough = is_thorough
-        self._commands: set[Cell] = set()  # those that have reported their cells
-        self.evidence_by_cell = {cell: CellEvidence() for cell in cells}
-        self.test = PairedTest(max(1, len(cells)), least)
-
-    def run(self, source: PairSource) -> Iterator[int]:
-        """Measure until every cell is decided or the budget ends. Yield the number undecided after each round."""
-        while cells := self._plan_round(source.seconds_left()):
-            source.renew(cells, self.test.min_pairs + _SPARE_PAIRS)
-            self._measure_round(cells, source)
-            self._update_test()
-            yield len(self.undecided())
+        self._programs: set[Cell] = set()  # the whole ones that have reported their cells
+        self.evidence_by_cell = {cell: CellEvidence(self._only) for cell in cells}
+        self._use_test(len(cells))
 
     def estimate(self, evidence: CellEvidence, key: str) -> Estimate:
         """Return the estimated change in one of a cell's series."""
@@ -104,21 +76,15 @@ class Rounds:
         has_large_speed_up = min(evidence.changes[key]) <= -self._large_change
         return evidence.change_at_fastest >= self._large_change or (is_slower_on_average and not has_large_speed_up)
 
-    def undecided(self) -> list[Cell]:
-        """Return the cells that need more pairs."""
-        return [cell for cell, evidence in self.evidence_by_cell.items() if self._is_undecided(evidence)]
-
     def has_worse_cell(self) -> bool:
         """Return whether some cell is worse already, which decides the outcome of the gate."""
         return not self._is_thorough and any(map(self._is_worse, self.evidence_by_cell.values()))
 
-    def _update_test(self) -> None:
-        """Allow for the cells that still have figures on both sides, as only they can raise a false alarm."""
-        compared = max(1, sum(not evidence.ending for evidence in self.evidence_by_cell.values()))
-        if compared != self.test.cells:
-            self.test = PairedTest(compared, self._least)
+    def _use_test(self, cells: int) -> None:
+        self.test = PairedTest(max(1, cells), self._least)
+        self.pairs_ahead = self.test.min_pairs + _SPARE_PAIRS
 
-    def _plan_round(self, seconds_left: float) -> list[Cell]:
+    def plan_round(self, seconds_left: float) -> list[Cell]:
         """Return the next round's cells: large slowdowns first, then cells not yet reached, then the most suspect."""
         cells = self.undecided() if seconds_left > 0 else self._owed()
         undecided = {cell: self.evidence_by_cell[cell] for cell in cells}
@@ -136,7 +102,7 @@ class Rounds:
         chosen = []
         for cell in sorted(undecided, key=lambda cell: self._suspicion(undecided[cell]), reverse=True):
             chosen.append(cell)
-            seconds -= undecided[cell].seconds * self._repeats(undecided[cell])
+            seconds -= undecided[cell].seconds * self.repeats(undecided[cell])
             if seconds < 0:
                 break
         return self._grouped(chosen)
@@ -172,8 +138,8 @@ class Rounds:
         lacks_pairs = bool(evidence.work_changed) and len(evidence.pairs) < self.test.min_pairs
         return lacks_pairs or self._is_likely_worse(evidence), evidence.largest_plausible_change
 
-    def _measure_round(self, cells: Sequence[Cell], source: PairSource) -> None:
-        """Measure one pair of each cell, as far as the budget allows.
+    def each_in_round(self, cells: Sequence[Cell], seconds_left: Callable[[], float]) -> Iterator[Cell]:
+        """Yield each cell, as far as the budget allows.
 
         Once a cell looks much worse, the cells that have not been reached must wait, so that there is time to confirm
         it. They wait at once if it may decide the gate's outcome, and otherwise after the length of a short round.
@@ -182,70 +148,48 @@ class Rounds:
         reserved_seconds = None  # The part of the budget that is not spent on reaching new cells
         for cell in cells:
             evidence = self.evidence_by_cell[cell]
-            if source.seconds_left() <= 0 and cell not in owed:
+            if seconds_left() <= 0 and cell not in owed:
                 continue
-            if reserved_seconds is not None and source.seconds_left() <= reserved_seconds and not evidence.has_result:
-                return
-            self._measure_pair(cell, source)
+            if reserved_seconds is not None and seconds_left() <= reserved_seconds and not evidence.has_result:
+                break
+            yield cell
             if reserved_seconds is None and self._looks_much_worse(evidence):
                 if not self.has_worse_cell():
                     reserved_seconds = math.inf
-                elif source.seconds_left() > 0:
-                    reserved_seconds = source.seconds_left() * (1 - _SHORT_ROUND_SHARE)
+                elif seconds_left() > 0:
+                    reserved_seconds = seconds_left() * (1 - _SHORT_ROUND_SHARE)
                 else:
                     reserved_seconds = -math.inf
+        # Only the cells that still have figures on both sides can raise a false alarm.
+        compared = sum(not evidence.ending for evidence in self.evidence_by_cell.values())
+        if compared != self.test.cells:
+            self._use_test(compared)
 
-    def _measure_pair(self, cell: Cell, source: PairSource) -> None:
-        """Measure the cell in this round's workers, and add the result to its evidence."""
-        evidence = self.evidence_by_cell[cell]
-        repeats: list[Pair] = []
-        for _ in range(self._repeats(evidence)):
-            seconds_before = source.seconds_left()
-            try:
-                pair = source.measure(cell, counts=evidence.needs_counts and not repeats)
-            except OutOfTime as error:
-                evidence.interruption = str(error)
-                return
-            if pair.reported or cell in self._commands:
-                self._replace_command(cell, pair, source)
-                return
-            evidence.seconds = min(evidence.seconds, seconds_before - source.seconds_left())
-            if pair.is_cut_short or not pair.has_figures:
-                may_retry = not (evidence.pairs or pair.is_cut_short)
-                if not (may_retry and self._attempts and self._attempts.try_another(cell, pair)):
-                    evidence.ending = pair
-                return
-            if self._only and self._only.key in pair.changes:
-                pair = replace(pair, changes={self._only.key: pair.changes[self._only.key]})
-            repeats.append(pair)
-            if source.seconds_left() <= 0:
-                break
-        evidence.add(repeats)
+    def instead_of(self, cell: Cell, pair: Pair) -> Sequence[Cell] | None:
+        """Go on with the cells that a whole program has reported, or try other files for a cell without a figure."""
+        if not self._attempts:
+            return None
+        if pair.parts or cell in self._programs:
+            self._programs.add(cell)
+            new = [part for part in pair.parts if part not in self.evidence_by_cell]
+            for part in new:
+                self.evidence_by_cell[part] = CellEvidence(self._only)
+                self._attempts.adopt(part, cell)
+            if not self._attempts.lists_more(cell):
+                del self.evidence_by_cell[cell]
+            return new
+        may_retry = not (pair.has_figures or self.evidence_by_cell[cell].pairs)
+        return [] if may_retry and self._attempts.try_another(cell, pair) else None
 
-    def _replace_command(self, command: Cell, first: Pair, source: PairSource) -> None:
-        """Go on with the cells that a command has reported. The source still has their first pair."""
-        assert self._attempts
-        self._commands.add(command)
-        for cell in first.reported:
-            if cell not in self.evidence_by_cell:
-                self.evidence_by_cell[cell] = CellEvidence()
-                self._attempts.adopt(cell, command)
-                self._measure_pair(cell, source)
-        if not self._attempts.lists_more(command):
-            del self.evidence_by_cell[command]
-
-    def _repeats(self, evidence: CellEvidence) -> int:
-        """Return how many times to measure the cell in one pair of workers."""
+    def repeats(self, evidence: CellEvidence) -> int:
         return _REPEATS if self._is_likely_worse(evidence) and evidence.largest_change < LARGE_CHANGE else 1
 
-    def _is_undecided(self, evidence: CellEvidence) -> bool:
-        if evidence.ending:
-            return False
+    def needs_pair(self, cell: Cell, evidence: CellEvidence) -> bool:
         if not evidence.pairs:
             return True
         if self._is_worse(evidence) and not self._is_thorough:
             return False  # It is a finding, whatever its other series would say.
-        if evidence.pairs[0].base.cell.is_external and len(evidence.pairs) < _FEWEST_EXTERNAL_PAIRS:
+        if self._attempts and len(evidence.pairs) < self._attempts.subject_of(cell).fewest_pairs:
             return True
         return not all(
             self.test.is_decided(changes, is_disturbed=evidence.is_disturbed(key))

@@ -16,11 +16,11 @@ from dataclasses import replace
 
 from rlxbench.core.anchor import AnchorReading
 from rlxbench.core.cell import Cell, Outcome
-from rlxbench.measure.pairs.two_sides import measure_ratio, order_of_sides
+from rlxbench.measure.pairs.bench import order_of_sides, trial_of_both
 from rlxbench.measure.rig.capacity import has_room_for_another
 from rlxbench.measure.runner import NoFigures, Runner
 from rlxbench.measure.side import BASE
-from rlxbench.measure.subjects.pattern.loaded import LoadedCell
+from rlxbench.measure.subjects.subject import LoadedSubject
 from rlxbench.measure.trial import AfterSampling, Trial
 from rlxbench.measure.turns import change_without_stalls, changes_without_stalls
 from rlxbench.project.settings.profile import Budget
@@ -35,11 +35,11 @@ _MOST_STRETCHES = 5
 _LONGEST_STRETCHING_SECONDS = 2.0
 _SECONDS_PER_RELOAD = 0.2  # of turns. Chosen by hand.
 
-Expect = Callable[[LoadedCell], Baseline]
+Expect = Callable[[LoadedSubject], Baseline]
 """Returns where the loaded cell's ratio lies if nothing has changed."""
 
 
-class FirstLook:
+class SharedTrial:
     """Measures one cell's first ratio to its anchor, and leaves it in `reading`.
 
     An error of the anchor's is not raised. It is left in `trouble`, so that the commit still gets its own figures.
@@ -55,21 +55,21 @@ class FirstLook:
         self._runner = runner
         self._budget = budget
         self._expect = expect
-        self._expectation = Baseline()
+        self._baseline = Baseline()
 
     @contextlib.contextmanager
-    def beside(self, side: LoadedCell) -> Iterator[AfterSampling]:
+    def beside(self, side: LoadedSubject) -> Iterator[AfterSampling]:
         """Load the anchor beside the commit's cell, and yield what to do once that has been sampled."""
         self.reading = None
         self.trouble = None
         self.is_short_of_memory = not has_room_for_another(side.worker.pid)
         side.worker.suspend()
-        self._expectation = self._expect(side)
+        self._baseline = self._expect(side)
         loading = contextlib.ExitStack()
         anchor = None
         if not self.is_short_of_memory:
             with self._noting_trouble():
-                anchor = loading.enter_context(self._runner.loaded(side.cell, scrambled=True))
+                anchor = loading.enter_context(self._runner.loaded(side.subject.cell, scrambled=True))
                 anchor.worker.suspend()
                 self.was_loaded = True
 
@@ -96,27 +96,35 @@ class FirstLook:
         if self.reading is None:
             return
         changes = [math.log(self.reading.ratios[0])]
-        if not is_suspect(changes, self._expectation):
+        if not is_suspect(changes, self._baseline):
             return
+        runners = [self._runner, runner]
+
+        def blaming(side: int) -> AbstractContextManager[None]:
+            return runners[side].errors_as_outcome(cell)
+
         for _ in range(PAIRS_TO_DISMISS - 1):
-            change = measure_ratio([self._runner, runner], cell, self._budget, _SECONDS_PER_RELOAD)
-            if change is None:
+            try:
+                with trial_of_both(runners, cell, order_of_sides(), blaming) as trial:
+                    changes += trial.ratio(_SECONDS_PER_RELOAD).changes.values()
+            except NoFigures:
                 return
-            changes.append(change)
         self.reading = replace(self.reading, ratios=[math.exp(statistics.median(changes))])
 
-    def _measure(self, anchor: LoadedCell, side: LoadedCell, sampled_seconds: float) -> AnchorReading | None:
+    def _measure(self, anchor: LoadedSubject, side: LoadedSubject, sampled_seconds: float) -> AnchorReading | None:
         """Sample the anchor, have the two take turns, and check the anchor's output. Raises `NoFigures`."""
         side.worker.suspend()
         order = order_of_sides()
-        trial = Trial([anchor, side], self._budget, order, on_side=lambda number: self._blaming(side.cell, number))
+        trial = Trial(
+            [anchor, side], self._budget, order, on_side=lambda number: self._blaming(side.subject.cell, number)
+        )
         figures = trial.brief_figures(BASE, _SHARE_ALONE * sampled_seconds)
         seconds = _SHARE_IN_TURNS * sampled_seconds
         turns = trial.turns_for_a_ratio(seconds, warm=False)
         if not turns:
             return None
         for _ in range(_MOST_STRETCHES - 1):
-            is_settled = rules_out_a_change(changes_without_stalls(turns), self._expectation.level)
+            is_settled = rules_out_a_change(changes_without_stalls(turns), self._baseline.level)
             if is_settled or sum(map(sum, turns)) > _LONGEST_STRETCHING_SECONDS:
                 break
             turns += trial.turns_for_a_ratio(seconds, warm=False)

@@ -1,12 +1,12 @@
-"""The further pairs that follow a commit's first looks: to bridge two anchors, and to confirm a change at once.
+"""The pairs that follow a commit's own figures: to bridge two anchors, and to confirm a change at once.
 
-A pair of processes is the unit of evidence, so each further pair needs fresh workers. They are therefore left until all
-of the commit's cells have had their first look, and one pair of workers then serves every cell that needs it.
+Each needs fresh workers. They are therefore left until all of the commit's cells have their figures, and one pair of
+workers then serves every cell that needs it.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ from rlxbench.core.cell import Cell
 from rlxbench.core.measurement import Measurement
 from rlxbench.core.series import RELATIVE
 from rlxbench.measure.anchors.setting import AnchorSetting, Missing
+from rlxbench.measure.pairs.evidence import CellEvidence
+from rlxbench.measure.pairs.loop import FixedPairs, StoppingRule
 from rlxbench.measure.side import Side
-from rlxbench.measure.subjects.suite import ExternalSuite
 from rlxbench.project.build.builds import Build
 from rlxbench.stats.ratios import (
     PAIRS_TO_CONFIRM,
@@ -33,12 +34,31 @@ from rlxbench.store.neighbours import Neighbour, Neighbours
 # Both were chosen by hand, and the manual states them.
 BRIDGE_PAIRS = 7
 _LINKS_TO_TRY = 2
-# Starting a round's workers takes seconds, so a few cells may as well take turns for longer. Chosen by hand.
-_SECONDS_PER_ROUND = 0.5
-_LEAST_SECONDS_PER_PAIR = 0.1
 
-_WantsMore = Callable[[Cell, Sequence[float]], bool]
-"""Given a cell's further pairs so far, returns whether to measure another."""
+
+class _UntilSettled(StoppingRule):
+    """Asks for pairs of each suspect, until they have dismissed or confirmed its change."""
+
+    pairs_ahead = PAIRS_TO_CONFIRM - 1
+
+    def __init__(self, suspects: Mapping[Cell, "_Suspect"], cells: int) -> None:
+        super().__init__(suspects)
+        self._suspects = suspects
+        self._cells = cells
+
+    def needs_pair(self, cell: Cell, evidence: CellEvidence) -> bool:
+        known, offset, neighbours, sigma = self._suspects[cell]
+        pairs = [*known, *(offset + change for change in _changes_in(evidence))]
+        return needs_more_pairs(pairs, neighbours, sigma, self._cells)
+
+
+class _Suspect(NamedTuple):
+    """What is known of a cell before its further pairs. The ratios are on the scale of its anchor's chain."""
+
+    pairs: Sequence[float]
+    offset: float  # of its own anchor on that scale
+    neighbours: Sequence[RatioRun]
+    sigma: float
 
 
 class _Link(NamedTuple):
@@ -50,7 +70,7 @@ class _Link(NamedTuple):
 
 
 @dataclass
-class FollowUp:
+class FurtherPairs:
     """Follows up the measurements of one commit that have a ratio."""
 
     setting: AnchorSetting
@@ -58,7 +78,6 @@ class FollowUp:
     measurements: Mapping[Cell, Measurement]
     anchors: Anchors
     neighbours: Neighbours
-    suite: ExternalSuite | None  # of those cells that are external benchmarks
 
     def bridge_anchors(self) -> None:
         """Join each cell's anchor to the others that it has had, whether it was moved or another clone chose them."""
@@ -70,31 +89,28 @@ class FollowUp:
             # An earlier bridge may have joined this one's chain already.
             self._bridge(anchor, other, [cell for cell in cells if other in self._anchors_of(cell).unbridged(anchor)])
 
-    def look_again(self) -> list[Measurement]:
+    def confirm_changes(self) -> list[Measurement]:
         """Measure more pairs of each cell that may have changed, and return its measurement with those added."""
         nearby = {cell: self._nearby_runs(cell) for cell in self.measurements}
-        noises = dict(zip(nearby, pair_noises(list(nearby.values())), strict=True))
-
-        def wants_more(cell: Cell, further: Sequence[float]) -> bool:
+        by_anchor: dict[str, dict[Cell, _Suspect]] = defaultdict(dict)
+        for (cell, runs), sigma in zip(nearby.items(), pair_noises(list(nearby.values())), strict=True):
             anchors = self._anchors_of(cell)
             offset = math.log(anchors.scale(self._anchor_of(cell)).factor)
-            pairs = [*anchors.run_of(self.measurements[cell]).pairs, *(offset + change for change in further)]
             # With no neighbour, the commit is held against the anchor itself.
-            neighbours = nearby[cell] or [RatioRun([offset], exact=offset)]
-            return needs_more_pairs(pairs, neighbours, noises[cell], len(nearby))
-
-        suspects_by_anchor = defaultdict(list)
-        for cell in self.measurements:
-            if wants_more(cell, []):
-                suspects_by_anchor[self._anchor_of(cell)].append(cell)
+            neighbours = runs or [RatioRun([offset], exact=offset)]
+            pairs = anchors.run_of(self.measurements[cell]).pairs
+            if needs_more_pairs(pairs, neighbours, sigma, len(nearby)):
+                by_anchor[self._anchor_of(cell)][cell] = _Suspect(pairs, offset, neighbours, sigma)
         updated = []
-        for anchor, cells in suspects_by_anchor.items():
-            more = f" and {len(cells) - 1} more" if len(cells) > 1 else ""
-            self.setting.notify(f"Measuring more pairs of {cells[0]}{more}, as the first look suggests a change.")
+        for anchor, suspects in by_anchor.items():
+            first, *others = suspects
+            more = f" and {len(others)} more" if others else ""
+            self.setting.notify(f"Measuring more pairs of {first}{more}, as the first look suggests a change.")
             assert self.build.commit
-            commit = self._side(self.build.commit, self.build.tree)
-            further = self._measure_pairs(self._anchor_side(anchor, cells[0]), commit, cells, wants_more)
-            updated += [_with_pairs(self.measurements[cell], changes) for cell, changes in further.items() if changes]
+            sides = (self._anchor_side(anchor, first), self._side(self.build.commit, self.build.tree))
+            for cell, evidence in self.setting.take_ratios(*sides, _UntilSettled(suspects, len(nearby))).items():
+                if evidence.pairs:
+                    updated.append(_with_pairs(self.measurements[cell], _changes_in(evidence)))
         return updated
 
     def _anchors_of(self, cell: Cell) -> CellAnchors:
@@ -158,7 +174,8 @@ class FollowUp:
         if via.commit == anchor:
             return {cell: Bridge(other, math.exp(link.over_other), anchor) for cell, link in links.items()}
         sides = (self._side(via.commit, via.tree), self._anchor_side(anchor, first_cell))
-        pairs = self._measure_pairs(*sides, list(links), lambda _, changes: len(changes) < BRIDGE_PAIRS)
+        evidence = self.setting.take_ratios(*sides, FixedPairs(links, BRIDGE_PAIRS))
+        pairs = {cell: _changes_in(each) for cell, each in evidence.items()}
         return {
             cell: Bridge(other, math.exp(links[cell].over_other + centre(changes)), via.commit, len(changes))
             for cell, changes in pairs.items()
@@ -172,23 +189,10 @@ class FollowUp:
         """Raises `Missing`."""
         return self.setting.side_of(commit, tree, self.build)
 
-    def _measure_pairs(
-        self, base: Side, head: Side, cells: Sequence[Cell], wants_more: _WantsMore
-    ) -> dict[Cell, list[float]]:
-        """Return the change from one side to the other in each pair, for as long as the two can take turns."""
-        changes: dict[Cell, list[float]] = {cell: [] for cell in cells}
-        open_cells = sorted(cells, key=lambda cell: cell.device)
-        with self.setting.bench_of((base, head), self.suite) as bench:
-            while open_cells:
-                bench.renew(open_cells, pairs_ahead=PAIRS_TO_CONFIRM - 1)
-                seconds = max(_SECONDS_PER_ROUND / len(open_cells), _LEAST_SECONDS_PER_PAIR)
-                for cell in list(open_cells):
-                    change = bench.measure_ratio(cell, seconds)
-                    if change is not None:
-                        changes[cell].append(change)
-                    if change is None or not wants_more(cell, changes[cell]):
-                        open_cells.remove(cell)
-        return changes
+
+def _changes_in(evidence: CellEvidence) -> list[float]:
+    """Return the change in each pair, in the one series that a ratio has."""
+    return next(iter(evidence.changes.values()), [])
 
 
 def _with_pairs(measurement: Measurement, changes: Sequence[float]) -> Measurement:

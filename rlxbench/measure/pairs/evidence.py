@@ -1,8 +1,8 @@
-"""What the gate has measured of one cell, pair by pair."""
+"""What has been measured of one cell, pair by pair."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from rlxbench.core.series import COUNTED, MEAN, TIME, VALUE
@@ -16,13 +16,14 @@ _WALL_KEYS = {TIME.key, MEAN.key, VALUE.key}  # of the series that other program
 
 @dataclass
 class CellEvidence:
-    """What the gate has measured of one cell so far."""
+    """The pairs of one cell so far."""
 
+    only: str | None = None  # the key of the one series to keep, if the cell has it
     pairs: list[Pair] = field(default_factory=list)
     changes: dict[str, list[float]] = field(default_factory=dict)  # By series key: one log ratio per pair
     mean_changes: list[float] = field(default_factory=list)  # They are in `changes` only while the mean is judged.
     ending: Pair | None = None  # A pair that lacks a figure or was cut short, which ends the measuring of the cell
-    interruption: str | None = None  # What the gate was waiting for when the budget ended
+    interruption: str | None = None  # What the loop was waiting for when the budget ended
     seconds: float = math.inf  # The time that the quickest measurement took
     fastest: Sequence[float] = ()  # by side: the log time of its fastest block in any pair
 
@@ -63,6 +64,8 @@ class CellEvidence:
 
     def add(self, repeats: Sequence[Pair]) -> None:
         """Add measurements that were made in the same two workers. They steady the figure, but count as one pair."""
+        if self.only and self.only in repeats[0].changes:
+            repeats = [replace(pair, changes={self.only: pair.changes[self.only]}) for pair in repeats]
         if not self.pairs:
             self.changes = {key: [] for key in repeats[0].changes}
         has_mean_beside_median = MEAN.key in repeats[0].changes and TIME.key in repeats[0].changes

@@ -1,0 +1,104 @@
+"""The one loop over pairs, for the gate, `bisect`, `explain` and anchors. A stopping rule says which pairs to measure.
+
+The loop goes in rounds. A round starts a fresh worker for each side, and measures one pair for each of its cells.
+A process has a speed of its own, so only fresh workers give independent evidence.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol
+
+from rlxbench.core.cell import Cell
+from rlxbench.measure.pairs.evidence import CellEvidence
+from rlxbench.measure.side import Pair
+from rlxbench.measure.workers.process import OutOfTime
+
+
+class PairSource(Protocol):
+    """What the loop needs of a rig. `PairBench` is the real one, and tests simulate it."""
+
+    def seconds_left(self) -> float:
+        """Return what is left of the budget."""
+
+    def renew(self, cells: Sequence[Cell], pairs_ahead: int) -> None:
+        """Begin a round of those cells with fresh workers. Up to `pairs_ahead` pairs of workers may start together."""
+
+    def measure(self, cell: Cell, *, counts: bool) -> Pair:
+        """Measure the cell on both sides. With `counts`, take its peak memory and its launches too."""
+
+
+class StoppingRule(ABC):
+    """Holds the evidence on some cells, and says which need more. Only a rule with a budget overrides the rest."""
+
+    pairs_ahead = 1  # how many rounds are likely to come, so that their workers can start together
+
+    def __init__(self, cells: Iterable[Cell]) -> None:
+        self.evidence_by_cell = {cell: CellEvidence() for cell in cells}
+
+    @abstractmethod
+    def needs_pair(self, cell: Cell, evidence: CellEvidence) -> bool:
+        """Return whether a cell that still has figures on both sides needs another pair."""
+
+    def undecided(self) -> list[Cell]:
+        """Return the cells that need more pairs."""
+        return [cell for cell, each in self.evidence_by_cell.items() if not each.ending and self.needs_pair(cell, each)]
+
+    def plan_round(self, seconds_left: float) -> Sequence[Cell]:
+        """Return the next round's cells, or none to stop. Those of one device must come together."""
+        return sorted(self.undecided(), key=lambda cell: cell.device)
+
+    def each_in_round(self, cells: Sequence[Cell], seconds_left: Callable[[], float]) -> Iterable[Cell]:
+        """Yield those of the round's cells that are to be measured, each once the one before has been."""
+        return cells
+
+    def repeats(self, evidence: CellEvidence) -> int:
+        """Return how many times to measure a cell in one pair of workers."""
+        return 1
+
+    def instead_of(self, cell: Cell, pair: Pair) -> Sequence[Cell] | None:
+        """Return the cells to measure at once if the pair is to be set aside, or None if it counts."""
+        return None
+
+
+class FixedPairs(StoppingRule):
+    """Gives every cell the same number of pairs."""
+
+    def __init__(self, cells: Iterable[Cell], count: int) -> None:
+        super().__init__(cells)
+        self.pairs_ahead = self._count = count
+
+    def needs_pair(self, cell: Cell, evidence: CellEvidence) -> bool:
+        return len(evidence.pairs) < self._count
+
+
+def take_pairs(source: PairSource, rule: StoppingRule) -> Iterator[None]:
+    """Add pairs to the rule's evidence for as long as it asks for them. Yield after each round."""
+    while cells := rule.plan_round(source.seconds_left()):
+        source.renew(cells, rule.pairs_ahead)
+        for cell in rule.each_in_round(cells, source.seconds_left):
+            _take_pair(source, rule, cell)
+        yield
+
+
+def _take_pair(source: PairSource, rule: StoppingRule, cell: Cell) -> None:
+    evidence = rule.evidence_by_cell[cell]
+    repeats: list[Pair] = []
+    for _ in range(rule.repeats(evidence)):
+        seconds_before = source.seconds_left()
+        try:
+            pair = source.measure(cell, counts=evidence.needs_counts and not repeats)
+        except OutOfTime as error:
+            evidence.interruption = str(error)
+            return
+        evidence.seconds = min(evidence.seconds, seconds_before - source.seconds_left())
+        if (others := rule.instead_of(cell, pair)) is not None:
+            for other in others:
+                _take_pair(source, rule, other)
+            return
+        if pair.is_cut_short or not (pair.has_figures and pair.changes):
+            evidence.ending = pair
+            return
+        repeats.append(pair)
+        if source.seconds_left() <= 0:
+            break
+    evidence.add(repeats)
