@@ -17,8 +17,6 @@ def setup() -> None:
         raise util.UserError(NATIVE_WINDOWS)
     # These import modules that Windows lacks. They also import our environment type, which is how asv finds it.
     from rlxbench.asv import compare, console, gh_pages, git, profile, publish, results, run
-    from rlxbench.project.settings.machine import use_pools_machine_file
 
-    use_pools_machine_file()
     for part in (console, git, results, run, profile, compare, publish, gh_pages):
         part.install()

@@ -11,8 +11,10 @@ from rlxbench.cli.publish import announce
 from rlxbench.cli.track_progress import Printer
 from rlxbench.core.errors import UsageError
 from rlxbench.project.project import settings_here, this_project
+from rlxbench.project.settings.machine import register
 from rlxbench.project.settings.name_filter import NameFilter
 from rlxbench.report.numbers import counted
+from rlxbench.store.rig_folder import RigFolder
 from rlxbench.workflows import publish as publishing
 from rlxbench.workflows.track.hosts import Stop
 from rlxbench.workflows.track.this_machine import ThisMachine
@@ -58,6 +60,7 @@ def track(
     printer = Printer(project.catalog, chosen.choice.devices)
     set_aside = []
     if scheduler is None:
+        register(rig.name, RigFolder(project.results / rig.name).machine())
         here = ThisMachine(project, rig, chosen, printer)
         tracked = Tracker(project, rig, chosen, here, printer, name_filter).track(commits, deadline)
     else:

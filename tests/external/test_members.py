@@ -130,4 +130,10 @@ class Suite:
 def test_a_benchmark_cleans_up_as_it_does_under_stock_asv_even_if_it_fails(project):
     project.write("benchmarks/b.py", LEAVES_TRACES)
     project.rlxbench("run", status=1)
-    assert (project.home / "notes").read_text().split() == ["teardown-works", "exit-works", "teardown-fails", "exit-fails"]
+    notes = (project.home / "notes").read_text().split()
+    assert notes == [
+        "teardown-works",
+        "exit-works",
+        "teardown-fails",
+        "exit-fails",
+    ]

@@ -1,7 +1,6 @@
 """The rig's name and facts, as asv knows them."""
 
 import contextlib
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,7 @@ from typing import Any
 from asv import util
 from asv.machine import Machine, MachineCollection
 
-from rlxbench.core import pool_variables
 from rlxbench.core.errors import UsageError
-
-
-def use_pools_machine_file() -> None:
-    """On a host of a pool, keep asv away from the user's own file of machines."""
-    if path := os.environ.get(pool_variables.MACHINE_FILE):
-        MachineCollection.get_machine_file_path = staticmethod(lambda: path)
 
 
 def rig_name(given: str | None = None) -> str:
@@ -47,14 +39,12 @@ def _registered_facts(name: str) -> dict[str, Any] | None:
     return None
 
 
-def register(name: str, stored_facts: Mapping[str, Any]) -> dict[str, Any]:
-    """Add the rig to asv's file of machines if it is new, so that asv asks no questions. Return its facts."""
-    facts = facts_of(name, stored_facts)
+def register(name: str, stored_facts: Mapping[str, Any]) -> None:
+    """Add the rig to asv's file of machines if it is new, so that `asv run` asks no questions."""
     if _registered_facts(name):
-        return facts
+        return
     try:
-        with contextlib.suppress(OSError):  # The home folder may be read-only. Only plain benchmarks need this file.
-            MachineCollection.save(name, facts)
+        with contextlib.suppress(OSError):  # The home folder may be read-only.
+            MachineCollection.save(name, facts_of(name, stored_facts))
     except util.UserError as error:
         raise UsageError(str(error)) from None
-    return facts

@@ -17,7 +17,6 @@ from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.build.builds import Build, Builds
 from rlxbench.project.build.environment import BuildError
 from rlxbench.project.project import Project
-from rlxbench.project.settings.machine import register
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.store.asv_format import ResultFile
@@ -56,7 +55,6 @@ class ThisMachine:
         self._folder = RigFolder(project.results / rig.name)
         self._environments = {builds.asv_environment: builds for builds in Builds.for_each_environment(project)}
         self._starter = DeviceStarter(rig, profile, profile.choice.devices, progress.notify)
-        self._machine = register(rig.name, self._folder.machine())
 
     def prepare(self, commits: Sequence[str]) -> None:
         discover_for_history(self._project, self._rig, self._profile.budget, commits)
@@ -117,7 +115,8 @@ class ThisMachine:
         measurer.begin_commit(build, self._subjects_in(build.asv_environment))
         own_figures = measurer.measure(self._progress.each_cell(cells))
         measurements = list({each.cell: each for each in [*own_figures, *measurer.finish_commit()]}.values())
-        empty = ResultFile.empty(self._machine, build.asv_environment, build.commit, build.date, build.variables)
+        machine = self._folder.machine()
+        empty = ResultFile.empty(machine, build.asv_environment, build.commit, build.date, build.variables)
         self._folder.write(empty, Index.read_or_empty(self._project.results), self._progress.notify)
         self._progress.end_commit(measurements)
         return measurements

@@ -3,7 +3,7 @@
 import os
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,17 +11,13 @@ import tomlkit
 
 from rlxbench.core import pool_variables
 from rlxbench.core.cell import Cause, Cell, Status
-from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.measurement import Measurement
 from rlxbench.measure.ceilings import Wanted
 from rlxbench.measure.rig.monitor import Unfit
-from rlxbench.measure.runner import Runner
 from rlxbench.project.project import Project
-from rlxbench.project.settings.machine import use_pools_machine_file
 from rlxbench.project.settings.precedence import settings_for
 from rlxbench.project.settings.profile import Profile
-from rlxbench.store.rig_folder import RigFolder
 from rlxbench.workflows.remote.messages import Fault, HandedBack, Workplace
 from rlxbench.workflows.remote.pool.admission import Survey, how_surveys_differ
 from rlxbench.workflows.track.device_states import DeviceKey
@@ -72,10 +68,8 @@ class Returned:
 
 def do_task(place: Workplace, settings: Settings, method: str, *arguments: Any) -> bytes:
     """Call that method of `_Tasks` on a host, and return a pickled `Returned`."""
-    machine_file = place.scratch / "asv-machine.json"
     os.environ.update(settings.flags)
-    os.environ.update({pool_variables.HOST: place.host, pool_variables.MACHINE_FILE: str(machine_file)})
-    use_pools_machine_file()
+    os.environ[pool_variables.HOST] = place.host
     notices = _Notices()
     try:
         tasks = _Tasks(Project(Path.cwd()), settings.rig, settings.write_profile(place.scratch), notices)
