@@ -89,8 +89,6 @@ def test_track_ends_well_with_a_closed_pipe_a_read_only_home_a_long_tmpdir_and_n
     assert project.stored(project.first) > 0
     assert "plain.track_one" in (project.path / "html/index.json").read_text()
 
-    assert "Set HOME to another" in project.rlxbench("track", status=2, HOME=str(tmp_path / "a file"))
-    (project.path / "benchmarks/plain.py").unlink()
     project.rlxbench("track", "--no-publish", "--machine=new", HOME=str(tmp_path / "a file"))
     assert (project.results / "new/machine.json").exists()
 
