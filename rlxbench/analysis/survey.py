@@ -19,11 +19,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rlxbench.analysis.evidence import comparable_costs
-from rlxbench.core.series import RESTATED, RESTATED_TOLERANCE
+from rlxbench.core.series import FEW_SAMPLES, RESTATED, RESTATED_TOLERANCE
 from rlxbench.core.verdict import MAX_EXPONENT
 from rlxbench.project.git.repository import DEEPEN, Repository
 from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
 from rlxbench.stats.change_points.detection import SeriesFit, detect_changes
+from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points
 from rlxbench.stats.ratios import confirmed_steps, pair_noises
 from rlxbench.store.carry import Lineage
@@ -229,6 +230,7 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
         return
     history = fitted.history
     points = fitted.points
+    has_few_samples = fitted.series_id.series in FEW_SAMPLES
     run_to_run = np.diff(fitted.series_id.costs(points.values), prepend=np.nan)
 
     def commit_at(position: int) -> str:
@@ -241,7 +243,10 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
         return CommitGap(since, until, commit_at(shows_at))
 
     for point in fitted.fit.change_points:
-        first, last = point.last_before, point.first_after
+        # A step in so noisy a series may be placed one run off, and must not narrow a finding to the wrong commit.
+        slack = 1 if has_few_samples and point.kind is ChangeKind.STEP else 0
+        first = max(point.last_before - slack, 0)
+        last = min(point.first_after + slack, len(points.runs) - 1)
         whole_range = gap(first, last, point.at)
         if point.kind is ChangeKind.STEP:
             moved_at = [at for at in range(first + 1, last + 1) if run_to_run[at] / point.size > MIN_SHARE_OF_STEP]
@@ -254,6 +259,7 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
             old, new = points.environments[[point.last_before, point.at]]
             environment = differences(history.environments[old], history.environments[new])
 
+        needs_more_runs = has_few_samples and len(points.runs) - point.at < MIN_RUNS_FOR_NOISE
         before, after = fitted.values_at(np.array([point.before, point.after])).tolist()
         yield Change(
             series_id=fitted.series_id,
@@ -266,7 +272,7 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
             before=before,
             after=after,
             change=fitted.series_id.relative_change(before, after, point.size),
-            is_confirmed=point.is_confirmed,
+            is_confirmed=point.is_confirmed and not needs_more_runs,
             undone_by=None if point.undone_at is None else commit_at(point.undone_at),
             environment=environment,
             gaps=gaps,

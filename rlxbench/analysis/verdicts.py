@@ -22,9 +22,7 @@ class Has(Enum):
     # Only BASE has this one.
     FAILURE_IF_DEFINED = auto()  # It failed, perhaps only because the benchmark is newer than the commit.
     # Only HEAD has these.
-    NO_REQUIREMENT = (
-        auto()
-    )  # It was skipped for lack of code that it calls, or of a framework that the rig should have.
+    NO_REQUIREMENT = auto()  # It lacks code that it calls, or a framework that the rig should have.
     DELETION = auto()  # The benchmark was deleted, but not the code that it calls.
     REMOVAL = auto()  # The benchmark was deleted with the code that it calls.
 
