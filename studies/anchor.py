@@ -20,8 +20,8 @@ from collections.abc import Mapping, Sequence
 
 from rlxbench.core.cell import Cell
 from rlxbench.core.measurement import Measurement
+from rlxbench.store.log.rule import counting_by_cell
 from rlxbench.store.rig_folder import RigFolder
-from rlxbench.store.rule import counting_by_cell
 from studies.common import absolute, other_programs, parser_for
 from studies.project import MODEL_NAMES, StudyProject, pattern_of, study_device, waiting_plant
 

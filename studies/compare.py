@@ -25,13 +25,13 @@ import scipy.stats
 from asv.commands.compare import _is_result_better
 from asv.results import iter_results
 
-from rlxbench.analysis.stored_changes import MAX_EARLIER_RUNS
+from rlxbench.analysis.compare.stored_changes import MAX_EARLIER_RUNS
 from rlxbench.core.series import RESTATED, NoiseClass
 from rlxbench.project.git.repository import Repository
 from rlxbench.stats.unpaired import StoredSeries, UnpairedTest
-from rlxbench.store.asv_format import Run
-from rlxbench.store.history import RigHistory
-from rlxbench.store.reader import Reader
+from rlxbench.store.asv_files.result_file import Run
+from rlxbench.store.history.reader import Reader
+from rlxbench.store.history.rig_history import RigHistory
 from studies.common import parser_for
 
 WINDOW_RUNS = 40

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from rlxbench.analysis.findings import FindingState
-from rlxbench.analysis.review import review
-from rlxbench.analysis.stored_comparison import compare_stored
+from rlxbench.analysis.compare.stored_comparison import compare_stored
+from rlxbench.analysis.history.findings import FindingState
+from rlxbench.analysis.history.review import review
 from rlxbench.core.anchor import AnchorReading
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Status
@@ -25,8 +25,8 @@ from rlxbench.core.verdict import Verdict
 from rlxbench.patterns.built_in import PATTERNS
 from rlxbench.project.git.repository import Repository
 from rlxbench.stats.ratios import PAIRS_TO_CONFIRM, centre
-from rlxbench.store.index import Index
-from rlxbench.store.journal import timestamp
+from rlxbench.store.asv_files.index import Index
+from rlxbench.store.log.journal import timestamp
 from rlxbench.store.rig_folder import RigFolder
 from studies.common import parser_for
 

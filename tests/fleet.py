@@ -17,8 +17,8 @@ from rlxbench.core.measurement import UNBUILT
 from rlxbench.core.op_profile import Cost, Site
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.patterns.preparing import prepare
-from rlxbench.store.explanations import StoredExplanation, store_explanation
-from rlxbench.store.index import Index
+from rlxbench.store.asv_files.index import Index
+from rlxbench.store.log.explanations import StoredExplanation, store_explanation
 from rlxbench.store.rig_folder import RigFolder
 
 COMMITS = 40

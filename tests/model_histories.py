@@ -6,13 +6,13 @@ from histories import NoRepository, commit, noisy
 from records import record
 
 from rlxbench import Model
-from rlxbench.analysis.review import review
-from rlxbench.analysis.stored_comparison import compare_stored
+from rlxbench.analysis.compare.stored_comparison import compare_stored
+from rlxbench.analysis.history.review import review
 from rlxbench.core import series
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Status
 from rlxbench.patterns.preparing import prepare
-from rlxbench.store.index import Index
+from rlxbench.store.asv_files.index import Index
 from rlxbench.store.rig_folder import RigFolder
 
 

@@ -5,7 +5,7 @@ import math
 
 from rlxbench.core.cell import Status
 from rlxbench.core.measurement import Measurement
-from rlxbench.store.asv_format import ResultFile, Row
+from rlxbench.store.asv_files.result_file import ResultFile, Row
 
 COMMIT = "abcd" * 10
 BENCHMARK = "models.Matmul.time_matmul"

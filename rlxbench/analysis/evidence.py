@@ -13,8 +13,8 @@ from rlxbench.core.anchor import ANCHOR_SERIES
 from rlxbench.core.series import MEAN, RESTATED, TIME, NoiseClass
 from rlxbench.stats.hosts import without_host_offsets
 from rlxbench.stats.points import Points
-from rlxbench.store.anchor_track import AnchorTimes
-from rlxbench.store.history import RigHistory, differences
+from rlxbench.store.history.anchor_track import AnchorTimes
+from rlxbench.store.history.rig_history import RigHistory, differences
 from rlxbench.store.series_id import SeriesId
 
 _MOST_RUNS = 5  # On each side. Two odd runs cannot move the median of five.

@@ -32,7 +32,7 @@ from rlxbench.project.project import Project
 from rlxbench.project.settings.profile import Profile
 from rlxbench.report.sheets import notes, sheets, tally
 from rlxbench.report.terminal import as_text
-from rlxbench.store.index import Benchmark, command_of, is_ours
+from rlxbench.store.asv_files.index import Benchmark, command_of, is_ours
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 from rlxbench.workflows.track.device_states import DeviceStarter
 from rlxbench.workflows.track.missing import CommitAttempts, MissingCells, Wanted

@@ -11,8 +11,8 @@ from asv import util
 from asv.commands import compare
 from asv_runner.console import color_print
 
-from rlxbench.analysis.comparison import Judgement
-from rlxbench.analysis.stored_comparison import compare_stored, lineage_of
+from rlxbench.analysis.compare.comparison import Judgement
+from rlxbench.analysis.compare.stored_comparison import compare_stored, lineage_of
 from rlxbench.asv.patch import Stock, by_name, wrap
 from rlxbench.asv.table import RowKind, TableRow, print_tables
 from rlxbench.core.errors import UsageError
@@ -22,9 +22,9 @@ from rlxbench.core.verdict import LEAST_CHANGE, Verdict
 from rlxbench.project.project import Project
 from rlxbench.report.comparison import closing_lines, unchecked_notes
 from rlxbench.report.unchecked import PLAIN_ARE_UNCHECKED, marked
-from rlxbench.store.asv_format import CellSeries, Entry, Params
-from rlxbench.store.index import command_of
-from rlxbench.store.names import name_if_ours, parse_name
+from rlxbench.store.asv_files.index import command_of
+from rlxbench.store.asv_files.names import name_if_ours, parse_name
+from rlxbench.store.asv_files.result_file import CellSeries, Entry, Params
 from rlxbench.store.results_folder import ResultsFolder
 
 _SKIPPED = Entry(math.nan)

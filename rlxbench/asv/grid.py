@@ -10,7 +10,7 @@ from rlxbench.core.cell import Cell
 from rlxbench.core.series import VALUE
 from rlxbench.measure.subjects import listed
 from rlxbench.project.suites import MARK
-from rlxbench.store.index import Benchmark, command_of, is_ours
+from rlxbench.store.asv_files.index import Benchmark, command_of, is_ours
 
 
 def series_key(benchmark: Benchmark) -> str:

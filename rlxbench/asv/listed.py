@@ -21,7 +21,7 @@ from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.build.environment import LayeredEnvironment
 from rlxbench.project.project import Project
-from rlxbench.store.index import Benchmark, Index, command_of, describe_command, is_ours
+from rlxbench.store.asv_files.index import Benchmark, Index, command_of, describe_command, is_ours
 
 
 def notify(message: str) -> None:

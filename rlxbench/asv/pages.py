@@ -8,7 +8,7 @@ from asv import util
 
 from rlxbench.core.units import is_rate
 from rlxbench.report.site.writing import FOLDER
-from rlxbench.store.index import Benchmark
+from rlxbench.store.asv_files.index import Benchmark
 
 _AS_TEXT = """
 function as_text(value) {

@@ -25,7 +25,7 @@ from rlxbench.report.breakdown import show_breakdown
 from rlxbench.report.perfetto import traces_folder, write_trace
 from rlxbench.report.sheets import notes
 from rlxbench.report.terminal import TextConsole, show
-from rlxbench.store.index import Index
+from rlxbench.store.asv_files.index import Index
 from rlxbench.workflows.explain.breakdown import profile_measured
 
 

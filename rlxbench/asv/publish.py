@@ -21,7 +21,7 @@ from rlxbench.project.project import Project
 from rlxbench.report.numbers import figure
 from rlxbench.report.site.folder import replacing
 from rlxbench.report.site.writing import FOLDER
-from rlxbench.store.staging import Staging
+from rlxbench.store.asv_files.staging import Staging
 from rlxbench.workflows.pages import writing_pages
 
 

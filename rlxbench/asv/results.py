@@ -15,9 +15,9 @@ from asv.results import Results, get_filename
 
 from rlxbench.asv.patch import Stock, wrap, wrapped
 from rlxbench.core.files import write_atomically
-from rlxbench.store.asv_format import read_result_file
-from rlxbench.store.index import Index
-from rlxbench.store.removal import log_removal
+from rlxbench.store.asv_files.index import Index
+from rlxbench.store.asv_files.removal import log_removal
+from rlxbench.store.asv_files.result_file import read_result_file
 from rlxbench.store.rig_folder import RigFolder
 
 

@@ -30,7 +30,7 @@ from rlxbench.measure.system import private_listener
 from rlxbench.project.project import Project
 from rlxbench.project.settings.machine import rig_name
 from rlxbench.project.settings.precedence import settings_for
-from rlxbench.store.index import command_of
+from rlxbench.store.asv_files.index import command_of
 from rlxbench.store.rig_folder import RigFolder
 from rlxbench.workflows.track.device_states import DeviceStarter
 

@@ -15,9 +15,9 @@ import numpy as np
 from asv.graph import GraphSet
 from asv.plugins import regressions, summarylist
 
-from rlxbench.analysis.drawn_changes import DrawnChange
+from rlxbench.analysis.history.drawn_changes import DrawnChange
 from rlxbench.asv.patch import Stock, wrapped
-from rlxbench.store.staging import Staging, graph_key
+from rlxbench.store.asv_files.staging import Staging, graph_key
 from rlxbench.workflows.pages import ChangesByBranch
 
 Step = tuple[int, int, float, float, float]

@@ -16,7 +16,7 @@ from rlxbench.core.series import RELATIVE
 from rlxbench.core.terminal import printable
 from rlxbench.core.units import is_rate
 from rlxbench.report.numbers import significant
-from rlxbench.store.asv_format import Entry
+from rlxbench.store.asv_files.result_file import Entry
 
 
 class RowKind(Enum):

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from rlxbench.analysis.acknowledged_file import FILE_NAME, AcceptedEntry, append_entry
-from rlxbench.analysis.findings import FindingState, finding_named
+from rlxbench.analysis.history.findings import FindingState, finding_named
 from rlxbench.cli.common import Repeated, Results, out
 from rlxbench.core.errors import UsageError
 from rlxbench.project.project import this_project

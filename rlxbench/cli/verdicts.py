@@ -4,7 +4,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rlxbench.analysis.comparison import Comparison, Conclusion
+from rlxbench.analysis.compare.comparison import Comparison, Conclusion
 from rlxbench.cli.common import out, print_json
 from rlxbench.core.verdict import LEAST_CHANGE
 from rlxbench.report.comment import as_comment

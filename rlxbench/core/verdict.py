@@ -27,7 +27,7 @@ MAX_EXPONENT = 700
 class Verdict(StrEnum):
     """What a comparison says about one series. Reports show the verdicts in this order.
 
-    `Estimate.verdict` gives those that rest on statistics. The table in `analysis/verdicts.py` gives those that
+    `Estimate.verdict` gives those that rest on statistics. The table in `analysis/compare/verdicts.py` gives those that
     follow from a missing figure.
     """
 

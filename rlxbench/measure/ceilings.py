@@ -22,8 +22,8 @@ from rlxbench.measure.runner import Runner
 from rlxbench.project.settings.profile import Budget
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.project.user_cache import cache_folder
-from rlxbench.store.ceilings import COPY, Ceiling, read_ceilings, store_ceilings
-from rlxbench.store.journal import timestamp
+from rlxbench.store.log.ceilings import COPY, Ceiling, read_ceilings, store_ceilings
+from rlxbench.store.log.journal import timestamp
 
 _NUMPY = "numpy-cpu"  # Every rig has it.
 # These were all chosen by hand.

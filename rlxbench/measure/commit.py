@@ -27,9 +27,9 @@ from rlxbench.project.build.dependencies import dependencies_of
 from rlxbench.project.project import Project
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
-from rlxbench.store.asv_format import sample_statistics
-from rlxbench.store.index import add_to_index
-from rlxbench.store.journal import timestamp
+from rlxbench.store.asv_files.index import add_to_index
+from rlxbench.store.asv_files.result_file import sample_statistics
+from rlxbench.store.log.journal import timestamp
 from rlxbench.store.rig_folder import RigFolder
 
 # The packages whose code decides how a cell is timed, what its inputs are, and whether its output is right.

@@ -11,7 +11,7 @@ from rlxbench.measure.runner import Runner
 from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
-from rlxbench.store.ceilings import share_of_roofline
+from rlxbench.store.log.ceilings import share_of_roofline
 
 
 def sweep(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rlxbench.analysis.bisection import Bisection
+from rlxbench.analysis.history.bisection import Bisection
 from rlxbench.core.verdict import Estimate, relative_change
 from rlxbench.report import explanation
 from rlxbench.report.numbers import percent, percent_range

@@ -6,8 +6,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rlxbench.analysis.breakdown import Breakdown, BreakdownRow
-from rlxbench.analysis.op_difference import LEAST_SHARE_OF_TIME
+from rlxbench.analysis.explain.breakdown import Breakdown, BreakdownRow
+from rlxbench.analysis.explain.op_difference import LEAST_SHARE_OF_TIME
 from rlxbench.report.explanation import LONGEST_NAME, count_of_calls, where
 from rlxbench.report.markdown import escape, table
 from rlxbench.report.numbers import counted, duration, shorten

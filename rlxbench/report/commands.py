@@ -4,7 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rlxbench.analysis.comparison import Comparison, Conclusion, Judgement
+from rlxbench.analysis.compare.comparison import Comparison, Conclusion, Judgement
 from rlxbench.core.cell import AXES, Cell
 from rlxbench.core.series import RESTATED
 from rlxbench.core.verdict import LEAST_CHANGE, Verdict, relative_change
@@ -48,9 +48,9 @@ def settling_commands(comparison: Comparison) -> list[tuple[str, str]]:
         cells = [series_id.cell for series_id in series_ids if series_id.cell]
         if cells:
             commands.append((rig, shlex.join([*comparison.gate_command, *_arguments_choosing(cells)])))
-        external = list(dict.fromkeys(series_id.benchmark for series_id in series_ids if not series_id.cell))
-        if external:
-            names = external if len(" ".join(external)) <= _LONGEST_NAMES else []
+        others = list(dict.fromkeys(series_id.benchmark for series_id in series_ids if not series_id.cell))
+        if others:
+            names = others if len(" ".join(others)) <= _LONGEST_NAMES else []
             commands.append((rig, shlex.join([*comparison.gate_command, *names])))
     return commands
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from rlxbench.analysis.comparison import Comparison
+from rlxbench.analysis.compare.comparison import Comparison
 from rlxbench.report.commands import settling_commands
 from rlxbench.report.comparison import HEADLINES, as_table, headline, how_to_accept, notable_groups, notes_on, summary
 from rlxbench.report.explanation import TOP_ROWS, markdown_blocks

@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rlxbench.analysis.comparison import Comparison, Conclusion, Judgement, JudgementGroup, some_of
+from rlxbench.analysis.compare.comparison import Comparison, Conclusion, Judgement, JudgementGroup, some_of
 from rlxbench.core.series import KERNEL_TIME
 from rlxbench.core.verdict import Verdict
 from rlxbench.report import explanation

@@ -10,7 +10,7 @@ from rich.text import Text
 from rlxbench.measure.rig.check import Check, Fitness
 from rlxbench.report.numbers import significant
 from rlxbench.report.terminal import plain_table
-from rlxbench.store.ceilings import COPY, Ceiling
+from rlxbench.store.log.ceilings import COPY, Ceiling
 
 _STYLES = {Fitness.OK: "green", Fitness.UNKNOWN: "dim", Fitness.WARNING: "yellow", Fitness.UNFIT: "bold red"}
 

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rlxbench.analysis.comparison import some_of
+from rlxbench.analysis.compare.comparison import some_of
 from rlxbench.core.cell import AXES, Cell
 from rlxbench.core.explanation import Explanation, OpRow
 from rlxbench.core.op_profile import Site

@@ -7,18 +7,18 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rlxbench.analysis.absences import HiddenRuns, VanishedSeries
-from rlxbench.analysis.comparison import name_series, some_of
-from rlxbench.analysis.findings import Finding, FindingMember, FindingState
-from rlxbench.analysis.review import Review
-from rlxbench.analysis.survey import FittedSeries
+from rlxbench.analysis.compare.comparison import name_series, some_of
+from rlxbench.analysis.history.absences import HiddenRuns, VanishedSeries
+from rlxbench.analysis.history.findings import Finding, FindingMember, FindingState
+from rlxbench.analysis.history.review import Review
+from rlxbench.analysis.history.survey import FittedSeries
 from rlxbench.report import explanation
 from rlxbench.report.numbers import counted, figure, percent
 from rlxbench.report.unchecked import describe_unchecked, marked
 from rlxbench.report.work import describe_work
 from rlxbench.stats.change_points.change_point import ChangeKind
+from rlxbench.store.history.timeline import Timeline
 from rlxbench.store.series_id import SeriesId
-from rlxbench.store.timeline import Timeline
 
 # These were chosen by hand, to keep the report short. `--all` and `--json` have everything.
 _MAX_FINDINGS_BY_STATE = {FindingState.OPEN: 30, FindingState.UNCONFIRMED: 10, FindingState.ENVIRONMENT: 5}

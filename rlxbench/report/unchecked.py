@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rlxbench.analysis.comparison import some_of
+from rlxbench.analysis.compare.comparison import some_of
 from rlxbench.store.series_id import SeriesId
 
 UNCHECKED = "unchecked"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from rlxbench.project.git.repository import Commit, Repository
-from rlxbench.store.asv_format import ResultFile
+from rlxbench.store.asv_files.result_file import ResultFile
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from rlxbench.core.files import locked_folder, set_aside, write_atomically
-from rlxbench.store.asv_format import decode, encode, read_result_file
-from rlxbench.store.from_log import with_log
-from rlxbench.store.index import INDEX_FILE, Benchmark, Index, is_ours
-from rlxbench.store.journal import append_lines, parse_lines
-from rlxbench.store.json_files import Damaged, parse_object
-from rlxbench.store.merge import compacted, hold_the_same, merge_files
-from rlxbench.store.names import parse_name
+from rlxbench.store.asv_files.from_log import with_log
+from rlxbench.store.asv_files.index import INDEX_FILE, Benchmark, Index, is_ours
+from rlxbench.store.asv_files.json_files import Damaged, parse_object
+from rlxbench.store.asv_files.merge import compacted, hold_the_same, merge_files
+from rlxbench.store.asv_files.names import parse_name
+from rlxbench.store.asv_files.result_file import decode, encode, read_result_file
+from rlxbench.store.log.journal import append_lines, parse_lines
 from rlxbench.store.rig_folder import MACHINE_FILE, RigFolder
 
 _NAME = r"[^./\x00-\x1f][^/\x00-\x1f]*"

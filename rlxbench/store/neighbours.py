@@ -7,9 +7,9 @@ from rlxbench.core.cell import Cell
 from rlxbench.core.measurement import Measurement
 from rlxbench.project.git.repository import Repository
 from rlxbench.stats.ratios import RatioRun
-from rlxbench.store.anchors import AnchorKey, Anchors
+from rlxbench.store.log.anchors import AnchorKey, Anchors
+from rlxbench.store.log.rule import attempts_by_cell, that_counts
 from rlxbench.store.rig_folder import RigFolder
-from rlxbench.store.rule import attempts_by_cell, that_counts
 
 _MOST_COMMITS = 20  # on each side. Chosen by hand: enough to learn a cell's noise, and quick to read.
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlxbench.core.errors import UsageError
-from rlxbench.store.asv_format import ResultFile
+from rlxbench.store.asv_files.index import INDEX_FILE, Index
+from rlxbench.store.asv_files.json_files import Damaged
+from rlxbench.store.asv_files.merge import with_current_names
+from rlxbench.store.asv_files.result_file import ResultFile
 from rlxbench.store.carry import Carry, Lineage, find_carries
-from rlxbench.store.index import INDEX_FILE, Index
-from rlxbench.store.json_files import Damaged
-from rlxbench.store.merge import with_current_names
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 
 Choose = Callable[[Collection[str]], Collection[str]]

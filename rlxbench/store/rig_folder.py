@@ -13,13 +13,13 @@ from typing import Any
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, set_aside, write_atomically
 from rlxbench.core.measurement import Measurement
-from rlxbench.store import log
-from rlxbench.store.anchors import ANCHORS_FILE, AnchorEvent, Anchors
-from rlxbench.store.asv_format import ResultFile, encode, read_result_file
-from rlxbench.store.from_log import displaced_figures, with_log
-from rlxbench.store.index import Index
-from rlxbench.store.json_files import Damaged, load_object
-from rlxbench.store.merge import compacted, merge_files
+from rlxbench.store.asv_files.from_log import displaced_figures, with_log
+from rlxbench.store.asv_files.index import Index
+from rlxbench.store.asv_files.json_files import Damaged, load_object
+from rlxbench.store.asv_files.merge import compacted, merge_files
+from rlxbench.store.asv_files.result_file import ResultFile, encode, read_result_file
+from rlxbench.store.log import measurements as log
+from rlxbench.store.log.anchors import ANCHORS_FILE, AnchorEvent, Anchors
 
 MACHINE_FILE = "machine.json"
 _MACHINE_FORMAT = 1

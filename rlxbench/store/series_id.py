@@ -27,7 +27,7 @@ from rlxbench.core.series import (
 )
 from rlxbench.core.units import is_rate, is_time
 from rlxbench.core.verdict import relative_change
-from rlxbench.store.names import RATIO_SUFFIX, REPORTED_NAME, parse_name
+from rlxbench.store.asv_files.names import RATIO_SUFFIX, REPORTED_NAME, parse_name
 
 # By the start of a plain asv benchmark's name.
 _UNITS = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
@@ -83,19 +83,19 @@ class SeriesId:
 
     @cached_property
     def cell(self) -> Cell | None:
-        """Our cell, or None for an external benchmark."""
+        """The cell of a pattern, or None for a benchmark that has one row of its own."""
         if self.series is None or self.names != AXES:
             return None
         return Cell.on_axes(self.workload.rpartition(".")[2], [*self.params.values()])
 
     @cached_property
     def measured_cell(self) -> Cell:
-        """The cell by which the gate and the log know it, whether it is ours or external."""
+        """The cell by which the gate and the log know it, whatever its row is like."""
         return self.cell or Cell.of_benchmark(self.benchmark.removesuffix(RATIO_SUFFIX), self.stored)
 
     @property
-    def is_external_ratio(self) -> bool:
-        """Whether it is an external benchmark's ratio to its anchor. Reports name the benchmark itself instead."""
+    def is_ratio_row(self) -> bool:
+        """Whether it is the ratio of a benchmark that has one row of its own. Reports name that benchmark instead."""
         return self.benchmark.endswith(RATIO_SUFFIX)
 
     @property
@@ -105,8 +105,8 @@ class SeriesId:
 
     @property
     def is_main_figure(self) -> bool:
-        """Whether its cell's ratio to an anchor is of this series: our wall time, or an external benchmark's figure."""
-        return self.series is TIME if self.cell else not self.is_external_ratio
+        """Whether its cell's ratio to an anchor is of this series: a pattern's wall time, or an only figure."""
+        return self.series is TIME if self.cell else not self.is_ratio_row
 
     @property
     def noise_class(self) -> NoiseClass:
@@ -115,7 +115,7 @@ class SeriesId:
         # The clock of a software adapter is as noisy as the CPU that it runs on.
         if self.series in ON_DEVICE_CLOCK and not (self.cell and self.cell.device.endswith("-cpu")):
             return NoiseClass.COLD_DEVICE if self.series is KERNEL_COLD else NoiseClass.DEVICE
-        if self.is_external_ratio or (self.series is RELATIVE and self.cell):
+        if self.is_ratio_row or (self.series is RELATIVE and self.cell):
             return NoiseClass.RATIO
         if self.series in AVERAGED:
             return NoiseClass.AVERAGED

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from rlxbench.analysis.bisection import Bisection
+from rlxbench.analysis.history.bisection import Bisection
 from rlxbench.core.verdict import Estimate, Verdict
 
 MeasureChange = Callable[[str, str], Estimate | None]

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from rlxbench.analysis.bisection import Bisection
 from rlxbench.analysis.blame import RIG_MOVED
-from rlxbench.analysis.findings import Finding, finding_named
-from rlxbench.analysis.survey import Change
+from rlxbench.analysis.history.bisection import Bisection
+from rlxbench.analysis.history.findings import Finding, finding_named
+from rlxbench.analysis.history.survey import Change
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.series import TIMED

@@ -11,8 +11,8 @@ from rlxbench.project.build.environment import OWN_PYTHON, LayeredEnvironment
 from rlxbench.project.project import Project
 from rlxbench.project.settings.conf import FORMER_TYPE, PLUGIN, conf_file
 from rlxbench.project.settings.conf_text import with_item, with_text
-from rlxbench.store.asv_format import read_result_file
-from rlxbench.store.json_files import Damaged
+from rlxbench.store.asv_files.json_files import Damaged
+from rlxbench.store.asv_files.result_file import read_result_file
 from rlxbench.store.results_folder import ResultsFolder
 
 _USUAL_TYPE = "virtualenv"  # of asv's environments

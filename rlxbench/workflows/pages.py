@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from rlxbench.analysis.drawn_changes import DrawnChange, drawn_changes
-from rlxbench.analysis.review import review
+from rlxbench.analysis.history.drawn_changes import DrawnChange, drawn_changes
+from rlxbench.analysis.history.review import review
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import python_calling

@@ -6,9 +6,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rlxbench.analysis.comparison import Comparison
-from rlxbench.analysis.review import Review, review
-from rlxbench.analysis.stored_comparison import compare_stored
+from rlxbench.analysis.compare.comparison import Comparison
+from rlxbench.analysis.compare.stored_comparison import compare_stored
+from rlxbench.analysis.history.review import Review, review
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.project import project_folder, this_project
 from rlxbench.report.commands import as_options, least_option

@@ -8,7 +8,7 @@ from histories import NoRepository, commit, noisy, write
 from support import LINE_ENDINGS, MARKS_AND_ENCODINGS
 
 from rlxbench.analysis.acknowledged_file import AcceptedEntry, append_entry, read_entries
-from rlxbench.analysis.review import review
+from rlxbench.analysis.history.review import review
 from rlxbench.core.cell import AXES
 from rlxbench.core.errors import UsageError
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from histories import NoRepository, commit, noisy, rlxbench, unpack_h200, write
 
-from rlxbench.analysis.stored_comparison import compare_stored
+from rlxbench.analysis.compare.stored_comparison import compare_stored
 from rlxbench.core.errors import UsageError
 from rlxbench.report.comment import as_comment
 

@@ -8,7 +8,7 @@ from histories import NoRepository, commit, noisy, write
 from model_histories import figures, review_of
 
 from rlxbench.analysis.acknowledged_file import AcceptedEntry, append_entry
-from rlxbench.analysis.review import review
+from rlxbench.analysis.history.review import review
 from rlxbench.core.units import is_rate
 
 

@@ -14,12 +14,12 @@ from model_histories import (
     write_logs,
 )
 
-from rlxbench.analysis.stored_comparison import compare_stored
+from rlxbench.analysis.compare.stored_comparison import compare_stored
 from rlxbench.core.cell import Status
 from rlxbench.core.errors import UsageError
 from rlxbench.core.series import KERNEL_COLD, THROUGHPUT, NoiseClass
 from rlxbench.project.settings.rigs import Rig
-from rlxbench.store.index import Index
+from rlxbench.store.asv_files.index import Index
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.bisect_finding import _change_to_measure
 

@@ -7,7 +7,7 @@ import pytest
 from histories import NoRepository
 from support import require
 
-from rlxbench.analysis.review import review
+from rlxbench.analysis.history.review import review
 
 FOLDER = os.environ.get("RLXBENCH_TEST_HISTORIES")
 NAMES = sorted(path.parent.name for path in Path(FOLDER).glob("*/results")) if FOLDER else []

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from histories import H200_SLOWED, NoRepository, commit, noisy, rlxbench, unpack_h200, write
 
-from rlxbench.analysis.review import review
+from rlxbench.analysis.history.review import review
 from rlxbench.core.errors import UsageError
 from rlxbench.project.git.repository import Repository
 from rlxbench.report.regressions import as_json

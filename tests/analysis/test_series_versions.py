@@ -8,8 +8,8 @@ from model_histories import by_first_release, compare_last_two, figures, measure
 from support import stored_values
 
 from rlxbench.report.regressions import notes_on
+from rlxbench.store.asv_files.staging import Staging
 from rlxbench.store.rig_folder import RigFolder
-from rlxbench.store.staging import Staging
 
 OLD = by_first_release()
 NEW = {"figures": figures(peak_memory=9 * 10**6)}

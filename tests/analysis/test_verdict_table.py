@@ -2,7 +2,7 @@
 
 import pytest
 
-from rlxbench.analysis.verdicts import Has, verdict_of
+from rlxbench.analysis.compare.verdicts import Has, verdict_of
 from rlxbench.core.verdict import Verdict
 
 AT_BASE = [each for each in Has if each not in (Has.NO_REQUIREMENT, Has.DELETION, Has.REMOVAL)]

@@ -7,7 +7,7 @@ import pytest
 from records import record
 
 from rlxbench.core.anchor import AnchorReading
-from rlxbench.store.anchors import ANCHORS_FILE, AnchorEvent, AnchorKey, Anchors, Bridge
+from rlxbench.store.log.anchors import ANCHORS_FILE, AnchorEvent, AnchorKey, Anchors, Bridge
 
 KEY = AnchorKey.of(record(1.0))
 

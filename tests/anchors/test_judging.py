@@ -7,7 +7,7 @@ from histories import commit, noisy
 from model_histories import compare_last_two, figures, review_of, verdicts
 
 from rlxbench.analysis.blame import RIG_MOVED
-from rlxbench.analysis.findings import FindingState
+from rlxbench.analysis.history.findings import FindingState
 from rlxbench.core.anchor import AnchorReading
 from rlxbench.core.measurement import fingerprint
 from rlxbench.core.series import TIME

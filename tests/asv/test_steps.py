@@ -6,7 +6,7 @@ import pytest
 from fleet import COMMITS, DRIVER_CHANGES, TAGS, TOKENS_FALL, make_fleet
 from forked import run_module
 
-from rlxbench.store.thinning import LEAST_COMMITS, MOST_FIGURES, commits_to_keep
+from rlxbench.store.asv_files.thinning import LEAST_COMMITS, MOST_FIGURES, commits_to_keep
 
 THINNED = "from rlxbench.store import thinning\nthinning.MOST_FIGURES = 0\nthinning.LEAST_COMMITS = 6\n"
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rlxbench.analysis.op_difference import ProfiledPair, changed_ops
+from rlxbench.analysis.explain.op_difference import ProfiledPair, changed_ops
 from rlxbench.core.op_profile import PYTHON, Cost, GraphBreak, Op, OpProfile, Site
 
 

@@ -9,7 +9,7 @@ from rlxbench.core.explanation import Explanation, OpChange, OpRow
 from rlxbench.core.op_profile import Cost, Site
 from rlxbench.report.explanation import markdown_blocks, show_explanation
 from rlxbench.report.terminal import TextConsole
-from rlxbench.store.explanations import StoredExplanation, read_explanations, store_explanation
+from rlxbench.store.log.explanations import StoredExplanation, read_explanations, store_explanation
 
 SITE = Site("layer.*.up", "net.py", "forward", 12, "y = \x1b[31m[b]x.item()")
 ROWS = [

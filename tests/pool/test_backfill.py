@@ -10,7 +10,7 @@ from sleeping import roughly
 from support import press_ctrl_c, stored_cells, wait_for
 
 from rlxbench.core.errors import UsageError
-from rlxbench.store.settlements import read_settlements
+from rlxbench.store.log.settlements import read_settlements
 
 pytestmark = pytest.mark.slow
 

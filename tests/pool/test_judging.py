@@ -4,7 +4,7 @@ import pytest
 from histories import commit, noisy
 from model_histories import compare_last_two, review_of, verdicts
 
-from rlxbench.analysis.findings import FindingState
+from rlxbench.analysis.history.findings import FindingState
 from rlxbench.core.verdict import Verdict
 
 

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from rlxbench.core.units import is_rate
 from rlxbench.report.numbers import figure, percent
-from rlxbench.store.names import parse_name
+from rlxbench.store.asv_files.names import parse_name
 
 pytestmark = pytest.mark.slow
 

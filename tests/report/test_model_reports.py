@@ -9,7 +9,7 @@ from browsing import texts, visit, watched_page
 from histories import NoRepository, noisy, write
 from model_histories import CATALOG, UNCHECKED, compare_last_two, figures, measurement, review_of, runs, write_logs
 
-from rlxbench.analysis.review import review
+from rlxbench.analysis.history.review import review
 from rlxbench.core.cell import Precision
 from rlxbench.core.series import THROUGHPUT
 from rlxbench.report import comparison as comparison_report

@@ -14,14 +14,14 @@ from histories import COLUMNS, H200_SLOWED, NoRepository, commit, noisy, rlxbenc
 from playwright.sync_api import expect
 from support import files_in
 
-from rlxbench.analysis.review import review
+from rlxbench.analysis.history.review import review
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.report.numbers import figure
 from rlxbench.report.site.tiles import RUNS_PER_TILE
 from rlxbench.report.site.trend import chained_index
 from rlxbench.report.site.writing import About, write_pages
-from rlxbench.store.names import parse_name
-from rlxbench.store.reader import Reader
+from rlxbench.store.asv_files.names import parse_name
+from rlxbench.store.history.reader import Reader
 from rlxbench.workflows.publish import publish_pages
 
 

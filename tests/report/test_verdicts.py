@@ -2,7 +2,7 @@
 
 import pytest
 
-from rlxbench.analysis.comparison import Comparison, Judgement
+from rlxbench.analysis.compare.comparison import Comparison, Judgement
 from rlxbench.asv.compare import ROW_KINDS
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import TIME

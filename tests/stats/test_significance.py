@@ -8,7 +8,7 @@ import pytest
 from histories import NoRepository, noisy, write
 from support import ROOT
 
-from rlxbench.analysis.review import review
+from rlxbench.analysis.history.review import review
 
 SIMULATE = runpy.run_path(str(ROOT / "studies" / "simulate.py"))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from histories import H200_SLOWED, NoRepository, unpack_h200
 
-from rlxbench.analysis.stored_comparison import compare_stored
+from rlxbench.analysis.compare.stored_comparison import compare_stored
 from rlxbench.core.series import KERNEL_TIME, TIME, NoiseClass
 from rlxbench.core.verdict import Estimate, with_mutual_support
 from rlxbench.stats.unpaired import StoredSeries, UnpairedTest

@@ -2,7 +2,7 @@ from records import record
 
 from rlxbench.core.cell import Status
 from rlxbench.core.measurement import fingerprint
-from rlxbench.store import log
+from rlxbench.store.log import measurements as log
 
 
 def test_a_line_cut_short_by_a_crash_costs_only_itself(tmp_path):

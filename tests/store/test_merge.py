@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from records import BENCHMARK, COMMIT, by_size, record, result_file
 
 from rlxbench.core.cell import Cause, Status
-from rlxbench.store.asv_format import encode, read_result_file
+from rlxbench.store.asv_files.from_log import with_log
+from rlxbench.store.asv_files.index import Index
+from rlxbench.store.asv_files.merge import merge_files
+from rlxbench.store.asv_files.result_file import encode, read_result_file
 from rlxbench.store.exchange import Exchange
-from rlxbench.store.from_log import with_log
-from rlxbench.store.index import Index
-from rlxbench.store.merge import merge_files
 from rlxbench.store.results_folder import ResultsFolder
 from rlxbench.store.rig_folder import RigFolder
 

@@ -8,10 +8,10 @@ from histories import commit, write
 from model_histories import CATALOG, figures, measurement, write_logs
 
 from rlxbench.core.anchor import AnchorReading
-from rlxbench.store import run_cache
-from rlxbench.store.anchors import AnchorEvent, Bridge
-from rlxbench.store.index import Index
-from rlxbench.store.reader import Reader
+from rlxbench.store.asv_files.index import Index
+from rlxbench.store.history import run_cache
+from rlxbench.store.history.reader import Reader
+from rlxbench.store.log.anchors import AnchorEvent, Bridge
 from rlxbench.store.rig_folder import RigFolder
 
 

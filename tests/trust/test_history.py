@@ -6,7 +6,7 @@ import shlex
 from trust.conftest import BENCHMARK
 from trust.test_own_code import IMPORTS_HELPER, give_the_rig_a_helper
 
-from rlxbench.store.settlements import read_settlements
+from rlxbench.store.log.settlements import read_settlements
 
 RATE = 'import pkg\ndef track_rate(): return pkg.f()\ntrack_rate.unit = "items/s"\n'
 ONE_SPIKE = """

@@ -8,7 +8,7 @@ from histories import commit, rlxbench, write
 from rlxbench.core.errors import UsageError
 from rlxbench.project.git.repository import Repository
 from rlxbench.store.exchange import is_shared
-from rlxbench.store.reader import Reader
+from rlxbench.store.history.reader import Reader
 from rlxbench.workflows.sync import BRANCH, Sync
 
 CONF = {"version": 1, "project": "p", "repo": ".", "branches": ["HEAD"], "plugins": [".rlxbench.asv.plugin"]}

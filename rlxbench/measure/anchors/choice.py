@@ -13,7 +13,7 @@ from rlxbench.core.cell import Cell
 from rlxbench.measure.anchors.setting import AnchorSetting
 from rlxbench.project.build.builds import Build
 from rlxbench.project.git.repository import DEEPEN
-from rlxbench.store.anchors import AnchorEvent, AnchorKey, Anchors
+from rlxbench.store.log.anchors import AnchorEvent, AnchorKey, Anchors
 
 
 class Candidate(NamedTuple):

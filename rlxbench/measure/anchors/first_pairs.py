@@ -15,7 +15,7 @@ from rlxbench.measure.pairs.loop import FixedPairs
 from rlxbench.measure.side import Pair
 from rlxbench.measure.subjects.subject import Subject
 from rlxbench.project.build.builds import Build
-from rlxbench.store.journal import timestamp
+from rlxbench.store.log.journal import timestamp
 
 _NOT_POSITIVE = "a figure of zero or less has no ratio"
 

@@ -27,8 +27,8 @@ from rlxbench.stats.ratios import (
     needs_more_pairs,
     pair_noises,
 )
-from rlxbench.store.anchors import AnchorEvent, AnchorKey, Anchors, Bridge, CellAnchors
-from rlxbench.store.journal import timestamp
+from rlxbench.store.log.anchors import AnchorEvent, AnchorKey, Anchors, Bridge, CellAnchors
+from rlxbench.store.log.journal import timestamp
 from rlxbench.store.neighbours import Neighbour, Neighbours
 
 # Both were chosen by hand, and the manual states them.

@@ -31,7 +31,7 @@ from rlxbench.project.settings.choice import Choice
 from rlxbench.project.settings.name_filter import NameFilter, is_named
 from rlxbench.project.settings.profile import Budget
 from rlxbench.project.settings.rigs import Rig
-from rlxbench.store.index import Benchmark, Index, command_of, replace_in_index
+from rlxbench.store.asv_files.index import Benchmark, Index, command_of, replace_in_index
 
 _MOST_COMMITS_TO_TRY = 10  # Chosen by hand. Each try costs a build.
 

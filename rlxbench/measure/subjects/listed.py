@@ -10,7 +10,7 @@ from rlxbench.core.series import VALUE, Series
 from rlxbench.measure.subjects.interpreter import Interpreter
 from rlxbench.measure.subjects.subject import Subject
 from rlxbench.measure.workers.worker import host_environment
-from rlxbench.store.index import Benchmark
+from rlxbench.store.asv_files.index import Benchmark
 from rlxbench.store.series_id import SeriesId
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from rlxbench.measure.subjects.subject import Subject
 from rlxbench.project.build.builds import Builds
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.project import Project
-from rlxbench.store.index import Benchmark, Index, command_of, describe_command
+from rlxbench.store.asv_files.index import Benchmark, Index, command_of, describe_command
 
 
 @dataclass(eq=False)

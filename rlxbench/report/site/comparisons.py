@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rlxbench.analysis.comparison import Comparison, Judgement
+from rlxbench.analysis.compare.comparison import Comparison, Judgement
 from rlxbench.report.commands import settling_commands
 from rlxbench.report.comparison import headline, notes_on
 from rlxbench.report.site.encoding import number, without_blanks

@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from rlxbench.analysis.findings import Finding, FindingMember, FindingState
-from rlxbench.analysis.review import Review
+from rlxbench.analysis.history.findings import Finding, FindingMember, FindingState
+from rlxbench.analysis.history.review import Review
 from rlxbench.report import explanation
 from rlxbench.report.regressions import describe_cause_of, describe_where
 from rlxbench.report.site.encoding import without_blanks

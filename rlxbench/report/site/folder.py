@@ -7,10 +7,10 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlxbench.analysis.comparison import some_of
+from rlxbench.analysis.compare.comparison import some_of
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder
-from rlxbench.store.json_files import Damaged, load_object
+from rlxbench.store.asv_files.json_files import Damaged, load_object
 
 INPUTS_STAMP = ".rlxbench-inputs"
 """A file in the site, with a digest of what the site was made from."""

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlxbench.analysis.findings import Finding, FindingMember, FindingState
-from rlxbench.analysis.survey import FittedSeries
+from rlxbench.analysis.history.findings import Finding, FindingMember, FindingState
+from rlxbench.analysis.history.survey import FittedSeries
 from rlxbench.report.site.encoding import number, without_blanks
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.stats.change_points.detection import corner_positions
-from rlxbench.store.history import differences
+from rlxbench.store.history.rig_history import differences
 
 _LEVEL_DIGITS = 4  # A level is only drawn.
 

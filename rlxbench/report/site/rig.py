@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rlxbench.analysis.findings import FindingState
-from rlxbench.analysis.review import Review
+from rlxbench.analysis.history.findings import FindingState
+from rlxbench.analysis.history.review import Review
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import AXES, Cause, Cell, Precision, Status
 from rlxbench.core.errors import UsageError
@@ -21,8 +21,8 @@ from rlxbench.report.site.graphs import Hit, current_hit, fit_data
 from rlxbench.report.site.states import figure_without_series, latest_figure
 from rlxbench.report.site.tiles import SERIES_PER_TILE, tiles_of
 from rlxbench.report.site.trend import trends_of
-from rlxbench.store.ceilings import read_ceilings, share_of_roofline
-from rlxbench.store.history import RigHistory, State
+from rlxbench.store.history.rig_history import RigHistory, State
+from rlxbench.store.log.ceilings import read_ceilings, share_of_roofline
 from rlxbench.store.series_id import SeriesId
 
 _RECENT_RUNS = 30  # Chosen by hand: a change that needs no action marks its cell for this many runs.
@@ -158,7 +158,7 @@ class RigPages:
 
 
 def _key_of(series_id: SeriesId) -> str:
-    is_ours = series_id.cell or series_id.is_external_ratio
+    is_ours = series_id.cell or series_id.is_ratio_row
     return series_id.series.key if series_id.series and is_ours else _PLAIN_SERIES
 
 
@@ -171,7 +171,7 @@ def _cells_of(history: RigHistory, pattern_order: Sequence[str]) -> list[_PageCe
 
     uses = Counter(series_id.subject for series_id in history.series_ids if not series_id.cell)
     for row, series_id in enumerate(history.series_ids):
-        if series_id.is_external_ratio:
+        if series_id.is_ratio_row:
             cells[series_id.measured_cell].rows.append(row)  # A history has it after the benchmark's own row.
         elif not series_id.cell:
             # The values 1 and "1" look alike without their quotes.

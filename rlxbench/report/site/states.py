@@ -10,7 +10,7 @@ import numpy as np
 
 from rlxbench.core.cell import Status
 from rlxbench.report.site.encoding import number, without_blanks
-from rlxbench.store.history import LastRecord, RigHistory, State
+from rlxbench.store.history.rig_history import LastRecord, RigHistory, State
 
 
 class FigureState(StrEnum):

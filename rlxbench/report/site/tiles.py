@@ -10,7 +10,7 @@ import numpy as np
 
 from rlxbench.report.site.encoding import packed
 from rlxbench.report.site.states import status_at, status_changes
-from rlxbench.store.history import RigHistory
+from rlxbench.store.history.rig_history import RigHistory
 
 # These were chosen by hand, so that a tile has about 100 kB.
 RUNS_PER_TILE = 128

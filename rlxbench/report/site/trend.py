@@ -12,7 +12,7 @@ import numpy as np
 
 from rlxbench.core.series import TIME
 from rlxbench.report.site.encoding import packed
-from rlxbench.store.history import RigHistory, State
+from rlxbench.store.history.rig_history import RigHistory, State
 
 
 def trends_of(history: RigHistory) -> Iterator[dict[str, Any]]:

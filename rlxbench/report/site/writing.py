@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlxbench.analysis.review import Review
-from rlxbench.analysis.standing_comparisons import standing_comparisons
+from rlxbench.analysis.compare.standing_comparisons import standing_comparisons
+from rlxbench.analysis.history.review import Review
 from rlxbench.core import series as known_series
 from rlxbench.core.catalog import Catalog
 from rlxbench.project.git.repository import Repository

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from rlxbench.analysis.breakdown import Breakdown, break_down
+from rlxbench.analysis.explain.breakdown import Breakdown, break_down
 from rlxbench.core.cell import Outcome, Status
 from rlxbench.core.files import WORKING_TREE
 from rlxbench.measure.runner import NoFigures, Runner

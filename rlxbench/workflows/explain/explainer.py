@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from rlxbench.analysis.op_difference import PAIRS_FOR_A_SPEED, ProfiledPair, changed_ops, new_graph_breaks
+from rlxbench.analysis.explain.op_difference import PAIRS_FOR_A_SPEED, ProfiledPair, changed_ops, new_graph_breaks
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.op_profile import Span

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlxbench.analysis.comparison import some_of
-from rlxbench.analysis.pins import changed_pins
+from rlxbench.analysis.compare.comparison import some_of
+from rlxbench.analysis.compare.pins import changed_pins
 from rlxbench.core.cell import Status
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rlxbench.analysis.comparison import Gap, Judgement
+from rlxbench.analysis.compare.comparison import Gap, Judgement
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.verdict import Verdict

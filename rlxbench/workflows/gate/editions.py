@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from rlxbench.analysis.comparison import Files
+from rlxbench.analysis.compare.comparison import Files
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
 from rlxbench.measure.side import BASE

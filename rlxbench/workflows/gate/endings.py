@@ -1,12 +1,12 @@
 """The verdict on a cell for which no arrangement gave a figure on both sides.
 
-This module classifies what each side has, and words the reason. The table in `analysis/verdicts.py` gives the verdict.
+This module says what each side has. The table in `analysis/compare/verdicts.py` gives the verdict.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rlxbench.analysis.verdicts import Has, verdict_of
+from rlxbench.analysis.compare.verdicts import Has, verdict_of
 from rlxbench.core.cell import Cause, Cell, Lacking, Outcome, Status
 from rlxbench.core.verdict import Verdict
 from rlxbench.measure.side import BASE

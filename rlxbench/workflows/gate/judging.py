@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from rlxbench.analysis.comparison import FELL_TO_ZERO, Files, Judged, Judgement, describe_common_shifts, some_of
+from rlxbench.analysis.compare.comparison import FELL_TO_ZERO, Files, Judged, Judgement, describe_common_shifts, some_of
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import JUDGED, MEAN, TIME, VALUE, Series
 from rlxbench.core.verdict import Estimate, Verdict, with_mutual_support
@@ -14,7 +14,7 @@ from rlxbench.measure.pairs.evidence import CellEvidence
 from rlxbench.measure.side import BASE, Pair
 from rlxbench.measure.subjects.subject import Subject
 from rlxbench.stats.paired import LARGE_CHANGE
-from rlxbench.store.history import differences
+from rlxbench.store.history.rig_history import differences
 from rlxbench.store.series_id import SeriesId
 from rlxbench.workflows.gate.attempts import Attempt, Attempts
 from rlxbench.workflows.gate.endings import ending_of

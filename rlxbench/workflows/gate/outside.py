@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
 
-from rlxbench.analysis.comparison import Comparison, Gap, some_of
-from rlxbench.analysis.pins import Imported, unapplied_pins
+from rlxbench.analysis.compare.comparison import Comparison, Gap, some_of
+from rlxbench.analysis.compare.pins import Imported, unapplied_pins
 from rlxbench.backends.devices import DEVICES
 from rlxbench.project.build.dependencies import installed_in
 from rlxbench.project.git.repository import Repository

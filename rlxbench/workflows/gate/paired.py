@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from rlxbench.analysis.comparison import Comparison, hardware_in, some_of
+from rlxbench.analysis.compare.comparison import Comparison, hardware_in, some_of
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import Series

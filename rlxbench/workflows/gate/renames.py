@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 from typing import TypeVar
 
-from rlxbench.analysis.comparison import Comparison
+from rlxbench.analysis.compare.comparison import Comparison
 from rlxbench.core.cell import Cell
 from rlxbench.core.verdict import Verdict
 from rlxbench.measure.side import BASE, Side

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rlxbench.analysis.acceptance import entries_of_change, with_acceptances
 from rlxbench.analysis.acknowledged_file import AcceptedEntry
-from rlxbench.analysis.comparison import Comparison, Files, Judgement, some_of
-from rlxbench.analysis.definitions import Fate, benchmark_files
+from rlxbench.analysis.compare.acceptance import entries_of_change, with_acceptances
+from rlxbench.analysis.compare.comparison import Comparison, Files, Judgement, some_of
+from rlxbench.analysis.compare.definitions import Fate, benchmark_files
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.measurement import NOT_REPORTED

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rlxbench.analysis.pins import changed_pins
+from rlxbench.analysis.compare.pins import changed_pins
 from rlxbench.backends.devices import DEVICES
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import EXTERNAL, Cell

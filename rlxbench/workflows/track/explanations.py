@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from rlxbench.analysis.findings import FindingState
-from rlxbench.analysis.review import review
+from rlxbench.analysis.history.findings import FindingState
+from rlxbench.analysis.history.review import review
 from rlxbench.core.cell import Cell
 from rlxbench.project.project import Project
 from rlxbench.stats.change_points.change_point import ChangeKind
-from rlxbench.store.explanations import StoredExplanation, read_explanations
+from rlxbench.store.log.explanations import StoredExplanation, read_explanations
 from rlxbench.workflows.track.hosts import ExplanationTask
 
 _MOST_TRIES = 3  # Chosen by hand: a busy rig or a held lock passes, and a model that is too slow to load does not.

@@ -12,11 +12,11 @@ from rlxbench.core.measurement import Measurement
 from rlxbench.measure.commit import harness_version
 from rlxbench.measure.subjects.registry import Subjects
 from rlxbench.measure.subjects.subject import Subject
-from rlxbench.store.asv_format import Entry, Row, is_skip
-from rlxbench.store.index import Index
-from rlxbench.store.merge import with_current_names
+from rlxbench.store.asv_files.index import Index
+from rlxbench.store.asv_files.merge import with_current_names
+from rlxbench.store.asv_files.result_file import Entry, Row, is_skip
+from rlxbench.store.log.rule import counting_by_cell
 from rlxbench.store.rig_folder import CommitFiles, RigFolder
-from rlxbench.store.rule import counting_by_cell
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Container, Sequence
 from itertools import groupby
 
-from rlxbench.analysis.findings import Finding, FindingState
-from rlxbench.analysis.review import review
+from rlxbench.analysis.history.findings import Finding, FindingState
+from rlxbench.analysis.history.review import review
 from rlxbench.core.cell import Cell
 from rlxbench.project.project import Project
 from rlxbench.stats.change_points.change_point import ChangeKind

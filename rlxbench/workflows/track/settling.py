@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 
-from rlxbench.analysis.comparison import Judgement
-from rlxbench.analysis.findings import FindingState
-from rlxbench.analysis.review import review
-from rlxbench.analysis.settled import is_in_doubt
-from rlxbench.analysis.survey import Change
+from rlxbench.analysis.compare.comparison import Judgement
+from rlxbench.analysis.history.findings import FindingState
+from rlxbench.analysis.history.review import review
+from rlxbench.analysis.history.settled import is_in_doubt
+from rlxbench.analysis.history.survey import Change
 from rlxbench.core.cell import Cell
 from rlxbench.core.series import JUDGED, VALUE
 from rlxbench.core.verdict import LEAST_CHANGE, SAME_WITHIN
@@ -18,8 +18,8 @@ from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
-from rlxbench.store.journal import timestamp
-from rlxbench.store.settlements import Settlement
+from rlxbench.store.log.journal import timestamp
+from rlxbench.store.log.settlements import Settlement
 from rlxbench.workflows.gate.editions import Edition, Editions
 from rlxbench.workflows.gate.paired import Gate
 from rlxbench.workflows.track.hosts import SettlementTask

@@ -19,12 +19,12 @@ from rlxbench.project.build.environment import BuildError
 from rlxbench.project.project import Project
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
-from rlxbench.store.asv_format import ResultFile
-from rlxbench.store.explanations import StoredExplanation, store_explanation
-from rlxbench.store.index import Index
-from rlxbench.store.journal import timestamp
+from rlxbench.store.asv_files.index import Index
+from rlxbench.store.asv_files.result_file import ResultFile
+from rlxbench.store.log.explanations import StoredExplanation, store_explanation
+from rlxbench.store.log.journal import timestamp
+from rlxbench.store.log.settlements import store_settlements
 from rlxbench.store.rig_folder import RigFolder
-from rlxbench.store.settlements import store_settlements
 from rlxbench.workflows.explain.explainer import Explainer
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceStarter, DeviceState
 from rlxbench.workflows.track.hosts import CommitResult, CommitTask, ExplanationTask, SettlementTask, Stop

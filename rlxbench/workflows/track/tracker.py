@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Protocol
 
-from rlxbench.analysis.comparison import some_of
+from rlxbench.analysis.compare.comparison import some_of
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.explanation import Explanation
@@ -19,8 +19,8 @@ from rlxbench.project.settings.machine import facts_of
 from rlxbench.project.settings.name_filter import NameFilter
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
+from rlxbench.store.asv_files.index import update_index
 from rlxbench.store.carry import Lineage
-from rlxbench.store.index import update_index
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 from rlxbench.workflows.track.explanations import findings_to_explain
 from rlxbench.workflows.track.hosts import CommitResult, CommitTask, Hosts, Stop

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from rlxbench.store.asv_files.index import Index
+from rlxbench.store.asv_files.merge import hold_the_same
 from rlxbench.store.carry import Lineage, find_carries
-from rlxbench.store.index import Index
-from rlxbench.store.merge import hold_the_same
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 from support import paced
 
-from rlxbench.analysis.pins import Imported, changed_pins, unapplied_pins
+from rlxbench.analysis.compare.pins import Imported, changed_pins, unapplied_pins
 from rlxbench.project.benchmark_files import may_have_plain_benchmarks
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.git.snapshot import snapshot, with_scratch_objects

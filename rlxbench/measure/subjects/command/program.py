@@ -29,8 +29,8 @@ from rlxbench.project.build.layer import make_layer, point_at_rig
 from rlxbench.project.git.checkout import check_out
 from rlxbench.project.git.repository import Repository
 from rlxbench.project.startup.rlxbench_guard import FORGIVES, RECORD
-from rlxbench.store.index import describe_metric
-from rlxbench.store.names import NAMESAKES, without_number
+from rlxbench.store.asv_files.index import describe_metric
+from rlxbench.store.asv_files.names import NAMESAKES, without_number
 
 if TYPE_CHECKING:
     from rlxbench.measure.runner import Runner

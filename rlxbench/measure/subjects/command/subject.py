@@ -14,9 +14,9 @@ from rlxbench.measure.subjects.command.program import Programs
 from rlxbench.measure.subjects.interpreter import Interpreter
 from rlxbench.measure.subjects.listed import ListedSubject, cells_of, without_figure
 from rlxbench.measure.subjects.subject import LoadedSubject, Timings
-from rlxbench.store.history import differences
-from rlxbench.store.index import Benchmark, command_of
-from rlxbench.store.names import without_number
+from rlxbench.store.asv_files.index import Benchmark, command_of
+from rlxbench.store.asv_files.names import without_number
+from rlxbench.store.history.rig_history import differences
 
 if TYPE_CHECKING:
     from rlxbench.measure.runner import Runner

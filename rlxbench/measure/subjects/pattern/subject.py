@@ -21,7 +21,7 @@ from rlxbench.measure.subjects.pattern.model import LoadedModel
 from rlxbench.measure.subjects.subject import Restated, Subject
 from rlxbench.measure.workers.group import WorkerKey
 from rlxbench.measure.workers.process import Refused
-from rlxbench.store.history import differences
+from rlxbench.store.history.rig_history import differences
 from rlxbench.store.series_id import SeriesId
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from rlxbench.measure.rig.lock import LOCKS
 from rlxbench.measure.subjects.interpreter import Interpreter
 from rlxbench.measure.workers.group import WorkerKey
 from rlxbench.measure.workers.process import Refused, WorkerError, WorkerProcess, brief
-from rlxbench.store.index import Benchmark, is_ours
+from rlxbench.store.asv_files.index import Benchmark, is_ours
 
 if TYPE_CHECKING:
     from rlxbench.measure.runner import Runner

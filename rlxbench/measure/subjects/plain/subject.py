@@ -19,7 +19,7 @@ from rlxbench.measure.subjects.listed import ListedSubject, measured
 from rlxbench.measure.subjects.plain.side import PlainSide, Request
 from rlxbench.measure.subjects.subject import LoadedSubject, Timings
 from rlxbench.patterns.importing import source_folders
-from rlxbench.store.index import Benchmark
+from rlxbench.store.asv_files.index import Benchmark
 
 if TYPE_CHECKING:
     from rlxbench.measure.runner import Runner

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Status
 from rlxbench.core.measurement import Measurement
-from rlxbench.store.history import differences
+from rlxbench.store.history.rig_history import differences
 from rlxbench.workflows.track.device_states import DeviceKey, DeviceState
 
 Survey = Mapping[DeviceKey, DeviceState]

@@ -17,10 +17,10 @@ from rlxbench.project.build.builds import Builds
 from rlxbench.project.project import Project
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
-from rlxbench.store.anchors import ANCHORS_FILE
-from rlxbench.store.ceilings import read_ceilings
+from rlxbench.store.asv_files.index import INDEX_FILE
 from rlxbench.store.exchange import Exchange
-from rlxbench.store.index import INDEX_FILE
+from rlxbench.store.log.anchors import ANCHORS_FILE
+from rlxbench.store.log.ceilings import read_ceilings
 from rlxbench.store.neighbours import logged_around
 from rlxbench.store.rig_folder import MACHINE_FILE, SHORT_HASH, CommitFiles, RigFolder
 from rlxbench.workflows.remote.messages import Files, Layout, Request, digest_of

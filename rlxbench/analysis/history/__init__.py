@@ -1,0 +1,1 @@
+"""Finding the changes in a whole history, and grouping them into findings."""
