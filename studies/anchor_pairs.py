@@ -49,7 +49,7 @@ def measured(levels: Sequence[float], noise: Noise, rng: np.random.Generator) ->
 
 def is_worse(runs: Sequence[RatioRun]) -> tuple[bool, bool]:
     """Return whether `regressions` and `compare` blame the newest run."""
-    is_a_step = len(runs) - 1 in confirmed_steps(runs, pair_noises([runs])[0], CELLS)
+    is_a_step = any(step.at == len(runs) - 1 for step in confirmed_steps(runs, pair_noises([runs])[0], CELLS))
     step = estimate_step(runs[-2::-1], runs[-1:], pair_noises([runs[:-1]])[0], CELLS)
     return is_a_step and step.change > 0, step.verdict(LEAST_CHANGE) is Verdict.WORSE
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from rlxbench.core.series import NoiseClass
 from rlxbench.core.verdict import LEAST_CHANGE, SUSPECT_FROM, Estimate, Verdict
+from rlxbench.stats.change_points.change_point import KnownStep
 from rlxbench.stats.noise import USUAL_SIGMA
 from rlxbench.stats.paired import Baseline, PairedTest, trimmed_mean
 from rlxbench.stats.robust import MAD_TO_SIGMA, OUTLIER_SIGMAS, robust_sigma
@@ -118,32 +119,43 @@ def baseline_of(nearest_first: Sequence[RatioRun], sigma: float) -> Baseline:
 def estimate_step(before: Sequence[RatioRun], after: Sequence[RatioRun], sigma: float, cells: int) -> Estimate:
     """Return the change from the runs `before` to those `after`. Each side has its nearest run first.
 
-    The pairs of whichever nearest run has more are held against the level of the other side.
+    It is significant only if most of it lies between the two nearest runs, whose commits are then known to differ.
     """
-    is_backfilled = after[0].exact is not None or (
-        before[0].exact is None and len(before[0].pairs) > len(after[0].pairs)
-    )
+    step = _between_levels(before, after, sigma, cells)
+    nearest = after[0].level - before[0].level
+    is_significant = step.is_significant and nearest / step.change >= _MIN_SHARE_AT_STEP
+    return Estimate(step.change, min(step.low, nearest), max(step.high, nearest), is_significant)
+
+
+def _between_levels(before: Sequence[RatioRun], after: Sequence[RatioRun], sigma: float, cells: int) -> Estimate:
+    """Hold the pairs of whichever nearest run has more against the level of the other side."""
+    has_more_pairs_before = before[0].exact is None and len(before[0].pairs) > len(after[0].pairs)
+    is_backfilled = has_more_pairs_before or after[0].exact is not None
     run, others = (before[0], after) if is_backfilled else (after[0], before)
     test = PairedTest(cells, LEAST_CHANGE, MOST_PAIRS)
     estimate = test.estimate(run.pairs, baseline_of(others, sigma), is_disturbed=run.is_vague)
-    # The nearest run may have been a small step of its own, so the interval is widened to hold the change from it.
-    from_nearest = run.level - others[0].level
-    low = min(estimate.low, from_nearest)
-    high = max(estimate.high, from_nearest)
-    is_significant = estimate.is_significant and from_nearest / estimate.change >= _MIN_SHARE_AT_STEP
     if is_backfilled:
-        return Estimate(-estimate.change, -high, -low, is_significant)
-    return Estimate(estimate.change, low, high, is_significant)
+        return Estimate(-estimate.change, -estimate.high, -estimate.low, estimate.is_significant)
+    return estimate
 
 
-def confirmed_steps(runs: Sequence[RatioRun], sigma: float, cells: int) -> list[int]:
-    """Return the position of each run at which further pairs have shown a step."""
+def confirmed_steps(runs: Sequence[RatioRun], sigma: float, cells: int) -> list[KnownStep]:
+    """Return the steps that further pairs have shown. A lone pair between the two levels may be on either side."""
     steps = []
     for at in range(1, len(runs)):
-        if runs[at - 1].is_firm or runs[at].is_firm:
-            step = estimate_step(runs[max(at - _LEVEL_RUNS, 0) : at][::-1], runs[at : at + _LEVEL_RUNS], sigma, cells)
-            if step.verdict(LEAST_CHANGE) in (Verdict.WORSE, Verdict.BETTER):
-                steps.append(at)
+        if not (runs[at - 1].is_firm or runs[at].is_firm):
+            continue
+        before = runs[max(at - _LEVEL_RUNS, 0) : at][::-1]
+        after = runs[at : at + _LEVEL_RUNS]
+        step = _between_levels(before, after, sigma, cells)
+        if step.verdict(LEAST_CHANGE) not in (Verdict.WORSE, Verdict.BETTER):
+            continue
+        if (after[0].level - before[0].level) / step.change >= _MIN_SHARE_AT_STEP:
+            steps.append(KnownStep(at, at - 1, at))
+        elif not before[0].is_firm and len(before) > 1:
+            steps.append(KnownStep(at, at - 2, at))
+        elif not after[0].is_firm and len(after) > 1:
+            steps.append(KnownStep(at, at - 1, at + 1))
     return steps
 
 
@@ -180,5 +192,5 @@ def needs_more_pairs(pairs: Sequence[float], neighbours: Sequence[RatioRun], sig
     if count < PAIRS_TO_CONFIRM:
         return True
     # Readers judge the run again with the noise as they know it then, so it must be significant with a pair to spare.
-    steps = (estimate_step(neighbours, [RatioRun(some)], sigma, cells) for some in (pairs[:-1], pairs))
+    steps = (_between_levels(neighbours, [RatioRun(some)], sigma, cells) for some in (pairs[:-1], pairs))
     return not all(step.is_significant for step in steps)

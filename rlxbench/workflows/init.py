@@ -46,10 +46,8 @@ def set_up_project(notify: Callable[[str], None], *, github_workflows: bool, joi
         folder / PROJECT_PROFILE: _template("profile.toml"),
     }
     sources = [path.read_bytes() for path in python_files(benchmarks)]
-    has_own_benchmarks = may_have_plain_benchmarks(benchmarks) or any(
-        b"rlxbench.Command" in source for source in sources
-    )
-    if not has_own_benchmarks and not any(b"PatternSuite" in source for source in sources):
+    has_others = may_have_plain_benchmarks(benchmarks) or any(b"rlxbench.Command" in source for source in sources)
+    if not has_others and not any(b"PatternSuite" in source for source in sources):
         name = "rlxbench_models.py" if (benchmarks / "models.py").exists() else "models.py"
         files[benchmarks / name] = _template("models.py.txt")
     if conf is None:
@@ -71,7 +69,7 @@ def set_up_project(notify: Callable[[str], None], *, github_workflows: bool, joi
         return
     for sentence in what_to_know(folder) if conf and joins else ():
         notify(f"\n{sentence}")
-    notify(NEXT_STEPS_WITH_BENCHMARKS if has_own_benchmarks else next_steps(Path(os.path.relpath(benchmarks))))
+    notify(NEXT_STEPS_WITH_BENCHMARKS if has_others else next_steps(Path(os.path.relpath(benchmarks))))
 
 
 def _folder_to_set_up(here: Path, top: Path) -> Path:

@@ -37,7 +37,7 @@ def measured(levels, draw):
 
 
 def steps_in(runs):
-    return confirmed_steps(runs, pair_noises([runs])[0], CELLS)
+    return [step.at for step in confirmed_steps(runs, pair_noises([runs])[0], CELLS)]
 
 
 def heavy_tailed(seed):
@@ -105,3 +105,10 @@ def test_a_history_and_the_gate_give_the_same_pairs_the_same_verdict(pairs):
         in_history = estimate_step([RatioRun([0.0], exact=0)], [RatioRun(some)], NOISE, 1)
         assert in_history.change == pytest.approx(in_gate.change)
         assert in_history.verdict(0.02) == in_gate.verdict(0.02)
+
+
+def test_a_sure_change_after_a_lone_pair_that_is_halfway_there_is_a_step_of_two_commits():
+    neighbours = [RatioRun([0.045]), *FLAT]
+    assert not estimate_step(neighbours, [RatioRun([STEP] * 5)], NOISE, CELLS).is_significant
+    assert not needs_more_pairs([STEP] * 5, neighbours, NOISE, CELLS)
+    assert confirmed_steps([*neighbours[::-1], RatioRun([STEP] * 5)], NOISE, CELLS) == [(9, 7, 9)]

@@ -22,7 +22,7 @@ from rlxbench.analysis.evidence import comparable_costs
 from rlxbench.core.series import FEW_SAMPLES, RESTATED, RESTATED_TOLERANCE
 from rlxbench.core.verdict import MAX_EXPONENT
 from rlxbench.project.git.repository import DEEPEN, Repository
-from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
+from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint, KnownStep
 from rlxbench.stats.change_points.detection import SeriesFit, detect_changes
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points
@@ -201,16 +201,16 @@ def _fit_rows(
     return fits
 
 
-def _confirmed_steps(history: RigHistory, batch: Mapping[int, Points]) -> dict[int, list[int]]:
-    """Return, by the index of each ratio in the batch, the positions at which its further pairs show a step."""
+def _confirmed_steps(history: RigHistory, batch: Mapping[int, Points]) -> dict[int, list[KnownStep]]:
+    """Return, by the index of each ratio in the batch, the steps that its further pairs show."""
     runs = {row: history.anchor_tracks[row].ratio_runs(batch[row]) for row in batch if row in history.anchor_tracks}
     noises = dict(zip(runs, pair_noises(list(runs.values())), strict=True))
-    steps: dict[int, list[int]] = defaultdict(list)
+    steps: dict[int, list[KnownStep]] = defaultdict(list)
     for index, (row, points) in enumerate(batch.items()):
         if row in runs:
             for start, end in pairwise([0, *points.breaks, len(points.runs)]):
                 found = confirmed_steps(runs[row][start:end], noises[row], len(history.anchor_tracks))
-                steps[index] += [start + at for at in found]
+                steps[index] += [KnownStep(*(start + position for position in step)) for step in found]
     return steps
 
 

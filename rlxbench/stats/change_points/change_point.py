@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 MIN_SHARE_OF_STEP = 0.25
 """A series that moved by less than this share of a step between two runs did not step there."""
@@ -14,6 +15,14 @@ class ChangeKind(StrEnum):
     DRIFT = "drift"  # The level changed gradually, over many runs.
     ENVIRONMENT = "environment"  # The packages, the driver or the hardware changed, and the level with them.
     FAILURE = "failure"  # The series failed, and has had no figure since.
+
+
+class KnownStep(NamedTuple):
+    """A step that other evidence has confirmed, at the positions that a `ChangePoint` has."""
+
+    at: int
+    last_before: int
+    first_after: int
 
 
 @dataclass(frozen=True)

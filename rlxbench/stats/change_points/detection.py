@@ -20,7 +20,7 @@ import numpy as np
 import scipy
 
 from rlxbench.core.series import NoiseClass
-from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
+from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint, KnownStep
 from rlxbench.stats.change_points.jumps import find_jump
 from rlxbench.stats.change_points.segmentation import (
     TAIL_DEGREES_OF_FREEDOM,
@@ -59,15 +59,17 @@ def detect_changes(
     points: Sequence[Points],
     noise_classes: Sequence[NoiseClass],
     total_series: int,
-    known_steps: Mapping[int, Sequence[int]] | None = None,
+    known_steps: Mapping[int, Sequence[KnownStep]] | None = None,
 ) -> list[SeriesFit]:
     """Return the fit of each of those series, which must come from one rig.
 
     `total_series` is the number of series that are searched in all, on every rig. The more there are, the more evidence
-    a change needs to be confirmed. `known_steps` holds, by the index of a series, the positions of its confirmed steps.
+    a change needs to be confirmed. `known_steps` holds, by the index of a series, its confirmed steps.
     """
     known = [(known_steps or {}).get(index, []) for index in range(len(points))]
-    breaks = [sorted([*series.breaks, *steps]) for series, steps in zip(points, known, strict=True)]
+    breaks = [
+        sorted([*series.breaks, *(step.at for step in steps)]) for series, steps in zip(points, known, strict=True)
+    ]
     raw = segment(costs, breaks)
     denoised = _segment_without_shared_noise(raw, points, breaks)
     pooled_noise = pool_noise(raw, noise_classes)
@@ -75,7 +77,7 @@ def detect_changes(
     for index, noise_class in enumerate(noise_classes):
         segmentation = with_streaks_as_segments(denoised.get(index, raw[index]), breaks[index])
         changes, fitted = _find_change_points(segmentation, raw[index], points[index], known[index])
-        given = [change for change in changes if change.at in known[index]]
+        given = [change for change in changes if any(change.at == step.at for step in known[index])]
         proposed = [change for change in changes if change not in given]
         tested = confirm_significant(proposed, raw[index], breaks[index], pooled_noise[noise_class], total_series)
         if noise_class not in (NoiseClass.AVERAGED, NoiseClass.FEW_SAMPLES):
@@ -120,13 +122,13 @@ def _segment_without_shared_noise(
 
 
 def _find_change_points(
-    segmentation: Segmentation, raw: Segmentation, points: Points, known_steps: Sequence[int]
+    segmentation: Segmentation, raw: Segmentation, points: Points, known_steps: Sequence[KnownStep]
 ) -> tuple[list[ChangePoint], np.ndarray]:
     """Return the change points of one series, and the fit that shows them. `raw` still has the shared noise."""
-    breaks = [*points.breaks, *known_steps]
+    breaks = [*points.breaks, *(step.at for step in known_steps)]
     changes, fitted = _steps_and_drifts(segmentation, breaks)
-    for at in known_steps:
-        changes.append(ChangePoint(ChangeKind.STEP, at, at - 1, at, float(fitted[at - 1]), float(fitted[at])))
+    for step in known_steps:
+        changes.append(ChangePoint(ChangeKind.STEP, *step, float(fitted[step.at - 1]), float(fitted[step.at])))
     for earlier, later in points.nearest_across_breaks():
         change = ChangePoint(
             ChangeKind.ENVIRONMENT,
