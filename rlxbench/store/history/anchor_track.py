@@ -78,10 +78,6 @@ class AnchorTrack:
             times.works[is_that] = work
         return times
 
-    def is_edited_between(self, one: int, other: int) -> bool:
-        """Return whether two runs whose ratios can be compared ran different editions of the benchmarks."""
-        return bool(self._times.works[one] != self._times.works[other])
-
     def ratio_runs(self, points: Points) -> Sequence[RatioRun]:
         """Return the pairs behind each point of the cell's ratio."""
         keys = zip(points.runs.tolist(), points.environments.tolist(), strict=True)
