@@ -36,7 +36,7 @@ class Verdict(StrEnum):
     WORSE = "worse"
     BETTER = "better"
     UNSURE = "unsure"  # The evidence shows neither a change nor the absence of one.
-    NEW = "new"  # BASE does not have it.
+    NEW = "new"  # BASE lacks it, skips it or did not try it.
     REMOVED = "removed"  # The benchmark and the code that it calls are both gone.
     INCOMPARABLE = "incomparable"  # BASE has it, and it could not be measured alike on both commits.
     SAME = "same"

@@ -7,6 +7,8 @@ from external.test_commands import LINES, PROGRAM, RATE
 from external.test_plain import OTHERS, SUITE, package
 from support import stored_cells
 
+from rlxbench.workflows.gate.renames import _matched
+
 WORK = "suite.Suite.time_work"
 WATCHES_ITS_PARENTS = """
 import psutil
@@ -137,3 +139,31 @@ def test_a_benchmark_cleans_up_as_it_does_under_stock_asv_even_if_it_fails(proje
         "teardown-fails",
         "exit-fails",
     ]
+
+
+def test_a_deleted_rate_keeps_its_direction_in_the_history(project, base):
+    package(project, rate=4)
+    head = project.commit()
+    project.rlxbench("track", "--no-publish", "--bench=track_rate")
+    (project.path / "benchmarks/others.py").unlink()
+    project.rlxbench("track", "--no-publish", "--bench=Optimizers")
+    assert project.verdicts("compare", base, head, status=1)["track_rate",]["verdict"] == "worse"
+
+
+def test_a_rate_of_zero_fails_the_gate(project, base):
+    package(project, rate=0)
+    assert project.verdicts("gate", "track_rate", status=1)["track_rate",]["verdict"] == "failed"
+
+
+def test_an_edit_that_fails_one_cell_hides_no_other_and_the_old_figures_stay_in_the_log(project):
+    project.write("benchmarks/b.py", "def track_p(n):\n    return 1\ntrack_p.params = [1, 2]")
+    commit = project.commit()
+    project.rlxbench("track", "--no-publish")
+    project.replace("benchmarks/b.py", "return 1", "return 10 // (2 - n)")
+    project.rlxbench("track", "--no-publish", status=1)
+    assert project.values(commit) == {("b.track_p", (1,)): 10, ("b.track_p", (2,)): None}
+    assert [each["figures"].get("value") for each in project.log(commit)] == [1, 1, 10, None]
+
+
+def test_a_new_name_goes_with_the_nearest_of_two_removed_ones_that_share_its_method():
+    assert list(_matched({"C.time_run": 3}, {"A.time_run": 1, "B.time_run": 100})) == [("C.time_run", "A.time_run")]

@@ -1,4 +1,4 @@
-"""The subjects of one folder of benchmarks. This is the one place that tells a cell's kind."""
+"""The subjects of one folder of benchmarks, which gives each cell the subject of its kind."""
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping

@@ -127,7 +127,7 @@ def _updated_row(stored: Row | None, series: Series, cells: _PatternLog) -> Row 
     if stored and not _is_of_the_same(stored, version, len(next(iter(cells)))):
         # A row holds one version. Skipping every cell of an old commit must not wipe its old figures.
         attempts: list[Row | Measurement] = [stored, *measurements]
-        if that_counts(attempts) is stored or (series is VALUE and _would_lose_a_figure(stored, cells)):
+        if that_counts(attempts) is stored:
             return stored
         stored = None
     if stored and _agrees(stored, series, cells):
@@ -145,12 +145,6 @@ def _updated_row(stored: Row | None, series: Series, cells: _PatternLog) -> Row 
     with contextlib.suppress(ValueError):  # Another program may have written the time.
         row = row.started_at(max(row.started, datetime.fromisoformat(measurements[-1].time).timestamp()))
     return row
-
-
-def _would_lose_a_figure(stored: Row, cells: _PatternLog) -> bool:
-    """Return whether one of the row's figures would give way to a failure, as when an edit breaks old commits."""
-    figures = (params for params, entry in stored.entries().items() if entry.is_a_number)
-    return any(params in cells and cells[params].counting.status.is_finding for params in figures)
 
 
 def _agrees(row: Row, series: Series, cells: _PatternLog) -> bool:

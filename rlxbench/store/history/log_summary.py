@@ -37,6 +37,7 @@ class CellRecord(NamedTuple):
     checked: bool
     reference: Precision | None
     anchor: AnchorUse | None  # None unless it has a ratio
+    unit: str | None
 
     @property
     def is_tried(self) -> bool:
@@ -135,6 +136,7 @@ def _split(measurement: Measurement, anchors: Anchors) -> tuple[CellRecord, Sequ
         checked=measurement.checked,
         reference=measurement.reference,
         anchor=anchor,
+        unit=measurement.unit,
     )
     return record, costs, ratio_run
 

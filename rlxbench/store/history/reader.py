@@ -150,13 +150,15 @@ class Reader:
             _number(environment_numbers, tuple(sorted(facts.items())))
             for facts in with_unknown_facts_filled([run.facts for run in runs])
         ]
+        # A benchmark leaves the index when it is deleted, and its name need not tell that it is a rate.
+        units = {record.cell.pattern: record.unit for record in self._records if record.unit is not None}
         shape = (int(has_row.sum()), len(runs))
         history = RigHistory(
             rig=rig,
             asv_environment=environment,
             runs=runs,
             series_ids=[
-                SeriesId.of(name, params, self._index.about(name))
+                SeriesId.of(name, params, {"unit": units.get(name), **self._index.about(name)})
                 for name, params in compress(self._series_numbers, has_row)
             ],
             states=np.zeros(shape, np.int8),

@@ -100,7 +100,7 @@ def _judge_series(undecided: Judgement, subject: Subject, rule: UntilDecided, le
         series_id = subject.series_id(series)
         base, head = _figures(evidence, series, series_id, estimate)
         judgement = replace(undecided, series_id=series_id, base=base, head=head)
-        if estimate.verdict(least) is Verdict.BETTER and series_id.is_timed and head <= 0:
+        if estimate.is_significant and series_id.is_timed and head <= 0 < base:
             yield replace(judgement, verdict=Verdict.FAILED, reason=FELL_TO_ZERO)
             continue
         judgement = replace(judgement, verdict=estimate.verdict(least), estimate=estimate)

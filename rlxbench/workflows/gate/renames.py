@@ -77,10 +77,11 @@ def _matched(new: Mapping[str, float], removed: Mapping[str, float]) -> Iterator
 
     If more have come than have gone, or fewer, each goes with the one whose figure is nearest.
     """
-    by_last_part = {name.rpartition(".")[2]: name for name in removed}
-    moved = {name: by_last_part[last] for name in new if (last := name.rpartition(".")[2]) in by_last_part}
-    if len(set(moved.values())) < len(moved):
-        moved = {}
+    by_last_part: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, names in enumerate((new, removed)):
+        for name in names:
+            by_last_part[name.rpartition(".")[2]][side].append(name)
+    moved = {now[0]: before[0] for now, before in by_last_part.values() if len(now) == len(before) == 1}
     yield from moved.items()
     others = [name for name in new if name not in moved]
     old_others = [name for name in removed if name not in moved.values()]

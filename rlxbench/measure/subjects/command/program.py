@@ -64,6 +64,8 @@ class Programs:
                 self._built[subject.command.build] = self._checkout_with_build(subject)
             except _Failed as failed:
                 self._built[subject.command.build] = failed
+            except OSError as error:
+                self._built[subject.command.build] = _Failed(f"{subject.name} cannot be built: {error}")
 
     def run(self, subject: "CommandSubject") -> Outcome:
         """Run the program once, and return an outcome with a part for each figure. Raises `OutOfTime`."""
