@@ -10,7 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 WORKING_TREE = Path(__file__).resolve().parents[2]
-"""The folder that holds the harness's own package."""
+"""The folder that holds the harness's own package, which is not the user's project.
+
+As the code to measure, it stands for no built commit: a worker then imports whatever the working tree has.
+"""
 
 
 def python_calling(module: str) -> list[str]:
