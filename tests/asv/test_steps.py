@@ -8,7 +8,7 @@ from forked import run_module
 
 from rlxbench.store.asv_files.thinning import LEAST_COMMITS, MOST_FIGURES, commits_to_keep
 
-THINNED = "from rlxbench.store import thinning\nthinning.MOST_FIGURES = 0\nthinning.LEAST_COMMITS = 6\n"
+THINNED = "from rlxbench.store.asv_files import thinning\nthinning.MOST_FIGURES = 0\nthinning.LEAST_COMMITS = 6\n"
 
 
 def run(folder, module, *arguments, status=0):
