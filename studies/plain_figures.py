@@ -13,7 +13,7 @@ from tabulate import tabulate
 from rlxbench.store.asv_files.result_file import read_result_file
 from studies.common import absolute, commit_all, init_repository, parser_for, run_module
 
-CONF = {"version": 1, "project": "plain", "repo": ".", "branches": ["main"]}
+CONF = {"version": 1, "project": "plain", "repo": ".", "branches": ["main"], "environment_type": "virtualenv"}
 SUITE = """\
 import numpy
 

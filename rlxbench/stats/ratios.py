@@ -191,6 +191,8 @@ def needs_more_pairs(pairs: Sequence[float], neighbours: Sequence[RatioRun], sig
         return False
     if count < PAIRS_TO_CONFIRM:
         return True
+    earlier, step = (_between_levels(neighbours, [RatioRun(some)], sigma, cells) for some in (pairs[:-1], pairs))
+    if count >= 2 * PAIRS_TO_CONFIRM and step.low <= 0 <= step.high:
+        return False  # The pairs are too scattered for a few more to settle it, as on a busy rig.
     # Readers judge the run again with the noise as they know it then, so it must be significant with a pair to spare.
-    steps = (_between_levels(neighbours, [RatioRun(some)], sigma, cells) for some in (pairs[:-1], pairs))
-    return not all(step.is_significant for step in steps)
+    return not (earlier.is_significant and step.is_significant)

@@ -112,3 +112,9 @@ def test_a_sure_change_after_a_lone_pair_that_is_halfway_there_is_a_step_of_two_
     assert not estimate_step(neighbours, [RatioRun([STEP] * 5)], NOISE, CELLS).is_significant
     assert not needs_more_pairs([STEP] * 5, neighbours, NOISE, CELLS)
     assert confirmed_steps([*neighbours[::-1], RatioRun([STEP] * 5)], NOISE, CELLS) == [(9, 7, 9)]
+
+
+def test_pairs_that_a_busy_rig_scatters_end_early():
+    scattered = [0.3, -0.1] * 5
+    assert needs_more_pairs(scattered[:8], FLAT, NOISE, CELLS)
+    assert not needs_more_pairs(scattered, FLAT, NOISE, CELLS)
