@@ -222,12 +222,15 @@ class Runner:
     def _measure_undisturbed(self, subject: Subject, wanted: Collection[Series], companion: Companion) -> Outcome:
         """Measure the subject. If a rig that was fit is disturbed meanwhile, measure it once more."""
         subject.build(self)
+        outcome = None
         try:
             outcome, was_fit = self._measure_once(subject, wanted, companion)
             if outcome.disturbed and was_fit:
                 outcome, _ = self._measure_once(subject, wanted, companion)
         except NoFigures as no_figures:
-            return no_figures.outcome
+            # A rig that refuses the second try says nothing against the first, whose figures are marked as disturbed.
+            if outcome is None or no_figures.outcome.cause is not Cause.UNFIT:
+                return no_figures.outcome
         return outcome
 
     def _measure_once(self, subject: Subject, wanted: Collection[Series], companion: Companion) -> tuple[Outcome, bool]:

@@ -119,6 +119,13 @@ def test_a_disturbed_cell_is_measured_again_and_marked_if_it_stays_so(script, st
     assert outcome.conditions.keys() == {"before", "after"}
 
 
+@pytest.mark.slow
+def test_a_disturbed_figure_is_kept_if_the_rig_is_then_too_unfit_to_measure_again(script):
+    script += [False, True]
+    outcome = measured(rig_wait=0.3)
+    assert (outcome.status, outcome.disturbed) == ("ok", "it is hot") and outcome.figures
+
+
 ANOTHER_RUN = """
 import os, sys
 from support import hasty_runner
