@@ -1,13 +1,18 @@
 """Files with a JSON object on each line, which are only ever appended to."""
 
+import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from rlxbench.core.secrets import record_without_secrets
+
+T = TypeVar("T")
 
 
 def timestamp() -> str:
@@ -32,6 +37,14 @@ def append_lines(path: Path, lines: Iterable[bytes]) -> None:
         if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
             content = b"\n" + content
         file.write(content)
+
+
+def read_records(path: Path, version: int, decode: Callable[[bytes], T]) -> Iterator[T]:
+    """Yield the file's records of that version, oldest first. A line that cannot be decoded is passed over."""
+    for line, record in parse_lines(path.read_bytes() if path.is_file() else b"").items():
+        if record.get("version") == version:
+            with contextlib.suppress(msgspec.DecodeError, ValueError):  # In msgspec 0.19, the first is no ValueError.
+                yield decode(line)
 
 
 def parse_lines(data: bytes) -> dict[bytes, dict[str, Any]]:

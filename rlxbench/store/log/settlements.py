@@ -1,6 +1,5 @@
 """What `track` has found by measuring two commits in turn, in results/<rig>/settlements.jsonl."""
 
-import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ import msgspec
 
 from rlxbench.core.cell import Cell
 from rlxbench.core.verdict import Verdict
-from rlxbench.store.log.journal import append_lines, encode_line, parse_lines
+from rlxbench.store.log.journal import append_lines, encode_line, read_records
 
 _FILE = "settlements.jsonl"
 _VERSION = 1
@@ -34,12 +33,12 @@ class Settlement:
 
 def read_settlements(folder: Path) -> Iterator[Settlement]:
     """Yield the rig's settlements, oldest first. Lines that make no sense are passed over."""
-    path = folder / _FILE
-    for line, record in parse_lines(path.read_bytes() if path.is_file() else b"").items():
-        if record.get("version") == _VERSION:
-            with contextlib.suppress(msgspec.DecodeError, ValueError):
-                settlement = msgspec.json.decode(line, type=Settlement)
-                yield replace(settlement, cell=Cell.from_json(vars(settlement.cell)))
+    return read_records(folder / _FILE, _VERSION, _decode)
+
+
+def _decode(line: bytes) -> Settlement:
+    settlement = msgspec.json.decode(line, type=Settlement)
+    return replace(settlement, cell=Cell.from_json(vars(settlement.cell)))
 
 
 def store_settlements(folder: Path, settlements: Iterable[Settlement]) -> None:
