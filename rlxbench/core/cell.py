@@ -46,7 +46,7 @@ class Cell:
         """Return the cell that `to_json` has described. Raises `ValueError`."""
         if data["device"] == EXTERNAL:
             return cls.of_benchmark(data["pattern"], json.loads(data["variant"]))
-        return cls.on_axes(data["pattern"], [data[axis] for axis in AXES])
+        return cls(data["pattern"], data["variant"], data["size"], data["policy"], data["device"])
 
     def to_json(self) -> dict[str, Any]:
         """Return the cell as our files have it. They have no key for `params`, and list those under `variant`."""
@@ -57,7 +57,9 @@ class Cell:
     @property
     def stored_params(self) -> tuple[str, ...]:
         """The cell's parameters as asv stores them, which is the `repr` of each value."""
-        return self.params if self.params is not None else tuple(repr(getattr(self, axis)) for axis in AXES)
+        if self.params is not None:
+            return self.params
+        return repr(self.device), repr(self.policy), repr(self.size), repr(self.variant)
 
     def __str__(self) -> str:
         if self.params is not None:
