@@ -124,10 +124,23 @@ def _signal_group(group: int, number: int) -> None:
 
 
 def set_cores(process: int, cores: set[int] | None) -> None:
-    """Keep a process's main thread on those cores, or with None on the same as this process. macOS has no way to."""
+    """Keep the threads that queue a GPU's work on those cores, or with None on this process's. macOS has no way to.
+
+    They are the main thread, and any that makes torch's backward pass while the main thread waits.
+    """
     if hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError):  # It has died, which its owner will find out.
-            os.sched_setaffinity(process, cores or os.sched_getaffinity(0))
+            threads = Path(f"/proc/{process}/task").iterdir()
+            backward = (int(each.name) for each in threads if _name_of(each).startswith(b"pt_autograd"))
+            for thread in (process, *backward):
+                os.sched_setaffinity(thread, cores or os.sched_getaffinity(0))
+
+
+def _name_of(thread: Path) -> bytes:
+    try:
+        return (thread / "comm").read_bytes()
+    except OSError:  # It has just ended.
+        return b""
 
 
 @contextlib.contextmanager

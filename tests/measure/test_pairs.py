@@ -2,7 +2,9 @@
 
 import os
 import select
+import threading
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -10,6 +12,7 @@ import pytest
 from support import ROOT, cell, is_a_worker
 
 from rlxbench.backends.devices import Device
+from rlxbench.measure import system
 from rlxbench.measure.pairs import bench as pairs
 from rlxbench.measure.pairs.bench import PairBench
 from rlxbench.measure.pairs.loop import FixedPairs, take_pairs
@@ -204,3 +207,30 @@ def test_a_failure_beside_other_lanes_counts_only_if_it_comes_again_alone(bench,
     list(take_pairs(bench, rule))
     assert "load_ahead" in dict(requests)
     assert len(rule.evidence_by_cell[cell()].pairs) == 4
+
+
+@pytest.mark.slow
+def test_a_cell_that_takes_none_of_the_cards_memory_still_gets_lanes(bench, requests, monkeypatch):
+    card = SimpleNamespace(free_bytes=lambda: 8e10)
+    monkeypatch.setattr(Device, "is_accelerator", True)
+    monkeypatch.setattr(bench, "_check_rig", lambda hardware: None)
+    for runner in bench._runners:
+        monkeypatch.setattr(runner.workers, "gpu_of", lambda device: card)
+    list(take_pairs(bench, FixedPairs([cell()], 3)))
+    assert "load_ahead" in dict(requests)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="macOS cannot hold a process to a core")
+def test_the_thread_of_a_backward_pass_is_held_to_the_core_too():
+    everywhere = os.sched_getaffinity(0)
+    done = threading.Event()
+    threads = [threading.Thread(target=done.wait) for _ in range(2)]
+    for thread, name in zip(threads, ("pt_autograd_0", "other"), strict=True):
+        thread.start()
+        Path(f"/proc/self/task/{thread.native_id}/comm").write_text(name)
+    try:
+        system.set_cores(os.getpid(), {min(everywhere)})
+        assert [os.sched_getaffinity(thread.native_id) for thread in threads] == [{min(everywhere)}, everywhere]
+    finally:
+        os.sched_setaffinity(0, everywhere)
+        done.set()

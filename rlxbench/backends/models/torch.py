@@ -253,7 +253,8 @@ def _moved(module: torch.nn.Module, device: torch.device, dtype: torch.dtype) ->
         for name, tensor in chain(part.named_parameters(recurse=False), part.named_buffers(recurse=False))
         if tensor.is_complex() or _is_rotary_frequency(part, name)
     ]
-    module = module.to(device, dtype)
+    # A blocking copy converts on the host, where the threads of workers that load side by side would fight for cores.
+    module = module.to(device, dtype, non_blocking=device.type == "cuda")
     for part, name, data in spared:
         getattr(part, name).data = data.to(device, torch.promote_types(data.dtype, dtype))
     return module

@@ -193,7 +193,7 @@ class WorkerProcess:
 
     @contextlib.contextmanager
     def held_to(self, core: int) -> Iterator[None]:
-        """Keep the worker's main thread, which makes the timed calls, on one core. macOS has no way to."""
+        """Keep the threads that make the timed calls on one core. macOS has no way to."""
         system.set_cores(self.pid, {core})
         try:
             yield

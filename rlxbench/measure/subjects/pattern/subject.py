@@ -176,9 +176,11 @@ class PatternSubject(Subject):
         before = gpu and gpu.free_bytes()
         yield
         after = gpu and gpu.free_bytes()
-        # A framework's pool may serve the cell from memory that it holds already, which tells nothing.
-        taken = before - after if before and after and before > after else None
-        card_bytes = taken if self.is_on_gpu else 0
+        card_bytes = None if self.is_on_gpu else 0
+        if before and after:
+            # A framework's pool may serve the cell from memory that it holds. That is at most all that has been taken.
+            at_first = runner.cases.once(("free bytes", self.hardware), lambda: before)
+            card_bytes = before - after if before > after else max(at_first - after, 0)
         tunes_itself = bool(loaded.worker.ask("optional", what="tunes_itself"))
         footprint = _Footprint(loaded.worker.ask("peak_bytes"), card_bytes, tunes_itself)
         runner.cases.remember(self._footprint_key(runner), footprint)
