@@ -86,6 +86,11 @@ def test_a_device_clock_that_stops_is_still_lost(tmp_path):
     assert [key for key, verdict in verdicts(comparison).items() if verdict == "lost"] == ["kernel_p50"]
 
 
+def test_a_device_clock_that_stops_is_not_said_to_be_a_skipped_cell(tmp_path):
+    (vanished,) = review_of(tmp_path, runs(STEADY[:3], kernel_p50=0.001) + runs(STEADY[:2])).vanished
+    assert vanished.reason == "it still runs, but has no device clock"
+
+
 def test_a_mended_failure_does_not_stay_open_in_a_compile_time_that_has_stopped(tmp_path):
     history = [*runs(STEADY[:3], compile_time=20), {"status": Status.FAILED}, *runs(STEADY[:2])]
     review = review_of(tmp_path, history)

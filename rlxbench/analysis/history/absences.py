@@ -14,6 +14,7 @@ import numpy as np
 from rlxbench.analysis.compare.comparison import FELL_TO_ZERO, some_of
 from rlxbench.analysis.history.survey import Change, CommitGap, Fault, FittedSeries, Survey
 from rlxbench.core.cell import Cause, Status
+from rlxbench.core.series import VALUE
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.history.rig_history import State
 from rlxbench.store.series_id import SeriesId
@@ -76,6 +77,8 @@ def find_vanished_series(survey: Survey) -> Iterator[VanishedSeries]:
             reason = (
                 FELL_TO_ZERO if is_zero[faulty_runs[-1]] else _logged_reason(fitted, faulty_runs[-1]) or "it failed"
             )
+        elif tried_runs and history.lacks_only_this_figure(fitted.row, tried_runs[-1]):
+            reason = f"it still runs, but has no {(fitted.series_id.series or VALUE).label}"
         elif tried_runs:
             reason = _logged_reason(fitted, tried_runs[-1]) or "it was skipped"
         elif not is_still_run:
