@@ -1,4 +1,6 @@
-"""A training step, the prefill and a cached decode step of the pretrained distilgpt2. It needs torch and transformers.
+"""A training step, the prefill, a cached decode step and generation, with the pretrained distilgpt2.
+
+It needs torch and transformers.
 
 rlxbench run examples/huggingface.py --device torch-cpu --policy f32
 """
@@ -63,6 +65,25 @@ class Gpt2Decode(Gpt2Prefill):
         return model(token, cache).logits
 
 
+class Gpt2Generate(Gpt2Prefill):
+    items_per_call = 16
+
+    def inputs(self, draw):
+        return {"prompt": draw.rng.integers(50257, size=(1, self.length))}
+
+    def timed_call(self, model, prompt, streamer):
+        return model.generate(prompt, min_new_tokens=16, max_new_tokens=16, pad_token_id=0, streamer=streamer)
+
+
+class Gpt2Greedy(Gpt2Generate):
+    def timed_call(self, model, prompt):
+        token, cache = prompt, None
+        for _ in range(16):
+            output = model(token, cache, logits_to_keep=1)
+            token, cache = output.logits.argmax(-1), output.past_key_values
+            yield token
+
+
 class Gpt2TrainSuite(rlxbench.PatternSuite, pattern=Gpt2Train): ...
 
 
@@ -70,3 +91,9 @@ class Gpt2PrefillSuite(rlxbench.PatternSuite, pattern=Gpt2Prefill): ...
 
 
 class Gpt2DecodeSuite(rlxbench.PatternSuite, pattern=Gpt2Decode): ...
+
+
+class Gpt2GenerateSuite(rlxbench.PatternSuite, pattern=Gpt2Generate): ...
+
+
+class Gpt2GreedySuite(rlxbench.PatternSuite, pattern=Gpt2Greedy): ...

@@ -58,7 +58,8 @@ class Session:
 
                 return GraphProgram(self._backend, self._graph_of(pattern, cell), inputs, policy, Path(cell["folder"]))
             if isinstance(pattern, Model):
-                return ModelProgram(self._backend, pattern, inputs, policy, is_first=is_first)
+                input_types = cell.get("input_types", {})
+                return ModelProgram(self._backend, pattern, inputs, policy, input_types, is_first=is_first)
             return self._backend.load(pattern, inputs, policy)
 
     def signature(self, cell: Mapping[str, Any]) -> list[GraphInput]:

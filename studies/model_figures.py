@@ -23,7 +23,11 @@ from studies.common import ROOT, parser_for, run_module
 
 CATALOG = with_files(BUILT_IN, [ROOT / "examples" / name for name in ("huggingface.py", "gpt2_from_config.py")])
 CELLS = [
-    *(Cell(f"gpt2_{name}", "default", "small", "f32", "torch-cpu") for name in ("train", "prefill", "decode")),
+    *(
+        Cell(f"gpt2_{name}", "default", "small", "f32", "torch-cpu")
+        for name in ("train", "prefill", "decode", "generate", "greedy")
+    ),
+    Cell("matmul", "default", "4096x4096x4096", "bf16", "torch-cuda"),
     Cell("unary", "relu", str(4 << 20), "f32", "torch-cuda"),
     *(
         Cell(pattern, variant, "large", "bf16", "torch-cuda")
@@ -35,10 +39,12 @@ CELLS = [
 
 def ours(cell: Cell) -> Mapping[str, float]:
     start = time.monotonic()
-    with Runner(Rig("here"), Budget(timeout=600, when_unfit=WhenUnfit.WARN), catalog=CATALOG) as runner:
+    budget = Budget(timeout=600, when_unfit=WhenUnfit.WARN, sustained=4 if cell.pattern == "matmul" else 0)
+    with Runner(Rig("here"), budget, catalog=CATALOG) as runner:
         outcome = runner.measure(cell)
-    verdict = outcome.reason or f"error {outcome.error:.2g} against {outcome.reference}"
-    print(f"{cell}: {outcome.status} in {time.monotonic() - start:.0f} s, {verdict}", flush=True)
+    verdict = outcome.reason or outcome.unchecked or f"error {outcome.error:.2g} against {outcome.reference}"
+    median = outcome.figures.get("p50", 0)
+    print(f"{cell}: {outcome.status} in {time.monotonic() - start:.0f} s, p50 {median:.4g} s, {verdict}", flush=True)
     return outcome.figures
 
 

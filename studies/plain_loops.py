@@ -4,10 +4,12 @@ python -m studies.plain_loops gpt2_step compiled
 """
 
 import json
+import runpy
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -84,7 +86,63 @@ def time_loop(call: Call, before: Call | None, *, on_gpu: bool) -> dict[str, flo
     return figures | {"peak_memory": torch.cuda.max_memory_allocated()} if on_gpu else figures
 
 
+def generation(pattern: str) -> dict[str, float]:
+    """Time one token and sixteen. That needs no streamer, and gives the first token's time and that of the others."""
+    from transformers import AutoModelForCausalLM
+
+    model: Any = AutoModelForCausalLM.from_pretrained(DISTILGPT2)
+    torch.set_grad_enabled(False)
+    prompt = tokens_of(1, 128)
+
+    def generate(count: int) -> None:
+        if pattern == "gpt2_generate":
+            model.generate(prompt, min_new_tokens=count, max_new_tokens=count, pad_token_id=0)
+            return
+        token, cache = prompt, None
+        for _ in range(count):
+            output = model(token, cache, logits_to_keep=1)
+            token, cache = output.logits.argmax(-1), output.past_key_values
+
+    first, whole = (time_loop(partial(generate, count), None, on_gpu=False)["p50"] for count in (1, 16))
+    return {"p50": whole, "first_item": first, "per_item": (whole - first) / 15}
+
+
+def llama(pattern: str, file: str, device: str) -> dict[str, float]:
+    """Time the model that a class of the file builds."""
+    torch.set_grad_enabled(False)
+    kind = runpy.run_path(file)[pattern.capitalize()]
+    model = object.__new__(kind).build().to(device, torch.bfloat16).eval()
+    tokens = tokens_of(1, *kind.sizes["large"], device=device)
+    return time_loop(lambda: model(tokens, logits_to_keep=1), None, on_gpu=device == "cuda")
+
+
+def continuous_matmul(side: int) -> dict[str, float]:
+    """Multiply for a while, and then take the time and the energy of two more seconds."""
+    import pynvml
+
+    pynvml.nvmlInit()
+    card = pynvml.nvmlDeviceGetHandleByIndex(0)
+    a = torch.randn(side, side, device="cuda").bfloat16()
+    b = (torch.randn(side, side, device="cuda") / side**0.5).bfloat16()
+    for _ in range(2):
+        millijoules = pynvml.nvmlDeviceGetTotalEnergyConsumption(card)
+        start = time.perf_counter()
+        calls = 0
+        while (seconds := time.perf_counter() - start) < SECONDS:
+            a @ b
+            torch.cuda.synchronize()
+            calls += 1
+        millijoules = pynvml.nvmlDeviceGetTotalEnergyConsumption(card) - millijoules
+    return {"sustained": seconds / calls, "energy": millijoules / 1e3 / calls}
+
+
 def measure(pattern: str, variant: str) -> dict[str, float]:
+    if pattern == "matmul":
+        return continuous_matmul(4096)
+    if pattern in ("gpt2_generate", "gpt2_greedy"):
+        return generation(pattern)
+    if pattern.startswith("llama"):
+        return llama(pattern, *variant.rsplit(":", 1))
     if pattern == "unary":
         from triton.testing import do_bench
 

@@ -20,8 +20,8 @@ from rlxbench.core.terminal import printable
 from rlxbench.core.units import is_rate
 from rlxbench.core.verdict import LEAST_CHANGE, Verdict
 from rlxbench.project.project import Project
-from rlxbench.report.comparison import closing_lines, unchecked_notes
-from rlxbench.report.unchecked import PLAIN_ARE_UNCHECKED, marked
+from rlxbench.report.checks import PLAIN_ARE_UNCHECKED, marked
+from rlxbench.report.comparison import check_notes, closing_lines
 from rlxbench.store.asv_files.index import command_of
 from rlxbench.store.asv_files.names import name_if_ours, parse_name
 from rlxbench.store.asv_files.result_file import CellSeries, Entry, Params
@@ -32,6 +32,7 @@ ROW_KINDS = {
     Verdict.FAILED: RowKind.FAILED,
     Verdict.LOST: RowKind.LOST,
     Verdict.WORSE: RowKind.WORSE,
+    Verdict.DIFFERENT: RowKind.INCOMPARABLE,
     Verdict.BETTER: RowKind.BETTER,
     Verdict.UNSURE: RowKind.UNSURE,
     Verdict.NEW: RowKind.SAME,
@@ -168,7 +169,7 @@ def _judge(
     }
     if arguments.get("use_stats", True):
         return judgements, closing_lines(comparison)
-    return judgements, unchecked_notes(comparison)
+    return judgements, check_notes(comparison)
 
 
 def _verdict_to_show(judgement: Judgement | None, arguments: Mapping[str, Any]) -> Verdict | None:

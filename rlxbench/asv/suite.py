@@ -9,7 +9,7 @@ from rlxbench.core.catalog import Suite
 from rlxbench.core.cell import AXES, Cell, Outcome, Status
 from rlxbench.core.errors import UsageError, choose
 from rlxbench.core.pattern import Pattern
-from rlxbench.core.series import Series, with_relative
+from rlxbench.core.series import Series, stored_series
 from rlxbench.patterns.built_in import PATTERNS
 from rlxbench.patterns.preparing import patterns_defined_in, prepare
 from rlxbench.project.suites import MARK, attributes_of, axes_of
@@ -37,7 +37,7 @@ class PatternSuite(Suite):
         cls.tracked_pattern = kind
         cls.version = str(kind.version)
         cls.params = axes_of(kind)
-        for series in with_relative(kind.series):
+        for series in stored_series(kind.series):
             method = _benchmark_method(kind.name, series)
             setattr(cls, method.__name__, method)
 

@@ -214,7 +214,8 @@ class TorchBackend(ArrayBackend):
         return torch.tensor(array, device=self.device).to(torch_dtype)
 
     def download(self, tensor: Tensor) -> np.ndarray:
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
+        is_unknown_to_numpy = str(tensor.dtype).startswith(("torch.bfloat16", "torch.float8"))
+        return (tensor.float() if is_unknown_to_numpy else tensor).detach().cpu().numpy()
 
     def compile(self, workload: Workload, ops: Ops) -> Function:
         function = super().compile(workload, ops)

@@ -22,6 +22,7 @@ from rlxbench.cli.common import (
     out,
     print_json,
 )
+from rlxbench.core.cell import Status
 from rlxbench.core.errors import UsageError
 from rlxbench.patterns.built_in import PATTERNS
 from rlxbench.project.settings.flags import flag
@@ -104,4 +105,6 @@ def run(
         for each in breakdowns:
             breakdown.show_breakdown(out, each)
             out.print()
+    if any(each.status is Status.FAILED for each in outcomes) and not flag("RLX_TRACEBACK"):
+        notify("To see the traceback of an exception, set RLX_TRACEBACK=1.")
     raise typer.Exit(1 if any(outcome.status.is_finding for outcome in outcomes) else 0)

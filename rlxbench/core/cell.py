@@ -1,7 +1,7 @@
 """A cell, and what came of measuring it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Self
@@ -14,6 +14,9 @@ AXES = ("device", "policy", "size", "variant")
 
 EXTERNAL = "external"
 """In place of a device, for a benchmark that runs on none of ours, such as a plain asv benchmark or a command."""
+
+SWITCHED_OFF = "the model has switched the check of its output off"
+"""One reason why a figure is unchecked. Releases up to 0.2.0 had no other, and stored none."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ def with_params(benchmark: str, stored_params: Sequence[str]) -> str:
 class Status(StrEnum):
     """How an attempt to measure a cell ended."""
 
-    OK = "ok"  # It has figures, and its output passed the check, unless the model has switched that off.
+    OK = "ok"  # It has figures, and its output failed no check.
     SKIPPED = "skipped"  # It could not be tried here. Its `Cause` says why.
     FAILED = "failed"  # It raised, died or hung.
     WRONG = "wrong"  # It ran, and its output failed the check.
@@ -117,6 +120,20 @@ class Precision(StrEnum):
     FLOAT32 = "float32"  # for a model that does not run in float64
 
 
+class CheckKind(StrEnum):
+    """What an output was held against, from what shows the most to what shows the least."""
+
+    INDEPENDENT = "independent"  # A reference that shares no code with it
+    ROUNDING = "rounding"  # Its own code in a higher precision, which shows only what rounding loses
+    OTHER_SIDE = "other side"  # Only BASE's output, or its anchor's
+    NONE = "none"
+
+
+def weakest(kinds: Iterable[CheckKind | None]) -> CheckKind | None:
+    """Return the check that shows the least. None stands for one that is not known, and is passed over."""
+    return max(filter(None, kinds), key=list(CheckKind).index, default=None)
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What came of measuring a cell. A `Measurement` adds the facts about the commit and the run.
@@ -136,7 +153,9 @@ class Outcome:
     conditions: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # `before` and `after`
     roofline: float | None = None  # its share of the rig's ceiling
     work: Mapping[str, str] = field(default_factory=dict)  # its dimensions, and a digest of its inputs' shapes
-    reference: Precision | None = Precision.FLOAT64  # None if the model has switched the check off
+    reference: Precision | None = Precision.FLOAT64  # None if no reference has judged its output
+    check: CheckKind | None = None  # None without figures, and in the records of releases up to 0.2.0
+    unchecked: str | None = None  # why no reference has judged a model's output
     anchor: AnchorReading | None = None
     unanchored: str | None = None  # why it has no ratio, though the profile asks for one
     ops_digest: str | None = None  # of the ops that a call ran, if the backend can tell
@@ -149,6 +168,11 @@ class Outcome:
     def checked(self) -> bool:
         """Whether an output was compared with a reference."""
         return self.status in (Status.OK, Status.WRONG) and self.reference is not None
+
+    @property
+    def check_kind(self) -> CheckKind | None:
+        """Its `check`, which is none for any figure that is not checked."""
+        return self.check or (CheckKind.NONE if self.status is Status.OK and not self.checked else None)
 
     @property
     def main_figure(self) -> float:
@@ -166,6 +190,7 @@ class Outcome:
             "cause": data["cause"] and Cause(data["cause"]),
             "reference": data["reference"] and Precision(data["reference"]),
             "lacking": data["lacking"] and Lacking(data["lacking"]),
-            "anchor": data["anchor"] and AnchorReading(**data["anchor"]),
+            "anchor": data["anchor"] and AnchorReading.from_json(data["anchor"]),
+            "check": data["check"] and CheckKind(data["check"]),
         }
         return cls(**{**data, **typed})

@@ -1,5 +1,6 @@
 """An ONNX graph's signature, and making seeded inputs that fit it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from rlxbench.core.errors import UsageError
 from rlxbench.core.pattern import Draw
+
+_NAME_OF_A_LENGTH = re.compile(r"(^|_|seq)len(gth)?s?($|_)", re.IGNORECASE)
 
 
 class GraphInput(NamedTuple):
@@ -65,7 +68,9 @@ def make_inputs(
 ) -> dict[str, np.ndarray]:
     """Return every input in the graph's own type, drawing those that are not supplied."""
     return {
-        each.name: (supplied[each.name] if each.name in supplied else _draw(each, dimensions, draw)).astype(each.dtype)
+        each.name: (supplied[each.name] if each.name in supplied else _draw(each, signature, dimensions, draw)).astype(
+            each.dtype
+        )
         for each in signature
     }
 
@@ -84,14 +89,26 @@ def _can_become(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
     return source.kind in ("biuf" if target.kind == "f" else "biu")
 
 
-def _draw(declared: GraphInput, dimensions: Mapping[str, int], draw: Draw) -> np.ndarray:
+def _length_told_by(declared: GraphInput, signature: Sequence[GraphInput], dimensions: Mapping[str, int]) -> int:
+    """Return the size of the one dimension whose length an input such as `input_lengths` can give."""
+    sizes = {dimensions[name] for name in symbolic_dimensions(signature) if name not in (declared.shape or ())}
+    if len(sizes) != 1:
+        raise UsageError(f"The input {declared.name} seems to be a length, so you must supply it.")
+    return sizes.pop()
+
+
+def _draw(
+    declared: GraphInput, signature: Sequence[GraphInput], dimensions: Mapping[str, int], draw: Draw
+) -> np.ndarray:
     shape = [dimensions[size] if isinstance(size, str) else size for size in declared.shape or ()]
     dtype = np.dtype(declared.dtype)
     if declared.rows:
         return np.asarray(draw.rng.integers(declared.rows, size=shape))
+    if dtype.kind in "iu" and len(shape) <= 1 and _NAME_OF_A_LENGTH.search(declared.name):
+        return np.full(shape, _length_told_by(declared, signature, dimensions))
     if "mask" not in declared.name.lower():
         if dtype.kind == "f":
             return np.asarray(draw.activation(*shape))
         if dtype.kind in "iu" and dtype.itemsize == 1:  # pixels, or quantised values
             return np.asarray(draw.rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True))
-    return np.ones(shape)  # A mask then hides nothing, and a count or a length is valid.
+    return np.ones(shape)  # A mask then hides nothing, and a count is valid.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlxbench.core.anchor import AnchorReading
-from rlxbench.core.cell import EXTERNAL, Cause, Cell, Outcome, Precision, Status
+from rlxbench.core.cell import EXTERNAL, Cause, Cell, CheckKind, Outcome, Precision, Status
 from rlxbench.core.series import RELATIVE, VALUE
 
 UNBUILT = "the commit does not build"
@@ -58,6 +58,8 @@ class Measurement:
     error: float | None = None
     checked: bool = True
     reference: Precision | None = Precision.FLOAT64  # None where the output was not checked
+    check: CheckKind | None = None
+    unchecked: str | None = None
     figures: Mapping[str, int | float]  # by series key
     unit: str | None = None  # of a benchmark whose one figure is `value`
     series_versions: Mapping[str, int] = field(default_factory=dict)  # by series key, for those above 1
@@ -107,6 +109,8 @@ class Measurement:
             conditions=self.conditions,
             work=self.work,
             reference=self.reference,
+            check=self.check,
+            unchecked=self.unchecked,
             anchor=self.anchor,
             unanchored=self.unanchored,
             ops_digest=self.ops_digest,

@@ -10,13 +10,14 @@ import numpy as np
 
 from rlxbench.core.model_check import check_outputs
 from rlxbench.core.pattern import Pattern, Terms
-from rlxbench.core.policy import Policy
+from rlxbench.core.policy import FLOAT_POLICIES, Policy
 from rlxbench.core.series import (
     COMPILE_TIME,
     GFLOPS,
     KERNEL_COLD,
     KERNEL_TIME,
     MEAN,
+    OF_ITEMS,
     P95,
     PEAK_MEMORY,
     TIME,
@@ -34,12 +35,14 @@ If its first parameter is not the name of an input, that one is given the model.
 class Model(Pattern):
     """A pattern that wraps a `torch.nn.Module`, or a function of one framework's arrays.
 
-    Unless the subclass has a `reference`, the output is checked against the same code run in float64.
+    Unless the subclass has a `reference`, the output is checked against the same code in a higher precision.
     """
 
     backend: ClassVar[str]  # "torch", "jax", "mlx", "cupy" or "numpy"
+    # `native` often repeats `f32`, so with these policies it is measured only when it is asked for by name.
+    policies: ClassVar[tuple[Policy, ...]] = (*FLOAT_POLICIES, Policy.NATIVE)
     series: ClassVar[tuple[Series, ...]] = (
-        TIME, GFLOPS, P95, KERNEL_TIME, PEAK_MEMORY, MEAN, KERNEL_COLD, COMPILE_TIME,
+        TIME, GFLOPS, P95, KERNEL_TIME, PEAK_MEMORY, MEAN, KERNEL_COLD, COMPILE_TIME, *OF_ITEMS,
     )  # fmt: skip
     # In version 1, peak memory left out the weights, and FLOPs were counted on a first call.
     series_versions: ClassVar[Mapping[str, int]] = {PEAK_MEMORY.key: 2, GFLOPS.key: 2}
@@ -47,12 +50,14 @@ class Model(Pattern):
     mixed_dtype: ClassVar[str] = "float16"  # or "bfloat16": the type of the products under `mixed`
     # Whether to time a cold compile. None does so if the framework tells that the model compiles.
     times_compiling: ClassVar[bool | None] = None
+    backward: ClassVar[bool] = False  # whether the timed call includes the gradients of the real inputs
 
     # Runs once, untimed, when the model is on the device under its policy. It may return further inputs, by name.
     on_device: ClassVar[Hook | None] = None
     # Runs before every call, untimed. It may return further inputs for that call, by name.
     before_call: ClassVar[Hook | None] = None
-    # The call to time, in place of calling what `build` returned with all the inputs.
+    # The call to time, in place of calling what `build` returned with all the inputs. It may yield its items, or hand
+    # them to a parameter called `streamer`.
     timed_call: ClassVar[Hook | None] = None
     # quantize(model, policy) returns the model converted to an 8-bit policy.
     quantize: ClassVar[Callable[..., Any] | None] = None

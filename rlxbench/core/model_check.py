@@ -1,4 +1,4 @@
-"""Checking a model's outputs, which may be masks or integers, and may hold infinities."""
+"""Checking a model's outputs, which may be masks, integers or texts, and may hold infinities."""
 
 import math
 from collections.abc import Sequence
@@ -12,10 +12,9 @@ from rlxbench.core.policy import Policy
 _INFINITE_IN_A_REFERENCE = 1e38  # just under the largest float32
 _INFINITE_IN_AN_OUTPUT = float(np.finfo(np.float16).max)
 # Code also masks with a constant such as -1e9, beside which any error in the other values would vanish.
-_HUGE = 1e8
+HUGE = 1e8
 # Rounding decides a few near ties otherwise than float64 does. In f32, that is about one in four million.
 _F32_SHARE_THAT_MAY_DIFFER = 1e-6
-_ADVICE_ON_TOKENS = ". If it generates tokens, one near tie changes all that follow: return the first step's logits"
 
 
 def check_outputs(outputs: Sequence[np.ndarray], references: Sequence[np.ndarray], terms: Terms) -> float:
@@ -24,7 +23,8 @@ def check_outputs(outputs: Sequence[np.ndarray], references: Sequence[np.ndarray
     errors = [0.0]
     for number, (output, reference) in enumerate(zip(outputs, references, strict=True), 1):
         name = f"output {number}" if len(outputs) > 1 else "the output"
-        if output.dtype.kind in "biu" and reference.dtype.kind in "biu":
+        kinds = {output.dtype.kind, reference.dtype.kind}
+        if kinds <= set("biu") or kinds & set("SU"):
             _require_equal(name, output, reference, terms)
         else:
             # A reference that is a mask could not be subtracted from.
@@ -33,7 +33,7 @@ def check_outputs(outputs: Sequence[np.ndarray], references: Sequence[np.ndarray
 
 
 def _require_equal(name: str, output: np.ndarray, reference: np.ndarray, terms: Terms) -> None:
-    """Raise `Mismatch` if more integers or truth values differ than near ties can explain.
+    """Raise `Mismatch` if more integers, truth values or texts differ than near ties can explain.
 
     The share for a coarser policy was chosen by hand. It is generous, as the top logits often nearly tie.
     """
@@ -41,16 +41,15 @@ def _require_equal(name: str, output: np.ndarray, reference: np.ndarray, terms: 
     allowed = math.floor(output.size * (_F32_SHARE_THAT_MAY_DIFFER if is_exact else math.sqrt(terms.limit)))
     differing = np.count_nonzero(output != reference)
     if differing > allowed:
-        may_be_tokens = not is_exact and output.dtype.kind != "b"
         raise Mismatch(
             f"{name} differs from {terms.against} in {differing} of {output.size} places, "
-            f"and {terms.policy} allows {allowed or 'none'}{_ADVICE_ON_TOKENS if may_be_tokens else ''}"
+            f"and {terms.policy} allows {allowed or 'none'}"
         )
 
 
 def _error(name: str, output: np.ndarray, reference: np.ndarray) -> float:
     """Return the relative error of an output, whose masked values are judged apart from the others."""
-    is_huge = np.abs(reference) >= _HUGE
+    is_huge = np.abs(reference) >= HUGE
     if not is_huge.any():
         return relative_error(output, reference)
     is_infinite = np.abs(reference) >= _INFINITE_IN_A_REFERENCE

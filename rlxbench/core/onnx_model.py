@@ -70,14 +70,14 @@ class OnnxModel(Model):
         if not self.signature:
             raise UsageError("The graph has no inputs, so the runtime would compute its outputs only once.")
         symbolic = symbolic_dimensions(self.signature)
-        unknown = [name for name in self.shape if name not in symbolic]
+        unknown = [name for name in self.dimension_values() if name not in symbolic]
         if unknown and not self.export:  # An export may fix its shapes by the size.
             choices = f"Its symbolic dimensions are: {', '.join(symbolic)}" if symbolic else "All its shapes are fixed"
             raise UsageError(f"The graph has no dimension called {unknown[0]!r}. {choices}.")
         require_drawable(self.signature, supplied)
-        dimensions = dimensions_of(self.signature, supplied, self.shape)
+        dimensions = dimensions_of(self.signature, supplied, self.dimension_values())
         if missing := [name for name in symbolic if name not in dimensions]:
-            example = shlex.quote(format_dimensions(self.shape | dict.fromkeys(missing, 1)))
+            example = shlex.quote(format_dimensions(self.dimension_values() | dict.fromkeys(missing, 1)))
             raise UsageError(f"The graph needs a value for {' and '.join(missing)}, as in --size {example}.")
         return dimensions
 
@@ -85,8 +85,7 @@ class OnnxModel(Model):
     def inputs_key(self) -> str:
         return f"{self.variant} {self.assigned} {self.signature}"
 
-    @property
-    def shape(self) -> dict[str, int]:
+    def dimension_values(self) -> dict[str, int]:
         return dict(self.assigned)
 
     @classmethod

@@ -207,7 +207,11 @@ class Pattern(ABC):
 
     @property
     def shape(self) -> dict[str, int]:
-        """The value of each dimension, by name."""
+        """The value of each dimension, by name. A subclass may use this name for something of its own."""
+        return self.dimension_values()
+
+    def dimension_values(self) -> dict[str, int]:
+        """Return the value of each dimension, by name."""
         return {name: getattr(self, name) for name in self.dimensions()}
 
     @classmethod
@@ -217,7 +221,7 @@ class Pattern(ABC):
 
     @classmethod
     def of_shape(cls, shape: Mapping[str, Any], **options: Any) -> Self:
-        """Return the pattern that has this `shape`."""
+        """Return the pattern that has these `dimension_values`."""
         return cls(**shape, **options)
 
     @classmethod

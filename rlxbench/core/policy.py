@@ -13,6 +13,7 @@ class Policy(StrEnum):
     MIXED = "mixed"  # float32, except that the operands of matrix products are cast to float16 in the timed call
     INT8 = "int8"  # float32, except that a model quantises the operands of its matrix products to 8-bit integers
     FP8 = "fp8"  # the same with 8-bit floating point
+    NATIVE = "native"  # A model and its inputs keep their own types.
 
     @property
     def is_quantized(self) -> bool:
@@ -45,7 +46,7 @@ class Policy(StrEnum):
         return {Policy.F32: 1e-5, Policy.BF16: 3e-2, Policy.INT8: 0.1, Policy.FP8: 0.2}.get(self, 5e-3)
 
 
-FLOAT_POLICIES = tuple(policy for policy in Policy if not policy.is_quantized)
+FLOAT_POLICIES = tuple(policy for policy in Policy if not policy.is_quantized and policy is not Policy.NATIVE)
 """The policies that a backend can apply to any workload."""
 
 # The most of a model's FLOPs that may be in another type than the policy's. Chosen by hand: a half-precision model

@@ -38,10 +38,14 @@ THROUGHPUT = Series("throughput", "track_throughput", "items/s", "throughput")
 COMPILE_TIME = Series("compile_time", "track_compile_time", "seconds", "compile time")
 KERNEL_COLD = Series("kernel_cold", "track_kernel_cold", "seconds", "cold device clock")
 RELATIVE = Series("relative", "track_relative", "ratio", "anchor ratio")
+FIRST_ITEM = Series("first_item", "track_first_item", "seconds", "first item")
+PER_ITEM = Series("per_item", "track_per_item", "seconds", "per item")
+SUSTAINED = Series("sustained", "track_sustained", "seconds", "sustained")
+ENERGY = Series("energy", "track_energy", "joules", "energy")
 
 ALL = (
     TIME, P95, KERNEL_TIME, GFLOPS, GBPS, PEAK_MEMORY, ELEMENT_TIME, OVERHEAD, FIRST_CALL, LAUNCHES,
-    MEAN, THROUGHPUT, COMPILE_TIME, KERNEL_COLD, RELATIVE,
+    MEAN, THROUGHPUT, COMPILE_TIME, KERNEL_COLD, RELATIVE, FIRST_ITEM, PER_ITEM, SUSTAINED, ENERGY,
 )  # fmt: skip
 
 VALUE = Series("value", "", "", "figure")
@@ -61,7 +65,13 @@ FEW_SAMPLES = (P95, FIRST_CALL, COMPILE_TIME)
 AVERAGED = (MEAN, THROUGHPUT)
 """Every sample of a run counts in these, so they show stalls that a median hides, and are noisier than it."""
 
-OPTIONAL = (MEAN, THROUGHPUT, COMPILE_TIME, KERNEL_COLD, RELATIVE)
+OF_ITEMS = (FIRST_ITEM, PER_ITEM)
+"""Only a call that yields has these."""
+
+UNDER_LOAD = (SUSTAINED, ENERGY)
+"""Any pattern has these if the profile gives them time."""
+
+OPTIONAL = (MEAN, THROUGHPUT, COMPILE_TIME, KERNEL_COLD, RELATIVE, *OF_ITEMS, *UNDER_LOAD)
 """A cell that is `ok` may lack these, and has then lost nothing.
 
 A commit may stop compiling its model, a model may stop counting its items, and a profile may switch anchors off.
@@ -80,7 +90,7 @@ The trial gets each of them by calling the program's method that has the series'
 TIMED = (TIME, KERNEL_TIME)
 """These are the median time on each clock. They lead a report, and `bisect` can follow them."""
 
-JUDGED = (*TIMED, *COUNTED, MEAN)
+JUDGED = (*TIMED, *COUNTED, MEAN, *OF_ITEMS)
 """The gate measures and judges these. It judges the mean only where that parts from the median."""
 
 
@@ -96,9 +106,9 @@ class NoiseClass(Enum):
     FEW_SAMPLES = auto()  # The series in `FEW_SAMPLES`
 
 
-def with_relative(own_series: Iterable[Series]) -> tuple[Series, ...]:
-    """Return the series that are stored for a pattern: its own, and the ratio to its anchor."""
-    return (*own_series, RELATIVE)
+def stored_series(own_series: Iterable[Series]) -> tuple[Series, ...]:
+    """Return the series that are stored for a pattern: its own, and those that a profile can add to any."""
+    return (*own_series, RELATIVE, *UNDER_LOAD)
 
 
 def unit_among(own_series: Iterable[Series], series: Series) -> str:

@@ -18,8 +18,8 @@ _SHARE_OF_THE_WHOLE = 0.05
 # Rounding moves some activations across a kink, such as ReLU's. The gradient's error therefore grows with the square
 # root of the forward pass's. The factor is a margin, chosen by hand.
 _GRADIENT_MARGIN = 3
-# A step may differ from the reference by this many times what nudging the reference's weights does. Chosen by hand.
-_NUDGE_MARGIN = 3
+NUDGE_MARGIN = 3
+"""An output may differ from the reference by this many times what nudging the reference does. Chosen by hand."""
 _UNIT_ROUNDOFF = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 
 
@@ -98,10 +98,10 @@ def _limits(reference: StepSummary, terms: Terms) -> _StepErrors:
     updates = gradients
     for nudged in terms.nudged:
         moved = _errors(StepSummary(*nudged), reference, terms.policy)
-        loss = max(loss, _NUDGE_MARGIN * moved.loss)
-        gradients = np.maximum(gradients, _NUDGE_MARGIN * moved.gradients)
+        loss = max(loss, NUDGE_MARGIN * moved.loss)
+        gradients = np.maximum(gradients, NUDGE_MARGIN * moved.gradients)
         # A descent is one number, and among many of them some would stay put by chance. They therefore share a limit.
-        updates = np.maximum(updates, _NUDGE_MARGIN * moved.updates.max())
+        updates = np.maximum(updates, NUDGE_MARGIN * moved.updates.max())
     return _StepErrors(loss, gradients, updates)
 
 

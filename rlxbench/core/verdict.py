@@ -34,6 +34,7 @@ class Verdict(StrEnum):
     FAILED = "failed"  # It failed or gave a wrong answer at HEAD.
     LOST = "lost"  # It has a figure at BASE, and is skipped at HEAD.
     WORSE = "worse"
+    DIFFERENT = "different"  # It would be better, but it computes something else than BASE.
     BETTER = "better"
     UNSURE = "unsure"  # The evidence shows neither a change nor the absence of one.
     NEW = "new"  # BASE lacks it, skips it or did not try it.

@@ -157,6 +157,8 @@ class CommitMeasurer:
             error=outcome.error,
             checked=outcome.checked,
             reference=outcome.reference if outcome.checked else None,
+            check=outcome.check_kind,
+            unchecked=outcome.unchecked,
             figures=outcome.figures,
             statistics={key: sample_statistics(samples, number) for key, samples in outcome.samples.items()},
             samples=outcome.samples,

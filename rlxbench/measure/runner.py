@@ -63,7 +63,6 @@ class Runner:
         notify: Callable[[str], None] = to_stderr,
         beside: "Runner | None" = None,
         is_paired: bool = False,
-        same_output: bool = False,
         seconds_left: Callable[[], float] = unlimited,
         pace: Pace = UNHURRIED,
     ) -> None:
@@ -71,14 +70,12 @@ class Runner:
 
         A runner `beside` another shares its inputs and references, and its workers are no load on the other's rig.
         One that `is_paired` is a side of pairs. Its figures count only against the other side's, and are not stored.
-        With `same_output`, its models must also give the outputs that the other's gave.
         When `seconds_left` runs out, a method that is waiting for a worker raises `OutOfTime`.
         """
         self.rig = rig
         self.budget = budget
         self.notify = notify
         self.is_paired = is_paired
-        self.must_match = beside if same_output else None
         self.subjects = Subjects(catalog)
         self.commit = ""  # whose code it measures, if that is a commit's
         self.notes: dict[str, None] = {}  # an ordered set of sentences on what the subjects have printed

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rlxbench.core.cell import Cell, Outcome, Status
 from rlxbench.core.ops_digest import have_ops_changed
+from rlxbench.core.output_change import OutputChange
 from rlxbench.project.settings.rigs import Rig
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Pair:
     is_cut_short: bool = False  # HEAD's call was not waited for, so its figure is only a lower bound.
     fastest: Sequence[float] = ()  # by side: the log time of its fastest block, or of its only figure
     is_disturbed: bool = False  # The cell runs on the CPU, and other programs used that meanwhile.
+    output: OutputChange | None = None  # HEAD's against BASE's, if that can be told
 
     @property
     def has_figures(self) -> bool:

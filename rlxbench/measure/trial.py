@@ -101,7 +101,6 @@ class Trial:
         else:
             timings = [self._with_device_times(timings[0], wanted)]
         counts = self._on_each_side(methodcaller("count", wanted))
-        # BASE goes first, as HEAD may be held against its output.
         errors = [self._take_turn(number, methodcaller("check")) for number in range(len(self._sides))]
 
         outcomes = []

@@ -12,7 +12,7 @@ from rlxbench.core.errors import UsageError, choose
 from rlxbench.core.model import Model
 from rlxbench.core.onnx_model import GRAPH_POLICIES, OnnxModel
 from rlxbench.core.pattern import Pattern
-from rlxbench.core.policy import Policy
+from rlxbench.core.policy import FLOAT_POLICIES, Policy
 from rlxbench.core.series import GBPS, THROUGHPUT
 from rlxbench.core.training import Training
 from rlxbench.core.units import is_rate
@@ -41,6 +41,8 @@ def prepare(kind: type[Pattern]) -> type[Pattern]:
     kind.name = vars(kind).get("name") or _snake_case(kind.__name__)
     for base in reversed(kind.__mro__):
         if issubclass(base, Pattern) and "__dataclass_fields__" not in vars(base):
+            if taken := [name for name in inspect.get_annotations(base) if _is_computed(base, name)]:
+                raise UsageError(f"{source}: {base.__name__} needs another name for its field `{taken[0]}`.")
             dataclasses.dataclass(frozen=True)(base)
     kind.version = getattr(kind, "version", 1)
     policy_names = [policy.value for policy in Policy]
@@ -60,6 +62,12 @@ def source_of(kind: type[Pattern]) -> Path:
     if source is None or not Path(source).is_file() or "." in kind.__qualname__:
         raise UsageError(f"Workers import {kind.__name__} by its file, so define it at the top level of a .py file.")
     return Path(source).resolve()
+
+
+def _is_computed(kind: type[Pattern], name: str) -> bool:
+    """Return whether a name that the class gives no value is that of a method or a property which it inherits."""
+    inherited = None if name in vars(kind) else inspect.getattr_static(kind, name, None)
+    return isinstance(inherited, property | classmethod) or inspect.isfunction(inherited)
 
 
 def _is_unfinished(kind: type[Pattern]) -> bool:
@@ -99,8 +107,8 @@ def _fault(kind: type[Pattern]) -> str | None:
             return f"needs a tuple for the size {size!r}, with a number for each field: {', '.join(kind.dimensions())}"
     if issubclass(kind, Model):
         return _fault_of_model(kind)
-    if any(policy.is_quantized for policy in kind.policies) or not kind.checked:
-        return "must be an rlxbench.Model to have an 8-bit policy, or to go unchecked"
+    if not set(kind.policies) <= set(FLOAT_POLICIES) or not kind.checked:
+        return "must be an rlxbench.Model to have an 8-bit policy or `native`, or to go unchecked"
     return None
 
 
@@ -127,6 +135,8 @@ def _fault_of_model(kind: type[Model]) -> str | None:
         return 'needs both `items_per_call` and a `throughput_unit` such as "tokens/s", or neither'
     if callable(kind.items_per_call):
         return "needs `@property` on `items_per_call`"
+    if kind.backward is True and (issubclass(kind, Training | OnnxModel) or hasattr(kind, "reference")):
+        return "has `backward`, which only an rlxbench.Model without a `reference` can have"
     if issubclass(kind, Training):
         if kind.timed_call or hasattr(kind, "reference"):
             return "is timed and checked through its `loss`, and so cannot have a `timed_call` or a `reference`"

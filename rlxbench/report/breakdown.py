@@ -8,11 +8,11 @@ from rich.text import Text
 
 from rlxbench.analysis.explain.breakdown import Breakdown, BreakdownRow
 from rlxbench.analysis.explain.op_difference import LEAST_SHARE_OF_TIME
+from rlxbench.report.checks import marked
 from rlxbench.report.explanation import LONGEST_NAME, count_of_calls, where
 from rlxbench.report.markdown import escape, table
 from rlxbench.report.numbers import counted, duration, shorten
 from rlxbench.report.terminal import plain_table
-from rlxbench.report.unchecked import marked
 
 _MOST_ROWS = 15  # Chosen by hand, to fit a window. `--json` has every row.
 _NUMBER_COLUMNS = ("share", "calls", "host", "device")

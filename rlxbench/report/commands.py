@@ -73,7 +73,9 @@ def accepting_command(comparison: Comparison) -> str | None:
         # A cell's other series may be called worse next time, and so are listed if they rose at all.
         if each.cell in worse and each.estimate and each.estimate.change > 0 and each.series_id.series not in RESTATED
     ]
-    without_figures = [each for each in comparison.judgements if each.verdict in (Verdict.FAILED, Verdict.LOST)]
+    without_figures = [
+        each for each in comparison.judgements if each.verdict in (Verdict.FAILED, Verdict.LOST) or each.is_refused
+    ]
     keys = {each.cell: each.key for each in [*without_figures[::-1], *comparison.incomparable] if not each.accepted}
     gaps = [f"--gap={key}" for key in [*keys.values(), *(gap.key for gap in comparison.gaps if not gap.accepted)]]
     if not (slowdowns or gaps) or not comparison.subjects:  # Without subjects, git does not know the commits.

@@ -7,7 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rlxbench.analysis.compare.comparison import Comparison
 from rlxbench.report.commands import settling_commands
-from rlxbench.report.comparison import HEADLINES, as_table, headline, how_to_accept, notable_groups, notes_on, summary
+from rlxbench.report.comparison import (
+    HEADLINES,
+    as_table,
+    check_notes,
+    headline,
+    how_to_accept,
+    notable_groups,
+    notes_on,
+    summary,
+)
 from rlxbench.report.explanation import TOP_ROWS, markdown_blocks
 from rlxbench.report.markdown import code_block, escape, table, unescape
 from rlxbench.report.numbers import shorten
@@ -45,7 +54,8 @@ def as_comment(comparison: Comparison) -> str:
         blocks.append("\n".join([*table_head, *row_lines[: len(notable)]]))
     for explanation in comparison.explanations:
         blocks += markdown_blocks(explanation, TOP_ROWS)
-    for note in notes_on(comparison)[:_MAX_NOTES]:
+    # The last note counts the cells by their check, and is kept however many come before it.
+    for note in dict.fromkeys([*notes_on(comparison)[:_MAX_NOTES], *check_notes(comparison)[-1:]]):
         blocks.append(f"> {escape(shorten(note, _LONGEST_NOTE))}")
     for rig, command in settling_commands(comparison)[:_MAX_NOTES]:
         blocks.append(f"To settle it, on {escape(shorten(rig))}:\n{code_block(command)}")

@@ -9,14 +9,21 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rlxbench.analysis.compare.comparison import Comparison, Conclusion, Judgement, JudgementGroup, some_of
+from rlxbench.analysis.compare.comparison import (
+    OUTPUT_CHANGED,
+    Comparison,
+    Conclusion,
+    Judgement,
+    JudgementGroup,
+    some_of,
+)
 from rlxbench.core.series import KERNEL_TIME
 from rlxbench.core.verdict import Verdict
 from rlxbench.report import explanation
+from rlxbench.report.checks import describe_checks, marked
 from rlxbench.report.commands import accepting_command, settling_commands
 from rlxbench.report.numbers import counted, figure, percent, percent_range, shorten
 from rlxbench.report.terminal import full_table
-from rlxbench.report.unchecked import describe_unchecked, marked
 from rlxbench.report.work import describe_work
 
 # Chosen by hand, to keep a report short. `--all` and `--json` have every row.
@@ -24,6 +31,7 @@ _MAX_DOUBTFUL_ROWS = 10  # of suspects, and again of cells that could not be com
 _LONGEST_COMMAND = 10_000  # characters
 
 _FINDING_HEADLINES = {Verdict.FAILED: "Cells failed.", Verdict.LOST: "Cells were lost.", Verdict.WORSE: "Worse."}
+_DIFFERENT_HEADLINE = "The output changed."
 _UNSETTLED_HEADLINES = {Conclusion.INCOMPLETE: "Incomplete.", Conclusion.INCONCLUSIVE: "Inconclusive."}
 _ACCEPTED_HEADLINE = "Accepted."
 _PASSING_HEADLINES = {
@@ -34,6 +42,7 @@ _PASSING_HEADLINES = {
 HEADLINES = (
     *_FINDING_HEADLINES.values(),
     *_UNSETTLED_HEADLINES.values(),
+    _DIFFERENT_HEADLINE,
     _ACCEPTED_HEADLINE,
     *_PASSING_HEADLINES.values(),
 )
@@ -43,6 +52,7 @@ _VERDICT_STYLES = {
     Verdict.FAILED: "bold red",
     Verdict.LOST: "bold red",
     Verdict.WORSE: "bold red",
+    Verdict.DIFFERENT: "bold yellow",
     Verdict.BETTER: "bold green",
     Verdict.UNSURE: "yellow",
 }
@@ -82,9 +92,11 @@ def _json_row(judgement: Judgement) -> dict[str, Any]:
         "head": judgement.head,
         "unit": judgement.series_id.unit,
         "group": judgement.group,
-        "reason": judgement.reason,
+        "reason": judgement.why,
         "pairs": judgement.pairs,
         "checked": judgement.checked,
+        "check": judgement.check,
+        "output_changed": judgement.output_changed,
         "anchored": judgement.anchored,
         "work_changed": judgement.work_changed,
         "files": judgement.files,
@@ -127,7 +139,8 @@ def verdict_line(of_one_cell: Comparison) -> str:
     lead = of_one_cell.groups[0].lead
     row = _table_row(of_one_cell.groups[0], "")
     detail = f"{row['change']} in {counted(lead.pairs, 'pair')}" if lead.pairs and row["change"] else row["why"]
-    return f"{row['verdict']}: {row['cell']}, {detail}"
+    output = f"; {OUTPUT_CHANGED}" if lead.output_changed and lead.estimate else ""
+    return f"{row['verdict']}: {row['cell']}, {detail}{output}"
 
 
 def how_to_accept(comparison: Comparison) -> tuple[str, str] | None:
@@ -144,12 +157,14 @@ def how_to_accept(comparison: Comparison) -> tuple[str, str] | None:
 def closing_lines(comparison: Comparison) -> list[str]:
     """Return the lines that follow the table of stock `asv compare`."""
     settling = [f"To settle it, on {rig}: {command}" for rig, command in settling_commands(comparison)]
-    notes = [*_work_of_worse_cells(comparison), *_standing_notes(comparison)]
+    notes = [*_work_and_outputs(comparison), *_standing_notes(comparison)]
     return [f"{headline(comparison)} {summary(comparison)}", *notes, *settling]
 
 
-def _work_of_worse_cells(comparison: Comparison) -> Iterator[str]:
-    """Yield sentences on whether the worse cells ran other ops, for which asv's table has no column."""
+def _work_and_outputs(comparison: Comparison) -> Iterator[str]:
+    """Yield sentences on changed outputs, and on whether the worse cells ran other ops. asv's table shows neither."""
+    if changed := [each.series_id.subject for each in comparison.judgements if each.output_changed]:
+        yield f"The output changed in {some_of(changed)}."
     worse = [group.lead for group in comparison.groups if group.lead.verdict is Verdict.WORSE]
     for work_changed in (True, False):
         if cells := [lead.series_id.subject for lead in worse if lead.work_changed is work_changed]:
@@ -163,11 +178,18 @@ def headline(comparison: Comparison) -> str:
     accepted = [*(each.accepted for each in comparison.judgements), *(gap.accepted for gap in comparison.gaps)]
     if any(accepted) and not comparison.fails:
         return _ACCEPTED_HEADLINE
+    has_finding = any(each.fails and each.verdict.is_finding for each in comparison.judgements)
+    if not has_finding and any(map(_is_different, comparison.judgements)):
+        return _DIFFERENT_HEADLINE
     verdicts = {group.lead.verdict for group in comparison.groups if not group.lead.accepted}
     for verdict, words in (_FINDING_HEADLINES | _PASSING_HEADLINES).items():
         if verdict in verdicts:
             return words
     return _PASSING_HEADLINES[Verdict.SAME]
+
+
+def _is_different(judgement: Judgement) -> bool:
+    return bool(judgement.output_changed) or judgement.verdict is Verdict.DIFFERENT
 
 
 def summary(comparison: Comparison) -> str:
@@ -196,7 +218,9 @@ def notable_groups(comparison: Comparison) -> list[JudgementGroup]:
     findings = [group for group in comparison.groups if group.lead.verdict.is_finding]
     suspects = [group for group in comparison.groups if group.lead.looks_worse]
     doubtful = (suspects, with_verdict(Verdict.INCOMPARABLE), with_verdict(Verdict.REMOVED))
-    return [*findings, *(row for rows in doubtful for row in rows[:_MAX_DOUBTFUL_ROWS]), *with_verdict(Verdict.BETTER)]
+    listed = [*findings, *(row for rows in doubtful for row in rows[:_MAX_DOUBTFUL_ROWS])]
+    different = [group for group in comparison.groups if _is_different(group.lead) and group not in listed]
+    return [*listed, *different, *with_verdict(Verdict.BETTER)]
 
 
 def notes_on(comparison: Comparison) -> list[str]:
@@ -215,9 +239,9 @@ def notes_on(comparison: Comparison) -> list[str]:
     return [f"A slowdown of 10 % cannot be ruled out in {cells}: {names}.", *notes]
 
 
-def unchecked_notes(comparison: Comparison) -> list[str]:
-    """Return a sentence that names the unchecked cells, of which most have no row, or no sentence."""
-    return describe_unchecked(judgement.series_id for judgement in comparison.judgements if not judgement.checked)
+def check_notes(comparison: Comparison) -> list[str]:
+    """Return sentences on the checks that the cells had, since most have no row."""
+    return describe_checks((each.series_id, each.check, each.unchecked) for each in comparison.judgements)
 
 
 def _describe_gaps(comparison: Comparison) -> list[str]:
@@ -226,12 +250,12 @@ def _describe_gaps(comparison: Comparison) -> list[str]:
 
 def _standing_notes(comparison: Comparison) -> list[str]:
     """Return the notes that hold whichever rows a report shows."""
-    notes = [*_describe_gaps(comparison), *comparison.left_out, *unchecked_notes(comparison), *comparison.notes]
+    notes = [*_describe_gaps(comparison), *comparison.left_out, *comparison.notes]
     if any(group.lead.anchored for group in notable_groups(comparison)):
         notes.append(
             "A wall time's change is that of its anchor ratio. The two stored times also hold the rig's noise."
         )
-    return notes
+    return [*notes, *check_notes(comparison)]
 
 
 def as_table(comparison: Comparison, groups: Sequence[JudgementGroup]) -> tuple[list[str], list[list[str]]]:
@@ -258,7 +282,7 @@ def _table_row(group: JudgementGroup, rig_label: str) -> dict[str, str]:
     estimate = lead.estimate
     series_id = lead.series_id
     cell = f"{series_id.subject} and {group.cells - 1} more" if group.cells > 1 else str(series_id)
-    why = [lead.accepted and f"accepted: {lead.accepted}", lead.reason or describe_work(lead.work_changed)]
+    why = [lead.accepted and f"accepted: {lead.accepted}", lead.why or describe_work(lead.work_changed)]
     return {
         "verdict": str(lead.verdict),
         "cell": marked(cell, checked=lead.checked),

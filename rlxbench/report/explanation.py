@@ -11,10 +11,10 @@ from rlxbench.analysis.compare.comparison import some_of
 from rlxbench.core.cell import AXES, Cell
 from rlxbench.core.explanation import Explanation, OpRow
 from rlxbench.core.op_profile import Site
+from rlxbench.report.checks import marked
 from rlxbench.report.markdown import escape, table
 from rlxbench.report.numbers import counted, duration, percent, shorten, significant
 from rlxbench.report.terminal import plain_table
-from rlxbench.report.unchecked import marked
 from rlxbench.report.work import describe_work
 from rlxbench.store.series_id import SeriesId
 

@@ -8,6 +8,7 @@ from rlxbench.core.secrets import without_secrets
 from rlxbench.core.units import is_rate
 
 _TIME_UNITS = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+_ENERGY_UNITS = ((1, "J"), (1e-3, "mJ"), (1e-6, "µJ"))
 _SIZE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
 _COUNT_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
 _PREFIXED_UNIT = re.compile(r"[kKMGTP]i?[A-Z]")  # such as GFLOP/s and MiB/s
@@ -48,9 +49,11 @@ def percent_range(interval: tuple[float, float]) -> str:
 
 
 def figure(value: float, unit: str, *, with_unit: bool = False) -> str:
-    """Return a series' value. A time or a size in bytes always has its unit, since that depends on the value."""
+    """Return a series' value. A time, an energy or a size in bytes always has a unit that suits it."""
     if unit == "seconds":
         return duration(value)
+    if unit == "joules":
+        return _scaled(value, _ENERGY_UNITS)
     if unit == "bytes":
         return _scaled(value, _SIZE_UNITS)
     if is_rate(unit) and not unit.isalpha() and not _PREFIXED_UNIT.match(unit):

@@ -1,20 +1,20 @@
 """A history's findings, for a terminal and as JSON, and the wording that the dashboard shares with them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from rlxbench.analysis.compare.comparison import name_series, some_of
+from rlxbench.analysis.compare.comparison import OUTPUT_CHANGED, name_series, some_of
 from rlxbench.analysis.history.absences import HiddenRuns, VanishedSeries
 from rlxbench.analysis.history.findings import Finding, FindingMember, FindingState
 from rlxbench.analysis.history.review import Review
 from rlxbench.analysis.history.survey import FittedSeries
 from rlxbench.report import explanation
+from rlxbench.report.checks import describe_checks, marked
 from rlxbench.report.numbers import counted, figure, percent
-from rlxbench.report.unchecked import describe_unchecked, marked
 from rlxbench.report.work import describe_work
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.history.timeline import Timeline
@@ -25,7 +25,12 @@ _MAX_FINDINGS_BY_STATE = {FindingState.OPEN: 30, FindingState.UNCONFIRMED: 10, F
 _MAX_FINDINGS_IN_OTHER_STATES = 3
 _MAX_NOTES = 10
 
-_STYLES = {FindingState.OPEN: "bold red", FindingState.UNCONFIRMED: "yellow", FindingState.IMPROVEMENT: "green"}
+_STYLES = {
+    FindingState.OPEN: "bold red",
+    FindingState.UNCONFIRMED: "yellow",
+    FindingState.DIFFERENT: "yellow",
+    FindingState.IMPROVEMENT: "green",
+}
 _ADVICE = "`rlxbench bisect ID` finds a slowdown's commit, and `rlxbench ack ID --reason TEXT` accepts a finding."
 
 
@@ -45,6 +50,10 @@ def as_json(review: Review) -> dict[str, Any]:
         "quiet": [{"machine": quiet.rig, "commit": quiet.commit, "behind": quiet.behind} for quiet in review.quiet],
         "hidden": [_hidden_row(hidden) for hidden in review.hidden],
         "unchecked": [_series_fields(fitted.series_id, fitted.history.rig) for fitted in _unchecked_series(review)],
+        "changed_outputs": [
+            {**_series_fields(each.series_id, each.rig), "commit": each.commit, "range": [each.since, each.commit]}
+            for each in review.changed_outputs
+        ],
         "explanations": [
             {"group": group, "range": [stored.since, stored.until], **explanation.as_json(stored.explanation)}
             for group, stored in review.explanations.items()
@@ -82,6 +91,8 @@ def _member_row(member: FindingMember) -> dict[str, Any]:
         "confirmed": change.is_confirmed,
         "anchored": change.anchored,
         "work_changed": change.work_changed,
+        "output_changed": change.output_changed,
+        "check": change.check,
         "recovered": change.undone_by is not None,
         "state": member.state,
         "reason": member.reason or change.environment,
@@ -99,7 +110,7 @@ def _hidden_row(hidden: HiddenRuns) -> dict[str, Any]:
 
 def show_review(console: Console, review: Review, *, everything: bool) -> None:
     """Print each finding with its cause, the notes and a summary. Without `everything`, long lists are cut short."""
-    notes = [*describe_unchecked(fitted.series_id for fitted in _unchecked_series(review)), *notes_on(review)]
+    notes = notes_on(review)
     shown_notes = notes if everything else notes[:_MAX_NOTES]
     shown_findings = review.findings if everything else _first_in_each_state(review.findings)
     for finding in shown_findings:
@@ -108,7 +119,8 @@ def show_review(console: Console, review: Review, *, everything: bool) -> None:
         console.print(Text(f"{'':25}{describe_where(finding, review)}", "dim"), soft_wrap=True)
         if cause := describe_cause_of(finding, review):
             console.print(f"{'':25}{cause}", soft_wrap=True)
-    for note in shown_notes:
+    checks = describe_checks((fitted.series_id, *fitted.check) for fitted in review.survey.reported_series)
+    for note in (*shown_notes, *checks):
         console.print(Text(note, "yellow"), soft_wrap=True)
     left_out = len(review.findings) - len(shown_findings) + len(notes) - len(shown_notes)
     hint = f" --all lists {left_out} more." if left_out else ""
@@ -171,6 +183,8 @@ def describe_where(finding: Finding, review: Review) -> str:
     if work := describe_work(lead.work_changed):
         is_one_commit = lead.work_changed and not lead.environment and lead.until - lead.since == 1
         where += f"; {work} at this commit" if is_one_commit else f"; {work}"
+    if lead.output_changed:
+        where += f"; {OUTPUT_CHANGED}"
 
     if finding.state is FindingState.RECOVERED:
         return f"{where}; recovered at {(lead.undone_by or '')[:8]}"
@@ -200,8 +214,8 @@ def _describe_range(finding: Finding, timeline: Timeline) -> str:
 
 
 def notes_on(review: Review) -> list[str]:
-    """Return sentences on what the history lacks: unreadable files, quiet rigs, vanished series and hidden runs."""
-    notes = [*review.survey.problems, *review.notes]
+    """Return sentences on unreadable files, changed outputs, quiet rigs, vanished series and hidden runs."""
+    notes = [*review.survey.problems, *describe_changed_outputs(review), *review.notes]
     for quiet in review.quiet:
         behind = counted(quiet.behind, "commit")
         notes.append(f"{quiet.rig} has gone quiet: it stopped at {quiet.commit[:8]}, {behind} ago.")
@@ -211,6 +225,21 @@ def notes_on(review: Review) -> list[str]:
     for (rig, commit, reason), cells in _cells_by_cause(of_other_work).items():
         notes.append(f"On {rig}, the history of {cells} starts again after {commit[:8]}, as {reason}.")
     return [*notes, *_describe_redefined(review.hidden)]
+
+
+def describe_changed_outputs(review: Review, among: Collection[str] | None = None) -> Iterator[str]:
+    """Yield a sentence for each rig and commit at which some cells began to compute something else, newest first.
+
+    If it is given `among` some commits, only the changes are told that one of those has shown.
+    """
+    places = review.survey.timeline.places
+    cells = defaultdict(list)
+    for each in sorted(review.changed_outputs, key=lambda each: -places[each.commit]):
+        if among is None or each.since in among or each.commit in among:
+            cells[each.rig, each.since, each.commit].append(each.series_id.subject)
+    for (rig, since, commit), names in cells.items():
+        where = f"at {commit[:8]}" if places[commit] - places[since] == 1 else f"in {since[:8]}..{commit[:8]}"
+        yield f"On {rig}, the output of {some_of(names, 1)} changed {where}."
 
 
 def _describe_redefined(all_hidden: Iterable[HiddenRuns]) -> Iterator[str]:

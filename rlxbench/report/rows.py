@@ -15,7 +15,8 @@ from rlxbench.patterns.built_in import BUILT_IN
 _FORMULA_STARTS = ("=", "+", "-", "@")  # A spreadsheet runs text that starts so, unless a quote comes first.
 # A column of the CSV keeps its place, so the series that came after release 0.1.0 go at the end.
 _FIRST_SERIES = ALL[: ALL.index(MEAN)]
-_LATER_SERIES = [series for series in ALL[ALL.index(MEAN) :] if series is not RELATIVE]  # `run` has no anchor.
+_LATER_SERIES = ALL[ALL.index(MEAN) : ALL.index(RELATIVE)]  # `run` has no anchor.
+_LAST_SERIES = ALL[ALL.index(RELATIVE) + 1 :]
 
 
 def as_row(outcome: Outcome, catalog: Catalog = BUILT_IN) -> dict[str, Any]:
@@ -38,6 +39,9 @@ def as_row(outcome: Outcome, catalog: Catalog = BUILT_IN) -> dict[str, Any]:
         "params": ", ".join(outcome.cell.params or ()) or None,
         VALUE.key: outcome.figures.get(VALUE.key),
         "unit": outcome.unit,
+        "check": outcome.check_kind,
+        "unchecked": outcome.unchecked,
+        **{series.key: outcome.figures.get(series.key) for series in _LAST_SERIES},
     }
 
 

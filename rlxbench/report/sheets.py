@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from rlxbench.core.catalog import Catalog
-from rlxbench.core.cell import Cell, Outcome, Precision, Status
+from rlxbench.core.cell import SWITCHED_OFF, Cell, CheckKind, Outcome, Precision, Status
 from rlxbench.core.model import Model
 from rlxbench.core.pattern import Pattern
 from rlxbench.core.series import (
@@ -14,31 +14,28 @@ from rlxbench.core.series import (
     FIRST_CALL,
     LAUNCHES,
     MEAN,
+    OF_ITEMS,
     OVERHEAD,
     PEAK_MEMORY,
     RELATIVE,
+    SUSTAINED,
     THROUGHPUT,
     TIME,
     VALUE,
     Series,
-    with_relative,
+    stored_series,
 )
 from rlxbench.core.units import is_rate
+from rlxbench.report.checks import CHECK_PHRASES, UNCHECKED
 from rlxbench.report.numbers import duration, figure, significant
-from rlxbench.report.unchecked import UNCHECKED
 
 K = TypeVar("K", bound=Hashable)
 
 _ROOFLINE_COLUMN = "of roof"
 _ERROR_COLUMN = "error"
-_LEADING_SERIES_OF_A_MODEL = (TIME, THROUGHPUT, MEAN, PEAK_MEMORY, COMPILE_TIME)
+_LEADING_SERIES_OF_A_MODEL = (TIME, *OF_ITEMS, THROUGHPUT, MEAN, PEAK_MEMORY, COMPILE_TIME)
 _WIDEST_SHEET_OF_A_MODEL = 100  # in characters, chosen by hand to suit most terminals
 _COLUMN_GAP = 2  # in characters, as a terminal shows a table
-
-_DOUBTS_BY_REFERENCE = {
-    None: f"{UNCHECKED}, as the model has switched the check of its output off",
-    Precision.FLOAT32: "checked against a float32 reference, as float64 fails or draws other random numbers",
-}
 
 
 @dataclass(frozen=True)
@@ -87,7 +84,7 @@ def sheets(catalog: Catalog, outcomes: Iterable[Outcome], *, long: bool = False)
             yield _grid_sheet(pattern, group)
         elif issubclass(pattern, Model) and not long:
             yield from _model_sheets(pattern, group)
-        elif len(_devices(group)) > 1 and not long:
+        elif len(_devices(group)) > 1 and not long and not any(SUSTAINED.key in each.figures for each in group):
             yield _side_by_side_sheet(pattern, group)
         else:
             yield _long_sheet(pattern, group)
@@ -120,16 +117,16 @@ def launch_sheets(catalog: Catalog, outcomes: Iterable[Outcome]) -> Iterator[She
 
 
 def notes(outcomes: Iterable[Outcome]) -> Iterator[Note]:
-    """Yield one note per status and reason, for the cells that are not ok, were disturbed, or lack a check or a ratio.
+    """Yield one note per status and reason, and one for each kind of check.
 
     Findings come last.
     """
     outcomes = list(outcomes)
     measured = [outcome for outcome in outcomes if outcome.status is Status.OK]
     checkable = [outcome for outcome in measured if VALUE.key not in outcome.figures]  # A title marks the others.
-    for reference, group in _group_by(checkable, lambda outcome: outcome.reference).items():
-        if reference in _DOUBTS_BY_REFERENCE:
-            yield Note(Status.OK, _describe_cells(group), _DOUBTS_BY_REFERENCE[reference])
+    for words, group in _group_by(checkable, _describe_check).items():
+        if words:
+            yield Note(Status.OK, _describe_cells(group), words)
     for reason, group in _group_by(measured, lambda outcome: outcome.unanchored).items():
         if reason:
             yield Note(Status.OK, _describe_cells(group), f"no ratio to an anchor, as {reason}")
@@ -138,6 +135,15 @@ def notes(outcomes: Iterable[Outcome]) -> Iterator[Note]:
     for group in sorted(groups.values(), key=lambda group: group[0].status.is_finding):
         first = group[0]
         yield Note(first.status, _describe_cells(group), first.reason or f"marked as disturbed: {first.disturbed}")
+
+
+def _describe_check(outcome: Outcome) -> str | None:
+    if not outcome.checked:
+        only = ". It matches its anchor's" if outcome.check is CheckKind.OTHER_SIDE else ""
+        return f"{UNCHECKED}, as {outcome.unchecked or SWITCHED_OFF}{only}"
+    if outcome.check is CheckKind.ROUNDING:
+        return f"checked only for rounding, against its own code in {outcome.reference}"
+    return outcome.check and f"checked {CHECK_PHRASES[outcome.check]}"
 
 
 def tally(outcomes: Iterable[Outcome]) -> str:
@@ -179,7 +185,7 @@ def _side_by_side_sheet(pattern: type[Pattern], outcomes: Sequence[Outcome]) -> 
 def _grid_sheet(pattern: type[Pattern], outcomes: Sequence[Outcome]) -> Sheet:
     """Return a sheet of times with the pattern's first dimension down the rows, and its second across the columns."""
     down, across = pattern.dimensions()
-    shapes = {outcome.cell.size: pattern.at(outcome.cell.size).shape for outcome in outcomes}
+    shapes = {outcome.cell.size: pattern.at(outcome.cell.size).dimension_values() for outcome in outcomes}
     title = f"{pattern.name}: median time"
     make_entry: _MakeEntry = _time_alone
     if len(_devices(outcomes)) > 1:
@@ -222,7 +228,7 @@ def _width(sheet: Sheet) -> int:
 def _long_sheet(pattern: type[Pattern], outcomes: Sequence[Outcome]) -> Sheet:
     """Return a sheet with a row for each cell, and a column for each series that was measured."""
     measured_keys = {key for outcome in outcomes for key in outcome.figures}
-    shown = [series for series in with_relative(pattern.series) if series is TIME or series.key in measured_keys]
+    shown = [series for series in stored_series(pattern.series) if series is TIME or series.key in measured_keys]
     if issubclass(pattern, Model):
         ranks = {series: rank for rank, series in enumerate(_LEADING_SERIES_OF_A_MODEL)}
         shown.sort(key=lambda series: ranks.get(series, len(ranks)))

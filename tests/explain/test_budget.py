@@ -16,7 +16,7 @@ from rlxbench.workflows.explain import explainer
 class SlowBench:
     """A pair takes 10 s to time, and 10 s to profile."""
 
-    def __init__(self, base, head, profile, seconds, notify, same_output):
+    def __init__(self, base, head, profile, seconds, notify):
         self.seconds = seconds
 
     def __enter__(self):

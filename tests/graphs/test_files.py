@@ -15,7 +15,7 @@ from rlxbench.backends.ort.graph_file import GraphFile
 from rlxbench.backends.ort.graph_program import GraphProgram
 from rlxbench.backends.ort.providers import Provider
 from rlxbench.backends.ort.session import BoundSession, SessionPlan
-from rlxbench.core.cell import Cause, Precision, Status
+from rlxbench.core.cell import Cause, Status
 from rlxbench.core.graph_inputs import make_inputs
 from rlxbench.core.pattern import Draw, relative_error
 from rlxbench.core.policy import Policy
@@ -68,10 +68,29 @@ def test_drawn_inputs_are_seeded_and_valid(folder):
     assert {(array.shape, array.dtype.name) for array in first.values()} == {((9, 99), "int64")}
 
 
+def test_an_input_that_is_a_length_gets_the_true_one_or_is_asked_for(folder):
+    def lengths_of(shape, dimensions):
+        text = f"g (float[{shape}] x, int64[batch] input_lengths) => (float[{shape}] y) {{ y = Relu(x) }}"
+        signature = GraphFile(write_graph(folder / "g.onnx", text)).signature()
+        return make_inputs(signature, {}, dimensions, Draw(""))["input_lengths"].tolist()
+
+    assert lengths_of("batch, phonemes", {"batch": 2, "phonemes": 128}) == [128, 128]
+    with pytest.raises(rlxbench.UsageError, match="input_lengths seems to be a length"):
+        lengths_of("batch, rows, columns", {"batch": 2, "rows": 3, "columns": 4})
+
+
+def test_a_graph_that_amplifies_rounding_is_checked_by_its_sensitivity(folder):
+    text = "g (float[64, 64] x) => (float[64, 64] y) { product = MatMul(x, w)\n y = Sin(product) }"
+    weights = (100 * np.random.default_rng(0).standard_normal((64, 64))).astype(np.float32)
+    (outcome,) = measure(write_graph(folder / "g.onnx", text, w=weights))
+    assert (outcome.status, outcome.check) == (Status.OK, "rounding")
+    assert outcome.error > Policy.F32.error_limit
+
+
 def test_supplied_inputs_are_used_and_set_their_dimensions(folder):
     np.savez("zeros.npz", x=np.zeros((3, 64)))
     (outcome,) = measure(write_product(folder / "g.onnx"), inputs=folder / "zeros.npz")
-    assert (outcome.status, outcome.error) == (Status.OK, 0)
+    assert outcome.status is Status.OK and "all zeros" in outcome.unchecked
     assert outcome.figures["gflops"] * outcome.figures["p50"] * 1e9 == pytest.approx(2 * 3 * 64 * 64)
 
 
@@ -171,8 +190,8 @@ def test_how_far_a_graph_can_be_checked_is_told(folder):
     )
     assert [each.cell.pattern for each in (cancelling, contrib, random)] == ["model", "b_model", "c_model"]
     assert (cancelling.status, cancelling.figures) == (Status.WRONG, {})
-    assert (contrib.status, contrib.reference) == (Status.OK, Precision.FLOAT32)
-    assert (random.status, random.checked) == (Status.OK, False)
+    assert contrib.status is Status.OK and "only in float32" in contrib.unchecked
+    assert random.status is Status.OK and "draws random numbers" in random.unchecked
 
 
 def test_a_graph_that_the_runtime_refuses_fails_with_the_cause_alone(folder):

@@ -114,7 +114,7 @@ def test_a_pair_needs_none_of_the_calls_that_python_on_macos_may_lack(bench, mon
 def test_cores_and_both_kinds_of_memory_limit_the_workers(monkeypatch):
     monkeypatch.setattr(capacity, "usable_cores", lambda: range(16))
     for host, card, count in ((1e12, 1e11, 16), (1e12, 8e9, 2), (1e12, None, 4), (9e9, 1e11, 3)):
-        monkeypatch.setattr(capacity, "_free_host_bytes", lambda host=host: host)
+        monkeypatch.setattr(capacity, "free_host_bytes", lambda host=host: host)
         assert capacity.workers_that_fit(on_gpu=True, free_gpu_bytes=card) == count
 
 
@@ -163,7 +163,7 @@ def test_after_its_first_pair_a_cell_loads_side_by_side_and_is_checked_no_more(b
 
 @pytest.mark.slow
 def test_a_cell_that_takes_much_memory_gets_no_lanes(bench, requests, monkeypatch):
-    monkeypatch.setattr(capacity, "_free_host_bytes", lambda: 1e7)
+    monkeypatch.setattr(capacity, "free_host_bytes", lambda: 1e7)
     assert len(list(take_pairs(bench, FixedPairs([cell()], 3)))) == 3
     assert "load_ahead" not in dict(requests)
 
@@ -185,7 +185,7 @@ def test_a_worker_that_dies_beside_others_costs_no_pair(bench, requests, monkeyp
 
 def test_the_copies_of_a_cell_are_limited_by_its_own_memory(monkeypatch):
     monkeypatch.setattr(capacity, "usable_cores", lambda: range(16))
-    monkeypatch.setattr(capacity, "_free_host_bytes", lambda: 1e11)
+    monkeypatch.setattr(capacity, "free_host_bytes", lambda: 1e11)
     for host, card, count in ((1e9, 1e9, 16), (2e10, 1e9, 2), (1e9, 1e10, 4), (1e9, 5e10, 0), (1e9, None, 0)):
         assert capacity.copies_that_fit(host, card, free_gpu_bytes=8e10, threads=1) == count
 

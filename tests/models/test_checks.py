@@ -28,12 +28,6 @@ def test_one_wrong_place_in_a_mask_fails_in_f32_and_a_few_near_ties_pass_in_bf16
         check_outputs([np.zeros_like(reference)], [reference], terms("bf16"))
 
 
-def test_generated_tokens_that_part_from_the_reference_come_with_advice():
-    tokens = np.arange(30)
-    with pytest.raises(Mismatch, match="return the first step's logits"):
-        check_outputs([np.where(tokens < 10, tokens, 0)], [tokens], terms("bf16"))
-
-
 @pytest.mark.parametrize(
     ("output", "reference", "words"),
     [

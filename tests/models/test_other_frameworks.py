@@ -45,8 +45,11 @@ def test_a_framework_without_gradients_skips_training(measure):
 def test_a_random_model_is_checked_and_its_memory_has_its_weights(measure, device):
     outcome = measure(f"random_{backend_of(device)}", device)
     assert (outcome.status, outcome.reason) == ("ok", None)
-    # A key of JAX's gives other numbers in float64.
-    assert outcome.reference == ("float32" if backend_of(device) == "jax" else "float64")
+    if backend_of(device) == "jax":  # A key of JAX's gives other numbers in float64.
+        assert "only in float32" in outcome.unchecked
+        assert measure("random_jax", device, "bf16").reference == "float32"
+    else:
+        assert outcome.reference == "float64"
     weights = 4 * 128 * 128
     assert weights < outcome.figures["peak_memory"]
     if device.endswith("-cpu"):

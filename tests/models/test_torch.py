@@ -40,7 +40,7 @@ def test_a_remembered_answer_gets_no_figure(measure, device, variant):
 
 def test_float32_cannot_pose_as_half_but_a_small_product_may_use_it(measure, device):
     posing = measure("poses_as_half", device, "bf16")
-    assert (posing.status, posing.reason) == ("wrong", "100 % of its FLOPs are in float32, so this is not bf16")
+    assert posing.status == "wrong" and "100 % of its FLOPs are in float32, so this is not bf16" in posing.reason
     assert_ok(measure("mostly_half", device, "bf16"))
 
 
@@ -190,7 +190,7 @@ def test_mixed_can_be_autocast_to_bfloat16(measure, device):
     ("variant", "policy", "words"),
     [
         ("no_return", "f32", "optimizer() must return the optimizer, and it returned None"),
-        ("with_scheduler", "f32", "optimizer() must return one optimizer, not tuple"),
+        ("with_scheduler", "f32", "optimizer() must return only optimizers, not str"),
         ("misnamed_input", "f32", "`inputs` was given the model, as it is none of the inputs: x, y"),
         ("adam", "f16", "In f16, Adam's epsilon rounds to zero"),
     ],

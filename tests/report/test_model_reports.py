@@ -10,7 +10,7 @@ from histories import NoRepository, noisy, write
 from model_histories import CATALOG, UNCHECKED, compare_last_two, figures, measurement, review_of, runs, write_logs
 
 from rlxbench.analysis.history.review import review
-from rlxbench.core.cell import Precision
+from rlxbench.core.cell import CheckKind, Precision
 from rlxbench.core.series import THROUGHPUT
 from rlxbench.report import comparison as comparison_report
 from rlxbench.report import regressions as regressions_report
@@ -85,13 +85,14 @@ def test_new_columns_come_after_those_of_the_first_release():
 
 
 def test_a_run_says_how_each_output_was_checked():
-    outcomes = [outcome(**UNCHECKED), outcome(policy="bf16", reference=Precision.FLOAT32)]
+    outcomes = [outcome(**UNCHECKED), outcome(policy="bf16", reference=Precision.FLOAT32, check=CheckKind.ROUNDING)]
     rows = [as_row(each, CATALOG) for each in outcomes]
     assert [(row["checked"], row["reference"]) for row in rows] == [(False, None), (True, "float32")]
     assert as_text(sheets(CATALOG, outcomes)).splitlines()[3].endswith("unchecked")
-    assert [note.reason.split(",")[0] for note in notes(outcomes)] == [
-        "unchecked",
-        "checked against a float32 reference",
+    assert [row["check"] for row in rows] == ["none", "rounding"]
+    assert [note.reason for note in notes(outcomes)] == [
+        "unchecked, as the model has switched the check of its output off",
+        "checked only for rounding, against its own code in float32",
     ]
     assert tally(outcomes) == "2 ok (1 unchecked)"
 

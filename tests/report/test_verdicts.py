@@ -16,6 +16,7 @@ EFFECTS = {
     Verdict.FAILED: ("worse", "Cells failed.", True),
     Verdict.LOST: ("worse", "Cells were lost.", True),
     Verdict.WORSE: ("worse", "Worse.", True),
+    Verdict.DIFFERENT: ("passed", "The output changed.", True),
     Verdict.BETTER: ("passed", "Better.", True),
     Verdict.UNSURE: ("inconclusive", "Inconclusive.", False),
     Verdict.NEW: ("passed", "No change.", False),

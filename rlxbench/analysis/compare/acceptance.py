@@ -85,7 +85,7 @@ def with_acceptances(comparison: Comparison, entries: Sequence[AcceptedEntry]) -
 
 
 def _covers(entry: AcceptedEntry, judgement: Judgement) -> bool:
-    if judgement.verdict in (Verdict.FAILED, Verdict.LOST, Verdict.INCOMPARABLE):
+    if judgement.verdict in (Verdict.FAILED, Verdict.LOST, Verdict.INCOMPARABLE) or judgement.is_refused:
         return covers_missing_figure(entry, judgement.series_id, judgement.rig)
     estimate = judgement.estimate
     if judgement.verdict is not Verdict.WORSE or estimate is None:

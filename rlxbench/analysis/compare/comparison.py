@@ -7,19 +7,21 @@ Each series has a `Judgement`. Reports show one row per `JudgementGroup`, which 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from rlxbench.core.cell import CheckKind
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.series import AVERAGED, FEW_SAMPLES, KERNEL_TIME, RESTATED, TIME, TIMED
 from rlxbench.core.verdict import SUSPECT_FROM, Estimate, Verdict, relative_change
 from rlxbench.store.series_id import SeriesId
 
 FELL_TO_ZERO = "its figure fell to zero"
+OUTPUT_CHANGED = "its output changed"
 _VERDICT_ORDER = list(Verdict)
 _FEW_SAMPLES_SUSPECT_FROM = math.log(2)  # On an H200, an unchanged p95 often moves by half.
 
@@ -70,6 +72,11 @@ class Judgement:
     asv_environment: str | None = None
     pairs: int | None = None  # How many pairs of workers the gate measured. It is None for stored results.
     checked: bool = True  # It is false if either figure is of an output that nothing checked.
+    check: CheckKind | None = None  # The weaker of the two figures' checks, if that is known
+    unchecked: str | None = None  # Why a figure is not checked
+    output_changed: bool | None = None  # Whether HEAD computes something else. It is None if that is not known.
+    how_output_changed: str | None = None
+    must_match: bool = False  # Whether that fails the comparison
     anchored: bool = False  # Whether the estimate comes from the cell's ratios to its anchor
     work_changed: bool | None = None  # Whether the cell ran other ops at HEAD. It is None if that is not known.
     files: Files | None = None  # It is None for stored results.
@@ -88,7 +95,23 @@ class Judgement:
 
     @property
     def fails(self) -> bool:
-        return self.verdict.is_finding and not self.accepted
+        return (self.verdict.is_finding or self.is_refused) and not self.accepted
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether it is `different`, in a gate that asks for the same output."""
+        return self.must_match and self.verdict is Verdict.DIFFERENT
+
+    def with_output(self, has_changed: bool | None, how: str | None = None, *, must_match: bool = False) -> Self:
+        """Return the judgement, given whether the cell's output has changed. Other work is never better."""
+        verdict = Verdict.DIFFERENT if has_changed and self.verdict is Verdict.BETTER else self.verdict
+        return replace(self, verdict=verdict, output_changed=has_changed, how_output_changed=how, must_match=must_match)
+
+    @property
+    def why(self) -> str | None:
+        """Its reason, and whether its output changed."""
+        output = ": ".join(filter(None, [OUTPUT_CHANGED, self.how_output_changed]))
+        return "; ".join(filter(None, [self.reason, output if self.output_changed and self.estimate else None])) or None
 
     @property
     def cell(self) -> str:
@@ -219,7 +242,7 @@ def _order_in_cell(judgement: Judgement) -> tuple[float, ...]:
     """
     series = judgement.series_id.series
     verdict = judgement.verdict
-    has_changed = verdict.is_finding or verdict is Verdict.BETTER
+    has_changed = verdict.is_finding or verdict in (Verdict.DIFFERENT, Verdict.BETTER)
     return (
         not judgement.fails,
         _VERDICT_ORDER.index(verdict) if verdict.is_finding else len(_VERDICT_ORDER),

@@ -268,14 +268,18 @@ class _RigComparison:
         base, head = self._comparable[row].values[BASE:].tolist()
         reason = change.doubt if judgement.verdict is Verdict.UNSURE else None
         anchored = change.evidence.is_in_ratio
-        return replace(judgement, base=base, head=head, reason=reason, estimate=change.estimate, anchored=anchored)
+        judgement = replace(judgement, base=base, head=head, reason=reason, estimate=change.estimate, anchored=anchored)
+        return judgement.with_output(self._history.has_output_changed(row, BASE, HEAD))
 
     def _judgement(self, row: int, verdict: Verdict) -> Judgement:
+        check, unchecked = self._history.check_of(row, [BASE, HEAD])
         return Judgement(
             series_id=self._history.series_ids[row],
             rig=self._history.rig,
             verdict=verdict,
             asv_environment=self._history.asv_environment,
             checked=self._history.is_checked(row, [BASE, HEAD]),
+            check=check,
+            unchecked=unchecked,
             work_changed=self._history.has_work_changed(row, BASE, HEAD),
         )

@@ -174,5 +174,5 @@ def _narrowed(change: Change, of_time: Sequence[Change]) -> Change:
         are_steps = change.kind is other.kind is ChangeKind.STEP
         if are_steps and is_within and other.is_confirmed and may_be_the_same(other, change):
             narrowed = replace(change, commit=other.commit, since=other.since, until=other.until, gaps=other.gaps)
-            return replace(narrowed, work_changed=other.work_changed)
+            return replace(narrowed, work_changed=other.work_changed, output_changed=other.output_changed)
     return change

@@ -30,6 +30,7 @@ class FindingState(StrEnum):
     ACKNOWLEDGED = "acknowledged"  # Accepted with `rlxbench ack`
     RECOVERED = "recovered"  # Undone by later commits
     ENVIRONMENT = "environment"  # It came with a change of environment, so no commit is blamed.
+    DIFFERENT = "different"  # It is faster, but computes something else.
     IMPROVEMENT = "improvement"
 
 
@@ -242,7 +243,7 @@ def _member(change: Change, reason_for: AcknowledgedReason) -> FindingMember:
     if change.kind is ChangeKind.ENVIRONMENT:
         return FindingMember(change, FindingState.ENVIRONMENT)
     if change.change < 0:
-        return FindingMember(change, FindingState.IMPROVEMENT)
+        return FindingMember(change, FindingState.DIFFERENT if change.output_changed else FindingState.IMPROVEMENT)
     if change.undone_by:
         return FindingMember(change, FindingState.RECOVERED)
     if reason := reason_for(change):

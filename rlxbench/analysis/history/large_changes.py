@@ -53,5 +53,7 @@ def _lasting_step(survey: Survey, history: RigHistory, row: int) -> Change | Non
                 environment=None,
                 gaps=[gap],
                 checked=history.is_checked(row, runs[at - 1 : at + 1]),
+                check=history.check_of(row, runs[at - 1 : at + 1])[0],
+                output_changed=history.has_output_changed(row, *runs[at - 1 : at + 1]),
             )
     return None

@@ -10,6 +10,7 @@ from rlxbench.analysis.compare.definitions import Fate, benchmark_files
 from rlxbench.analysis.history import absences
 from rlxbench.analysis.history.acknowledgements import Acknowledgements
 from rlxbench.analysis.history.blamed_changes import blamed_changes
+from rlxbench.analysis.history.changed_outputs import ChangedOutput, find_changed_outputs
 from rlxbench.analysis.history.findings import Finding, FindingState, find_findings
 from rlxbench.analysis.history.settled import Settlements
 from rlxbench.analysis.history.survey import Survey, survey
@@ -32,6 +33,7 @@ class Review:
     hidden: Sequence[absences.HiddenRuns]
     subjects: Mapping[str, str]  # of the commits that findings end at
     explanations: Mapping[str, StoredExplanation]  # by a finding's id
+    changed_outputs: Sequence[ChangedOutput]
 
     @property
     def notes(self) -> list[str]:
@@ -65,6 +67,7 @@ def review(
         list(absences.find_hidden_runs(found)),
         repository.subject_lines(sorted(ends)) if found.timeline.is_gits else {},
         _explanations_of(findings, results, found.timeline),
+        list(find_changed_outputs(found)),
     )
 
 

@@ -43,7 +43,7 @@ def estimate_in(settlement: Settlement | None) -> Estimate | None:
     """Return the change that a settlement measured, or None if it had too few pairs."""
     if settlement is None or settlement.change is None or settlement.low is None or settlement.high is None:
         return None
-    is_significant = settlement.verdict in (Verdict.WORSE, Verdict.BETTER)
+    is_significant = settlement.verdict in (Verdict.WORSE, Verdict.DIFFERENT, Verdict.BETTER)
     return Estimate(settlement.change, settlement.low, settlement.high, is_significant)
 
 

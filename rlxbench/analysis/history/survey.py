@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlxbench.analysis.evidence import comparable_costs
+from rlxbench.core.cell import CheckKind
 from rlxbench.core.series import FEW_SAMPLES, RESTATED, RESTATED_TOLERANCE
 from rlxbench.core.verdict import MAX_EXPONENT
 from rlxbench.project.git.repository import DEEPEN, Repository
@@ -59,6 +60,11 @@ class FittedSeries:
         """Whether the output behind the series' last figure was checked."""
         measured_runs = np.flatnonzero(self.history.states[self.row] == State.MEASURED)
         return self.history.is_checked(self.row, measured_runs[-1:])
+
+    @property
+    def check(self) -> tuple[CheckKind | None, str | None]:
+        """The check that its last figure had, and why that is unchecked."""
+        return self.history.check_of(self.row, np.flatnonzero(self.history.states[self.row] == State.MEASURED)[-1:])
 
     def values_at(self, levels: np.ndarray) -> np.ndarray:
         """Return levels of the fit, which are costs, in the series' own unit."""
@@ -114,6 +120,8 @@ class Change:
     checked: bool = True  # It is false if a figure on either side of it is of an output that nothing checked.
     anchored: bool = False  # Whether it was found in the cell's ratio to its anchor
     work_changed: bool | None = None  # Whether the cell ran other ops after its range than before, if that is known
+    output_changed: bool | None = None  # Whether it computed something else after its range, if that is known
+    check: CheckKind | None = None  # The weakest that a figure on either side of it had, if that is known
     is_presumed: bool = False  # Whether only its size confirms it
     is_within_one_commit: bool = False  # Whether it is between two environments that both measured one commit
     point: ChangePoint | None = None  # Where it lies in the fit that found it. A failure has none.
@@ -278,6 +286,8 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
             gaps=gaps,
             checked=history.is_checked(fitted.row, points.runs[[point.last_before, point.at, point.first_after]]),
             work_changed=history.has_work_changed(fitted.row, *points.runs[[point.last_before, point.first_after]]),
+            output_changed=history.has_output_changed(fitted.row, *points.runs[[first, last]]),
+            check=history.check_of(fitted.row, points.runs[[point.last_before, point.first_after]])[0],
             is_presumed=point.is_presumed,
             is_within_one_commit=points.runs[point.last_before] == points.runs[point.first_after],
             point=point,

@@ -11,6 +11,9 @@ class CupyFramework(Framework):
         super().seed()
         cupy.random.seed(0)
 
+    def is_own_array(self, value: object) -> bool:
+        return isinstance(value, cupy.ndarray)
+
     def bytes_in_use(self) -> int:
         return cupy.get_default_memory_pool().used_bytes()
 

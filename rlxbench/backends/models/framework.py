@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from rlxbench.backends import cuda
 from rlxbench.backends.base import ArrayBackend, Unsupported
 from rlxbench.core.model import Model
+from rlxbench.core.nudge import Nudge
 from rlxbench.core.ops import Tensor
 from rlxbench.core.policy import Policy
 from rlxbench.core.training import Training
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from rlxbench.backends.models.instance import Instance
 
 Arguments = Mapping[str, Any]
+Call = Callable[[Any, Arguments], Any]
+"""A user's code, as a function of the model and of all the arguments on offer."""
 Loss = Callable[[Any, Arguments], Tensor]
 """Returns the loss of a model, given the model and the call's arguments."""
 
@@ -36,8 +39,9 @@ class Setting:
     """How one instance of a model computes."""
 
     policy: Policy
-    dtype: str  # of its weights and its real inputs
+    dtype: str | None  # of its weights and its real inputs. None leaves each as it is.
     on_host: bool = False  # whether it runs on the CPU, whatever the device is
+    input_types: Mapping[str, str] = field(default_factory=dict)  # of the inputs whose own type NumPy lacks
 
 
 FLOAT64 = Setting(Policy.F32, "float64")
@@ -52,6 +56,7 @@ class Observation:
     flops: int | None = None
     flops_by_type: Mapping[str, int] = field(default_factory=dict)  # of its matrix products, by their operands' type
     uses_other_streams: bool = False
+    was_called: bool = False  # whether the FLOPs are those of a real call, and not of a trace
 
 
 @dataclass
@@ -96,12 +101,16 @@ class Trainer(ABC):
 class Framework:
     """The defaults suit a framework that has functions of arrays, and neither modules nor gradients."""
 
+    has_writable_arrays = True  # whether a call can change an input, or use it up
+    takes_several_optimizers = False
+
     def __init__(self, backend: ArrayBackend, model: Model, policy: Policy) -> None:
         """Put the policy in force, or raise `Unsupported`."""
         self.backend = backend
         self.model = model
         self.trains = isinstance(model, Training)
         self.policy = policy
+        self.casts: dict[str, str] = {}  # the type that each weight had, by its name, if `convert` has changed that
         self.require(policy)
         self._put_in_force(policy)
 
@@ -136,6 +145,39 @@ class Framework:
         """Return what `build` gave, moved to the setting's device and converted to its type."""
         return code
 
+    def weights(self, code: Any) -> list[Tensor]:
+        """Return the arrays of a model that `convert` can reach."""
+        return []
+
+    def nudged(self, code: Any, nudge: Nudge) -> Any:
+        """Return what `build` gave, with those of its weights nudged that are real."""
+        return code
+
+    def is_own_array(self, value: Any) -> bool:
+        return not isinstance(value, np.generic)
+
+    def copy(self, array: Tensor) -> Tensor:
+        return array.copy()
+
+    def is_as_copied(self, array: Tensor, copy: Tensor) -> bool:
+        return array.shape == copy.shape and bool(((array == copy) | ((array != array) & (copy != copy))).all())
+
+    def is_usable(self, array: Tensor) -> bool:
+        """Return whether an input still has values after a call has written to it."""
+        return True
+
+    def restored(self, array: Tensor, copy: Tensor) -> Tensor:
+        """Return the array with the values of its copy, and in its old place if that can be."""
+        array[...] = copy
+        return array
+
+    def free_cache(self) -> None:
+        """Give the device back the memory that the framework holds and no array uses."""
+
+    def with_gradients(self, call: Call, setting: Setting) -> Call:
+        """Return a call that gives its result, and the gradients of its real inputs. See `output_gradient`."""
+        raise Unsupported("only torch, JAX and MLX can make a backward pass")
+
     def wrap(self, function: Callable[..., Any], setting: Setting) -> Callable[..., Any]:
         """Return the function, made to run as inference does in that setting."""
         return function
@@ -169,6 +211,11 @@ class Framework:
         """Call the instance that is the reference. Return its result, and its FLOPs if `observe` cannot count them."""
         return instance.run(), None
 
+    @contextlib.contextmanager
+    def counting_products(self, instance: "Instance") -> Iterator[Mapping[str, int]]:
+        """Yield what will hold the FLOPs, by their operands' type, of the products in the block's one call."""
+        yield {}
+
     def trainer(self, code: Any, optimizer: Any, loss: Loss, setting: Setting) -> Trainer:
         raise Unsupported("only torch, JAX and MLX can train a model")
 
@@ -201,7 +248,18 @@ class Framework:
         return None
 
     def _put_in_force(self, policy: Policy) -> None:
-        self.backend.ops(Policy.F32 if policy.is_quantized else self.model.policy_of_products(policy))
+        is_the_models_own = policy.is_quantized or policy is Policy.NATIVE
+        self.backend.ops(Policy.F32 if is_the_models_own else self.model.policy_of_products(policy))
+
+
+def output_gradient(shape: Sequence[int]) -> np.ndarray:
+    """Return the gradient from which a backward pass starts. Ones would cancel in a softmax or a normalisation."""
+    return np.asarray(np.random.default_rng(0).standard_normal(tuple(shape), np.float32))
+
+
+def require_real_inputs(count: int) -> None:
+    if not count:
+        raise TypeError("`backward` needs an input of real numbers. For the weights' gradients, use rlxbench.Training")
 
 
 def framework_for(backend: ArrayBackend, model: Model, policy: Policy) -> Framework:

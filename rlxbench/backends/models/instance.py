@@ -3,18 +3,19 @@
 import dataclasses
 import inspect
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rlxbench.backends.models.framework import Arguments, Framework, Setting, Trainer
-from rlxbench.backends.models.results import map_nested
+from rlxbench.backends.models.framework import Arguments, Call, Framework, Setting, Trainer
+from rlxbench.backends.models.items import STREAMER, ItemClock
+from rlxbench.backends.models.results import map_nested, tensors_in, to_check
+from rlxbench.backends.models.writes import WrittenInputs
 from rlxbench.core.model import Hook, names_taken_by
+from rlxbench.core.ops import Tensor
 from rlxbench.core.training import Training
-
-Call = Callable[[Any, Arguments], Any]
-"""A user's code, as a function of the model and of all the arguments on offer."""
 
 
 def build(framework: Framework) -> Any:
@@ -36,39 +37,66 @@ class Instance:
         self.arguments = self.upload(inputs)
         self.result: Any = None
         self.trainer: Trainer | None = None
+        self.reference_flops: int | None = None
+        self.items = ItemClock(framework.wait)
         self._is_prepared = False
+        self._was_called = False
+        self._writes = False
+        self._written = WrittenInputs(framework, self.arguments, ())
 
         self.ready_at = time.perf_counter()  # What follows may compile.
+        uploaded = dict(self.arguments)
         if model.on_device:
             self._add_arguments("on_device", framework.wrap(_by_name(model.on_device), setting))
         self._before_call = model.before_call and framework.wrap(_by_name(model.before_call), setting)
-        self.call: Call
-        if isinstance(model, Training):
-            trainer = framework.trainer(self.code, self._optimizer(model), _by_name(model.loss), setting)
-            self.trainer = trainer
-            self.call = lambda _, arguments: trainer.step(arguments)
-        else:
-            self.call = framework.wrap(
-                _by_name(model.timed_call) if model.timed_call else _with_all(self.code), setting
-            )
+        self._to_watch = {} if isinstance(model, Training) else uploaded
+        self.call = self._make_call()
+
+    @property
+    def weights(self) -> list[Tensor]:
+        return self.framework.weights(self.code)
+
+    @property
+    def outputs(self) -> Any:
+        """The last call's result, with whatever else it has written to its inputs."""
+        returned = tensors_in(self.result)
+        if returned and hasattr(self.framework.model, "reference"):  # That says what the outputs are.
+            return self.result
+        written = [array for array in self._written.arrays() if not any(array is each for each in returned)]
+        return (self.result, written) if written else self.result
+
+    @property
+    def needs_preparing(self) -> bool:
+        return bool(self._before_call or self._writes)
+
+    @property
+    def bytes_of_copies(self) -> int:
+        """The size of the copies from which its inputs are restored, which are no part of the model's memory."""
+        return self._written.nbytes
 
     def upload(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the inputs with their arrays on the device. Whatever is not an array stays as it is."""
 
-        def upload_one(value: Any) -> Any:
+        def upload_one(name: str, value: Any) -> Any:
             if not isinstance(value, np.ndarray):
                 return value
-            dtype = self.setting.dtype if value.dtype.kind == "f" else value.dtype.name
-            return self.framework.upload(value, dtype, self.setting)
+            own = self.setting.input_types.get(name, value.dtype.name)
+            return self.framework.upload(value, (value.dtype.kind == "f" and self.setting.dtype) or own, self.setting)
 
-        uploaded = map_nested(upload_one, dict(inputs))
+        uploaded = {name: map_nested(partial(upload_one, name), value) for name, value in inputs.items()}
         self.framework.wait(uploaded)
         return uploaded
 
+    def feed(self, inputs: Mapping[str, Any]) -> None:
+        self.arguments.update(self.upload(inputs))
+        self._written.keep(inputs.keys() & self._written.names)
+
     def prepare(self) -> None:
-        """Run `before_call`, unless it has run since the last call."""
-        if self._before_call and not self._is_prepared:
-            self._add_arguments("before_call", self._before_call)
+        """Restore the inputs that a call writes to and run `before_call`, unless that is done since the last call."""
+        if not self._is_prepared:
+            self._written.restore()
+            if self._before_call:
+                self._add_arguments("before_call", self._before_call)
             self._is_prepared = True
 
     def take_arguments(self) -> Arguments:
@@ -85,9 +113,53 @@ class Instance:
 
     def run(self) -> Any:
         """Make one call, wait for the device, and return the result."""
+        if not self._was_called:
+            return self._run_first()
         self.launch()
         self.framework.wait((self.result, self.trainer.state()) if self.trainer else self.result)
+        if self._writes:
+            self.framework.wait(self._written.arrays())
         return self.result
+
+    def seeded_outputs(self, *, is_reference: bool = False) -> list[np.ndarray]:
+        """Make one call, on the random numbers that every instance gets, and return copies of its outputs."""
+        self.framework.seed()
+        if is_reference:
+            self.result, self.reference_flops = self.framework.run_reference(self)
+        else:
+            self.run()
+        return to_check(self.outputs, self.framework.backend.download)
+
+    def _run_first(self) -> Any:
+        """Make the first call, and find out which inputs it writes to. Those that a hook has replaced are its own."""
+        self.prepare()
+        names = [name for name, value in self._to_watch.items() if self.arguments[name] is value]
+        self._written = WrittenInputs(self.framework, self.arguments, names)
+        self._to_watch = {}
+        self._was_called = True
+        self.run()
+        self._written.forget_unwritten()
+        self._writes = bool(self._written.names)
+        return self.result
+
+    def _make_call(self) -> Call:
+        framework = self.framework
+        model = framework.model
+        if isinstance(model, Training):
+            trainer = framework.trainer(self.code, self._optimizer(model), _by_name(model.loss), self.setting)
+            self.trainer = trainer
+            return lambda _, arguments: trainer.step(arguments)
+        call = _by_name(model.timed_call) if model.timed_call else _with_all(self.code)
+        if model.backward is True:
+            return framework.with_gradients(call, self.setting)
+        items = self.items
+        takes_streamer = bool(model.timed_call and STREAMER in inspect.signature(model.timed_call).parameters)
+
+        def to_its_end(code: Any, arguments: Arguments) -> Any:
+            items.begin_call()
+            return items.exhausted(call(code, {STREAMER: items, **arguments} if takes_streamer else arguments))
+
+        return framework.wrap(to_its_end, self.setting)
 
     def _convert(self, code: Any) -> Any:
         if code is None:
@@ -106,7 +178,7 @@ class Instance:
         optimizer = model.optimizer(self.code)
         if optimizer is None:
             raise TypeError("optimizer() must return the optimizer, and it returned None")
-        if type(optimizer) in (tuple, list, dict):
+        if type(optimizer) in (tuple, list, dict) and not self.framework.takes_several_optimizers:
             raise TypeError(f"optimizer() must return one optimizer, not {type(optimizer).__name__}")
         return optimizer
 

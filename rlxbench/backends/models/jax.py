@@ -1,7 +1,8 @@
 """Models in JAX. What `build` returns may be a function, or any tree of weights."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,15 +16,19 @@ from rlxbench.backends.models.framework import (
     FLOAT64,
     LOSS_SCALE,
     Arguments,
+    Call,
     Framework,
     Loss,
     Observation,
     Setting,
     Trainer,
+    output_gradient,
+    require_real_inputs,
 )
 from rlxbench.backends.models.instance import Instance, build
-from rlxbench.backends.models.jax_flops import count_flops
+from rlxbench.backends.models.jax_flops import count_flops, products_by_type
 from rlxbench.backends.models.results import held_by, tensors_in
+from rlxbench.core.nudge import Nudge
 from rlxbench.core.ops import Tensor
 from rlxbench.core.policy import Policy
 
@@ -104,6 +109,9 @@ class JaxTrainer(Trainer):
     def trace(self, arguments: Arguments) -> Any:
         return self._jitted_step.trace(*_split(arguments), self._weights, self._state)
 
+    def trace_gradients(self, arguments: Arguments) -> Any:
+        return self._jitted_gradients.trace(*_split(arguments), self._weights)
+
     def _loss_of(self, static: _Static, arrays: list[Any], weights: Any) -> Tensor:
         if self._mixed_dtype:
             weights, arrays = _cast((weights, arrays), self._mixed_dtype)
@@ -137,7 +145,65 @@ class JaxFramework(Framework):
         return [FLOAT32] if self.backend.hardware == "tpu" else [FLOAT64, FLOAT32]
 
     def convert(self, code: Any, setting: Setting) -> Any:
+        if setting.dtype is None:
+            return jax.tree.map(lambda leaf: jnp.array(leaf) if _is_real(leaf) else leaf, code)
+        real = {name: leaf.dtype.name for name, leaf in _named(code).items() if _is_real(leaf)}
+        self.casts |= {name: dtype for name, dtype in real.items() if dtype != setting.dtype}
         return _cast(code, setting.dtype)
+
+    def weights(self, code: Any) -> list[Tensor]:
+        return list(filter(_is_array, jax.tree.leaves(code)))
+
+    def nudged(self, code: Any, nudge: Nudge) -> Any:
+        return jax.tree.map(lambda leaf: leaf * nudge.factors_like(leaf) if _is_real(leaf) else leaf, code)
+
+    def is_own_array(self, value: Any) -> bool:
+        return isinstance(value, jax.Array)
+
+    def copy(self, array: Tensor) -> Tensor:
+        return jax.device_put(array, may_alias=False)  # The array's own `copy` would compile.
+
+    def is_as_copied(self, array: Tensor, copy: Tensor) -> bool:
+        """An array cannot change, but a call that has `donate_argnums` uses it up."""
+        return self.is_usable(array)
+
+    def is_usable(self, array: Tensor) -> bool:
+        return not array.is_deleted()
+
+    def restored(self, array: Tensor, copy: Tensor) -> Tensor:
+        return self.copy(copy)
+
+    def with_gradients(self, call: Call, setting: Setting) -> Call:
+        """Both passes are jitted together, as `vjp` would otherwise trace the code again in each call."""
+
+        def forward(static: _Static, arrays: list[Any], own: int) -> tuple[list[Any], Callable[..., Any]]:
+            """The first `own` arrays are the model's."""
+            places = [place for place, array in enumerate(arrays) if place >= own and _is_real(array)]
+            require_real_inputs(len(places))
+
+            def of_inputs(*inputs: Any) -> list[Any]:
+                given = dict(zip(places, inputs, strict=True))
+                arguments = static.with_arrays([given.get(place, array) for place, array in enumerate(arrays)])
+                return list(filter(_is_real, tensors_in(call(arguments.pop(""), arguments))))
+
+            return jax.vjp(of_inputs, *(arrays[place] for place in places))
+
+        @partial(jax.jit, static_argnums=(0, 2))
+        def both(static: _Static, arrays: list[Any], own: int, starts: list[Any]) -> Any:
+            outputs, backward = forward(static, arrays, own)
+            return outputs, backward(starts)
+
+        starts: list[Any] = []
+
+        def forward_and_backward(code: Any, arguments: Arguments) -> Any:
+            static, arrays = _split({"": code, **arguments})
+            own = len(self.weights(code))
+            if not starts:
+                outputs = jax.eval_shape(lambda arrays: forward(static, arrays, own)[0], arrays)
+                starts.extend(jnp.asarray(output_gradient(each.shape), each.dtype) for each in outputs)
+            return both(static, arrays, own, starts)
+
+        return forward_and_backward
 
     def wait(self, result: Any) -> None:
         jax.block_until_ready(result if isinstance(result, jax.Array) else (result, tensors_in(result)))
@@ -155,6 +221,11 @@ class JaxFramework(Framework):
         if traced and "random_bits[bit_width=64" in " ".join(str(traced.jaxpr).split()).replace("[ ", "["):
             raise ValueError("a key gives other random numbers in float64")
 
+    @contextlib.contextmanager
+    def counting_products(self, instance: Instance) -> Iterator[Mapping[str, int]]:
+        traced = self._trace(instance)
+        yield products_by_type(traced.jaxpr.jaxpr) if traced else {}
+
     def trainer(self, code: Any, optimizer: Any, loss: Loss, setting: Setting) -> Trainer:
         return JaxTrainer(code, optimizer, loss, self.mixed_dtype(setting))
 
@@ -163,7 +234,12 @@ class JaxFramework(Framework):
 
     def observe(self, instance: Instance) -> Observation:
         traced = self._trace(instance)
-        return Observation(flops=count_flops(traced) if traced else None)
+        if not traced:
+            return Observation()
+        # The policy does not bind an optimizer's own products, such as Muon's.
+        trainer = instance.trainer
+        bound = trainer.trace_gradients(instance.arguments) if isinstance(trainer, JaxTrainer) else traced
+        return Observation(count_flops(traced), dict(products_by_type(bound.jaxpr.jaxpr)))
 
     def list_ops(self, instance: Instance) -> list[str] | None:
         traced = self._trace(instance)

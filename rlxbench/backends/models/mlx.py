@@ -15,15 +15,29 @@ from rlxbench.backends.models.framework import (
     FLOAT64_ON_HOST,
     LOSS_SCALE,
     Arguments,
+    Call,
     Framework,
     Loss,
     Setting,
     Trainer,
+    output_gradient,
+    require_real_inputs,
 )
 from rlxbench.backends.models.instance import Instance
-from rlxbench.backends.models.results import held_by, map_nested, tensors_in
+from rlxbench.backends.models.results import held_by, map_nested, tensors_in, type_name
+from rlxbench.core.nudge import Nudge
 from rlxbench.core.ops import Tensor
 from rlxbench.core.policy import Policy
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, mx.array) and mx.issubdtype(value.dtype, mx.floating)
+
+
+def _modules_in(code: Any) -> list[nn.Module]:
+    parts: list[Any] = []
+    map_nested(parts.append, code)
+    return [part for part in parts if isinstance(part, nn.Module)]
 
 
 class MlxTrainer(Trainer):
@@ -98,14 +112,49 @@ class MlxFramework(Framework):
         return mx.array(array) if dtype == "bool" else self.backend.upload(array, dtype)
 
     def convert(self, code: Any, setting: Setting) -> Any:
-        def convert_one(part: Any) -> Any:
-            if isinstance(part, nn.Module):
-                part.train(self.trains)
-                part.set_dtype(getattr(mx, setting.dtype))
-                mx.eval(part.parameters())
-            return part
+        for module in _modules_in(code):
+            module.train(self.trains)
+            if setting.dtype:
+                real = {name: type_name(x) for name, x in tree_flatten(module.parameters()) if _is_real(x)}
+                self.casts |= {name: dtype for name, dtype in real.items() if dtype != setting.dtype}
+                module.set_dtype(getattr(mx, setting.dtype))
+            mx.eval(module.parameters())
+        return code
 
-        return map_nested(convert_one, code)
+    def weights(self, code: Any) -> list[Tensor]:
+        return tensors_in([module.parameters() for module in _modules_in(code)])
+
+    def nudged(self, code: Any, nudge: Nudge) -> Any:
+        for module in _modules_in(code):
+            module.apply(lambda weight: weight * mx.array(nudge.factors_like(weight)) if _is_real(weight) else weight)
+        return code
+
+    def is_own_array(self, value: Any) -> bool:
+        return isinstance(value, mx.array)
+
+    def copy(self, array: Tensor) -> Tensor:
+        return mx.array(array)
+
+    def restored(self, array: Tensor, copy: Tensor) -> Tensor:
+        return mx.array(copy)  # Writing to an array only binds its name to another.
+
+    def with_gradients(self, call: Call, setting: Setting) -> Call:
+        starts: list[Any] = []
+
+        def forward_and_backward(code: Any, arguments: Arguments) -> Any:
+            inputs = list(filter(_is_real, tensors_in(arguments)))
+            require_real_inputs(len(inputs))
+
+            def of_inputs(*traced: Any) -> list[Any]:
+                by_id = dict(zip(map(id, inputs), traced, strict=True))
+                given = map_nested(lambda value: by_id.get(id(value), value), dict(arguments))
+                return list(filter(_is_real, tensors_in(call(code, given))))
+
+            if not starts:
+                starts.extend(mx.array(output_gradient(x.shape)).astype(x.dtype) for x in of_inputs(*inputs))
+            return mx.vjp(of_inputs, inputs, starts)
+
+        return forward_and_backward
 
     def wait(self, result: Any) -> None:
         mx.eval(tensors_in(result))

@@ -13,8 +13,10 @@ from rlxbench.core.policy import Policy
 
 
 class PluginFramework(Framework):
+    has_writable_arrays = False  # The interface has no way to copy one.
+
     def require(self, policy: Policy) -> None:
-        if policy.is_quantized:
+        if policy.is_quantized or policy is Policy.NATIVE:
             raise Unsupported(f"this backend has no {policy} policy")
 
     def upload(self, array: np.ndarray, dtype: str, setting: Setting) -> Tensor:

@@ -1,19 +1,19 @@
 """A user's model as a program. docs/architecture.md specifies the methods that the harness calls."""
 
-import contextlib
 import gc
+import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from rlxbench.backends.base import ArrayBackend, Backend, NeedsFreshProcess, Refusal, Unsupported
-from rlxbench.backends.models import step_check
-from rlxbench.backends.models.framework import Draws, Setting, framework_for
+from rlxbench.backends.models.framework import Setting, framework_for
 from rlxbench.backends.models.instance import Instance, build
-from rlxbench.backends.models.results import to_check
+from rlxbench.backends.models.reference import References
+from rlxbench.backends.models.results import real_types_in, tensors_in
 from rlxbench.backends.profiling import Recording, Tracer
 from rlxbench.core.model import Model
 from rlxbench.core.ops_digest import digest_of_ops
@@ -26,35 +26,51 @@ _MISSED_WORK_SECONDS = 2e-4
 _PROBE_CALLS = 3
 _NEGLIGIBLE_BYTES = 1024  # Chosen by hand, to allow for a few scalars that a framework keeps.
 
-T = TypeVar("T")
-
 
 class ModelProgram:
     """Times one instance of a model, and builds others to check it against."""
 
     def __init__(
-        self, backend: Backend, model: Model, inputs: Mapping[str, Any], policy: Policy, *, is_first: bool
+        self,
+        backend: Backend,
+        model: Model,
+        inputs: Mapping[str, Any],
+        policy: Policy,
+        input_types: Mapping[str, str],
+        *,
+        is_first: bool,
     ) -> None:
-        """`is_first` says that no other cell has run in this process."""
+        """`input_types` has the types that NumPy lacks. `is_first` says that no other cell has run in this process."""
         if not isinstance(backend, ArrayBackend):
             raise Unsupported("this backend has no arrays of its own to call a model with")
         self._backend = backend
         self._framework = framework_for(backend, model, policy)
         if not is_first and self._framework.bytes_in_use() > _NEGLIGIBLE_BYTES:
             raise NeedsFreshProcess("an earlier cell has left arrays behind, which would count as this one's memory")
-        self._setting = Setting(policy, policy.storage)
-        self._timed = Instance(self._framework, build(self._framework), inputs, self._setting)
-        self._notes: dict[str, Any] = {}  # on the last reference
+        setting = Setting(policy, None if policy is Policy.NATIVE else policy.storage, input_types=input_types)
+        self._timed = Instance(self._framework, build(self._framework), inputs, setting)
+        self._framework.free_cache()  # It may hold the weights as they were before they were converted.
+        self._elements = sum(math.prod(array.shape) for array in tensors_in((self._timed.weights, inputs)))
+        self._references = References(self._framework, setting)
         self.ready_at = self._timed.ready_at
+        self.reference = self._references.compute
+        self.first_outputs = self._references.first_outputs
+        self.nudged_step = self._references.nudged_step
+        self.nudged_outputs = self._references.nudged_outputs
 
     def run(self) -> None:
-        self._timed.run()
+        try:
+            self._timed.run()
+        except Exception as error:
+            if self._framework.casts and not isinstance(error, Refusal):
+                error.add_note(self._describe_casts())
+            raise
 
     def prepare(self) -> None:
         self._timed.prepare()
 
     def feed(self, inputs: Mapping[str, Any]) -> None:
-        self._timed.arguments.update(self._timed.upload(inputs))
+        self._timed.feed(inputs)
 
     def upload_and_discard(self, inputs: Mapping[str, Any]) -> None:
         self._timed.upload(inputs)
@@ -74,12 +90,18 @@ class ModelProgram:
     def peak_memory(self) -> int | None:
         self._timed.result = None
         gc.collect()
-        return self._framework.peak_memory(self._timed)
+        peak = self._framework.peak_memory(self._timed)
+        return None if peak is None else peak - self._timed.bytes_of_copies
+
+    def item_times(self) -> tuple[list[float], list[float]]:
+        return self._timed.items.seconds()
 
     def observe(self) -> dict[str, Any]:
         has_compiled = self._framework.has_compiled()
         self._framework.seed()  # A random model then does the same work each time.
-        return {"has_compiled": has_compiled, **asdict(self._framework.observe(self._timed))}
+        observation = asdict(self._framework.observe(self._timed))
+        types = real_types_in((self._timed.weights, self._timed.arguments, self._timed.result))
+        return {"has_compiled": has_compiled, "types": sorted(types), **observation}
 
     def profile(self, tracer: Tracer) -> Recording:
         tracer.module_paths.update(self._framework.module_paths(self._timed.code))
@@ -92,80 +114,32 @@ class ModelProgram:
 
     def outputs(self) -> list[np.ndarray]:
         """Make one more call, on the random numbers that the reference gets, and return its outputs."""
-        self._framework.seed()
-        return to_check(self._timed.run(), self._backend.download)
+        return self._timed.seeded_outputs()
 
     def retire(self) -> None:
         """Free the instance that was timed, to make room for those of the check."""
         del self._timed
         gc.collect()
+        self._framework.free_cache()
 
-    def first_outputs(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
-        """Return the outputs of a fresh instance's first call, or the summary of its first training step."""
-        with self._fresh(inputs, self._setting) as (instance, _):
-            if instance.trainer:
-                return list(step_check.first_step(instance).summary)
-            self._framework.seed()
-            return to_check(instance.run(), self._backend.download)
-
-    def reference(self, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], int | None]:
-        """Return the first outputs in the best setting that the model runs in, and its FLOPs if that counts them."""
-        self._notes = {}
-        return self._in_best_setting(lambda setting: self._reference_in(setting, inputs))
+    def plan_reference(self, flops: int | None, free_host_bytes: int) -> None:
+        self._references.plan(self._elements, flops, free_host_bytes)
 
     def reference_notes(self) -> dict[str, Any]:
-        return self._notes
+        return self._references.notes
 
-    def nudged_step(self, inputs: Mapping[str, Any], share: float, seed: int) -> list[np.ndarray]:
-        """Return the summary of the reference's first step, after each weight has moved by that share of itself."""
-
-        def step_in(setting: Setting) -> list[np.ndarray]:
-            with self._fresh(inputs, setting) as (instance, _):
-                self._framework.vet_reference(instance)
-                step_check.nudge(instance, share, seed)
-                return list(step_check.first_step(instance).summary)
-
-        return self._in_best_setting(step_in)
-
-    def _in_best_setting(self, compute: Callable[[Setting], T]) -> T:
-        failures = []
-        for setting in self._framework.reference_settings():
-            try:
-                return compute(setting)
-            except Refusal:
-                raise
-            except Exception as error:
-                failures.append(f"{type(error).__name__}: {error}")
-            gc.collect()
-        remedy = "set `checked = False`" if self._framework.trains else "give it a `reference` or set `checked = False`"
-        raise RuntimeError(f"the model can be checked in neither float64 nor float32, so {remedy}: {failures[-1]}")
-
-    def _reference_in(self, setting: Setting, inputs: Mapping[str, Any]) -> tuple[list[np.ndarray], int | None]:
-        flops = None
-        with self._fresh(inputs, setting) as (instance, draws):
-            if instance.trainer:
-                step = step_check.first_step(instance)
-                arrays = list(step.summary)
-                # A fault that float64 shows stands, even if float64 then cannot serve as the reference.
-                self._notes["fault"] = self._notes.get("fault") or step_check.fault_of(instance, step)
-                self._framework.vet_reference(instance)
-            else:
-                self._framework.vet_reference(instance)
-                self._framework.seed()
-                result, flops = self._framework.run_reference(instance)
-                arrays = to_check(result, self._backend.download)
-        self._notes |= {"precision": setting.dtype, "is_random": draws.were_made}
-        return arrays, flops
-
-    @contextlib.contextmanager
-    def _fresh(self, inputs: Mapping[str, Any], setting: Setting) -> Iterator[tuple[Instance, Draws]]:
-        # The model is built as the timed one was, so that it has the same weights.
-        code = build(self._framework)
-        with self._framework.computing(setting), self._framework.portable_draws() as draws:
-            yield Instance(self._framework, code, inputs, setting), draws
+    def _describe_casts(self) -> str:
+        """Return a sentence on what the policy has converted. Those weights come first that were not in float32."""
+        casts = self._framework.casts
+        name = min(casts, key=lambda name: casts[name] == "float32")
+        more = f", and {len(casts) - 1} more" if len(casts) > 1 else ""
+        policy = self._framework.policy
+        return f"{policy} has cast `{name}` from {casts[name]}{more}. The policy `native` keeps a model's own types"
 
     def _time_on_device(self, count: int, *, cold: bool) -> list[float] | None:
-        before = self._timed.prepare if self._framework.model.before_call else None
+        if self._timed.items.has_items:  # The call waits for the device at each.
+            return None
+        before = self._timed.prepare if self._timed.needs_preparing else None
         times = self._backend.time_on_device(self._timed.launch, count, before=before, cold=cold)
         return None if not times or self._has_missed_work(max(times)) else times
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from rlxbench.core.ops import Tensor
 
+_PARTS_OF_COMPLEX = {"complex64": "float32", "complex128": "float64"}
+
 T = TypeVar("T")
 
 
@@ -39,11 +41,25 @@ def held_by(value: Any, kind: type[T]) -> list[T]:
     return found
 
 
+def real_types_in(value: Any) -> set[str]:
+    """Return the floating-point types of the arrays in a value. A complex type counts as that of its parts."""
+    names = (type_name(tensor) for tensor in tensors_in(value))
+    return {_PARTS_OF_COMPLEX.get(name, name) for name in names if "float" in name or name in _PARTS_OF_COMPLEX}
+
+
+def type_name(tensor: Tensor) -> str:
+    """Return the type of an array of any framework, such as "bfloat16"."""
+    return str(tensor.dtype).rpartition(".")[2]
+
+
 def to_check(result: Any, download: Callable[[Tensor], np.ndarray]) -> list[np.ndarray]:
-    """Return copies of a result's arrays on the host. If it has none, its Python numbers stand in for them."""
+    """Return copies of a result's arrays on the host. If it has none, its numbers and its texts stand in for them."""
     arrays = [np.array(download(tensor)) for tensor in tensors_in(result)]
     if not arrays:
-        arrays = [np.array([leaf for leaf in _leaves(result) if isinstance(leaf, numbers.Number)])]
+        by_kind = (
+            [leaf for leaf in _leaves(result) if isinstance(leaf, kind)] for kind in (numbers.Number, str, bytes)
+        )
+        arrays = [np.array(leaves) for leaves in by_kind if leaves]
     if not any(array.size for array in arrays):
         raise ValueError(f"there is nothing to check: the model returned {_describe(result)}")
     return arrays

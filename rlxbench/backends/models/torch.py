@@ -1,6 +1,7 @@
 """Models in PyTorch."""
 
 import contextlib
+import functools
 import gc
 import inspect
 import sys
@@ -14,94 +15,39 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rlxbench.backends.base import Unsupported
 from rlxbench.backends.models.framework import (
-    DEFAULT_LEARNING_RATE,
     FLOAT32,
     FLOAT64,
     FLOAT64_ON_HOST,
     LOSS_SCALE,
     Arguments,
+    Call,
     Draws,
     Framework,
     Loss,
     Observation,
     Setting,
     Trainer,
+    output_gradient,
+    require_real_inputs,
 )
 from rlxbench.backends.models.instance import Instance
-from rlxbench.backends.models.results import held_by, map_nested
+from rlxbench.backends.models.results import held_by, map_nested, tensors_in
 from rlxbench.backends.models.torch_memory import bytes_of_live_tensors, peak_on_cpu
 from rlxbench.backends.models.torch_modes import PortableDraws, ProductCounter
+from rlxbench.backends.models.torch_training import TorchTrainer
 from rlxbench.backends.torch import TorchBackend
 from rlxbench.backends.torch_ops import list_ops, uncompiled
 from rlxbench.core.model import Model
+from rlxbench.core.nudge import Nudge
 from rlxbench.core.ops import Tensor
 from rlxbench.core.policy import Policy
 
 _ROCM_WITH_FP8 = ("gfx94", "gfx95", "gfx12")  # the MI300 and MI350 series, and RDNA4
 
 
-class TorchTrainer(Trainer):
-    def __init__(self, module: Any, optimizer: Any, loss: Loss, scaler: Any, backend: TorchBackend) -> None:
-        if not isinstance(module, torch.nn.Module):
-            raise TypeError(f"build() must return a torch.nn.Module to train, not {type(module).__name__}")
-        self._module = module
-        self._loss = loss
-        self._scaler = scaler
-        self._backend = backend
-        if optimizer is None:
-            optimizer = torch.optim.SGD(module.parameters(), DEFAULT_LEARNING_RATE)
-        self._optimizer = optimizer
-        self._scale_before = 0.0
-
-    def step(self, arguments: Arguments) -> Tensor:
-        loss = self.forward_and_backward(arguments)
-        self.update()
-        return loss
-
-    def step_with_gradients(self, arguments: Arguments) -> tuple[Tensor, Mapping[str, np.ndarray]]:
-        self._scale_before = self._scaler.get_scale()
-        loss = self.forward_and_backward(arguments)
-        self._scaler.unscale_(self._optimizer)
-        gradients = {
-            name: np.array(self._backend.download(weight.grad.to_dense()))
-            for name, weight in self.weights().items()
-            if weight.grad is not None
-        }
-        self.update()
-        return loss, gradients
-
-    def has_dropped_step(self) -> bool:
-        return self._scaler.get_scale() < self._scale_before
-
-    def weights(self) -> Mapping[str, Tensor]:
-        named = self._module.named_parameters()
-        # Compiling a module must not rename its parameters.
-        return {name.replace("_orig_mod.", ""): weight for name, weight in named if weight.requires_grad}
-
-    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        with torch.no_grad():
-            for name, weight in self.weights().items():
-                weight.copy_(torch.from_numpy(weights[name]))
-
-    def loss(self, arguments: Arguments) -> Tensor:
-        return self._loss(self._module, arguments)  # A loss may itself need gradients, as a penalty on them does.
-
-    def forward_and_backward(self, arguments: Arguments) -> Tensor:
-        self._optimizer.zero_grad()
-        loss = self._loss(self._module, arguments)
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-            raise TypeError(f"loss() must return one number as a tensor, not {getattr(loss, 'shape', type(loss))}")
-        if loss.requires_grad:  # If not, the check says that no gradient arrives.
-            self._scaler.scale(loss).backward()
-        return loss.detach()
-
-    def update(self) -> None:
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
-
-
 class TorchFramework(Framework):
     backend: TorchBackend
+    takes_several_optimizers = True
 
     def __init__(self, backend: TorchBackend, model: Model, policy: Policy) -> None:
         self._on_cuda = backend.device.type == "cuda"
@@ -137,19 +83,77 @@ class TorchFramework(Framework):
         return torch.tensor(array).to(torch.int64 if dtype == "int32" else getattr(torch, dtype))
 
     def convert(self, code: Any, setting: Setting) -> Any:
-        def convert_one(part: Any) -> Any:
-            if inspect.ismethod(part):  # such as `model.generate`
-                convert_one(part.__self__)
-            if not isinstance(part, torch.nn.Module):
-                return part
+        for module in _modules_in(code):
+            before = {name: tensor.dtype for name, tensor in _named_tensors(module)}
             # The weights are not frozen for inference, because `matmul` picks other kernels for frozen ones.
-            part.train(self.trains)
-            return _moved(part, self._device_of(setting), getattr(torch, setting.dtype))
+            module.train(self.trains)
+            _move(module, self._device_of(setting), getattr(torch, setting.dtype) if setting.dtype else None)
+            cast = (name for name, tensor in _named_tensors(module) if before.get(name, tensor.dtype) != tensor.dtype)
+            self.casts |= {name: str(before[name]).removeprefix("torch.") for name in cast}
+        return code
 
-        return map_nested(convert_one, code)
+    def weights(self, code: Any) -> list[Tensor]:
+        return [tensor for module in _modules_in(code) for _, tensor in _named_tensors(module)]
+
+    def nudged(self, code: Any, nudge: Nudge) -> Any:
+        for weight in (weight for module in _modules_in(code) for weight in module.parameters()):
+            if weight.is_floating_point() and (size := weight.numel()):
+                factors = torch.from_numpy(nudge.factors(size)).to(weight.device)
+                weight.data = weight.data * factors.repeat(-(-size // len(factors)))[:size].view(weight.shape)
+        return code
+
+    def is_own_array(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.layout is torch.strided
+
+    def copy(self, array: Tensor) -> Tensor:
+        return array.detach().clone()
+
+    def restored(self, array: Tensor, copy: Tensor) -> Tensor:
+        array.detach().copy_(copy)
+        return array
+
+    def free_cache(self) -> None:
+        if self._on_cuda:
+            torch.cuda.empty_cache()
+
+    def with_gradients(self, call: Call, setting: Setting) -> Call:
+        forward = self._with_autocast(call, setting)
+
+        @functools.cache
+        def gradient_of(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+            return torch.from_numpy(output_gradient(shape)).to(dtype).to(device)
+
+        def forward_and_backward(code: Any, arguments: Arguments) -> Any:
+            inputs = [x for x in tensors_in(arguments) if self.is_own_array(x) and x.is_floating_point()]
+            require_real_inputs(len(inputs))
+            for tensor in inputs:
+                tensor.requires_grad_()
+            result = forward(code, arguments)
+            outputs = [x for x in tensors_in(result) if self.is_own_array(x) and x.requires_grad]
+            starts = [gradient_of(x.shape, x.dtype, x.device) for x in outputs]
+            gradients = torch.autograd.grad(outputs, inputs, starts, allow_unused=True) if outputs else ()
+            if all(gradient is None for gradient in gradients):
+                raise TypeError("`backward` is set, but no gradient reaches an input")
+            return result, gradients
+
+        return forward_and_backward
 
     def wrap(self, function: Callable[..., Any], setting: Setting) -> Callable[..., Any]:
-        return torch.no_grad()(self._with_autocast(function, setting))
+        """Autograd is off, as it is for inference, unless the code has failed for the lack of it."""
+        with_autograd = self._with_autocast(function, setting)
+        chosen = torch.no_grad()(with_autograd)
+
+        def call(*arguments: Any) -> Any:
+            nonlocal chosen
+            try:
+                return chosen(*arguments)
+            except RuntimeError as error:
+                if chosen is with_autograd or "does not require grad" not in str(error):
+                    raise
+            chosen = with_autograd
+            return chosen(*arguments)
+
+        return call
 
     @contextlib.contextmanager
     def computing(self, setting: Setting) -> Iterator[None]:
@@ -162,6 +166,11 @@ class TorchFramework(Framework):
         with _UnfusedDropout(), PortableDraws(self.backend.device) as mode:
             yield draws
         draws.were_made = mode.were_made
+
+    @contextlib.contextmanager
+    def counting_products(self, instance: Instance) -> Iterator[Mapping[str, int]]:
+        with _without_fast_path(), ProductCounter(on_cuda=False) as counter:
+            yield counter.flops
 
     def trainer(self, code: Any, optimizer: Any, loss: Loss, setting: Setting) -> Trainer:
         scales = self.mixed_dtype(setting) == "float16"  # bfloat16 has the range of float32.
@@ -188,7 +197,7 @@ class TorchFramework(Framework):
                 by_type = dict(counter.flops)
         self.backend.drain()
         other_streams = counter.streams - {torch.cuda.current_stream().cuda_stream} if self._on_cuda else ()
-        return Observation(counter.flops.total(), by_type, bool(other_streams))
+        return Observation(counter.flops.total(), by_type, bool(other_streams), was_called=True)
 
     def list_ops(self, instance: Instance) -> list[str]:
         instance.prepare()
@@ -245,19 +254,33 @@ class _UnfusedDropout(torch.overrides.TorchFunctionMode):
             return function(*args, **kwargs)
 
 
-def _moved(module: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> torch.nn.Module:
+def _modules_in(code: Any) -> list[torch.nn.Module]:
+    """Return the modules in what `build` gave. A method, such as `model.generate`, stands for its module."""
+    parts: list[Any] = []
+    map_nested(lambda part: parts.append(part.__self__ if inspect.ismethod(part) else part), code)
+    return [part for part in parts if isinstance(part, torch.nn.Module)]
+
+
+def _named_tensors(module: torch.nn.Module, *, recurse: bool = True) -> Iterator[tuple[str, torch.Tensor]]:
+    return chain(module.named_parameters(recurse=recurse), module.named_buffers(recurse=recurse))
+
+
+def _move(module: torch.nn.Module, device: torch.device, dtype: torch.dtype | None) -> None:
     """Move the module and convert its tensors, but for those that converting would spoil."""
+    if dtype is None or device.type == "cpu":  # A copy from MPS cannot also convert to float64.
+        module.to(device)
+    if dtype is None:
+        return
     spared = [
         (part, name, tensor.data)
         for part in module.modules()
-        for name, tensor in chain(part.named_parameters(recurse=False), part.named_buffers(recurse=False))
+        for name, tensor in _named_tensors(part, recurse=False)
         if tensor.is_complex() or _is_rotary_frequency(part, name)
     ]
     # A blocking copy converts on the host, where the threads of workers that load side by side would fight for cores.
-    module = module.to(device, dtype, non_blocking=device.type == "cuda")
+    module.to(device, dtype, non_blocking=device.type == "cuda")
     for part, name, data in spared:
         getattr(part, name).data = data.to(device, torch.promote_types(data.dtype, dtype))
-    return module
 
 
 def _is_rotary_frequency(module: torch.nn.Module, name: str) -> bool:

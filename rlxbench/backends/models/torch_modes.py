@@ -153,12 +153,13 @@ class PortableDraws(TorchDispatchMode):
             moved_kwargs["generator"] = None
         drawn = op(*moved_args, **moved_kwargs)
 
+        drawn = drawn.to(device)  # A copy from MPS cannot also convert to float64.
         if "out" in kwargs:
             return kwargs["out"].resize_(drawn.shape).copy_(drawn)
         if op._schema.is_mutable:
             return args[0].copy_(drawn)
-        return drawn.to(device, dtype if drawn.is_floating_point() else None)
+        return drawn.to(dtype) if dtype and drawn.is_floating_point() else drawn
 
     def _moved(self, x: torch.Tensor) -> torch.Tensor:
         # Numbers are drawn in the order of memory, which therefore must not depend on the device.
-        return x.to(self._device, torch.float32 if x.is_floating_point() else None).contiguous()
+        return (x.float() if x.is_floating_point() else x).to(self._device).contiguous()

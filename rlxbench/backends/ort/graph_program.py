@@ -21,10 +21,11 @@ from rlxbench.backends.ort.providers import Provider
 from rlxbench.backends.ort.session import BoundSession, Optimization, SessionPlan, nodes_of_one_call
 from rlxbench.core.cell import Precision
 from rlxbench.core.graph_inputs import dimensions_of
+from rlxbench.core.nudge import Nudge
 from rlxbench.core.onnx_model import OnnxModel
 from rlxbench.core.policy import Policy
 
-_RANDOM = "the graph draws random numbers, which no reference can repeat. Set `checked = False`"
+_RANDOM = "the graph draws random numbers, which no reference can repeat"
 
 
 def open_graph(model: OnnxModel, working_tree: Path, commit: Path | None, folder: Path) -> GraphFile:
@@ -86,19 +87,28 @@ class GraphProgram(SessionProgram):
 
     def reference(self, inputs: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], None]:
         """Return the original graph's outputs in float64. If the evaluator lacks an op, the runtime stands in."""
+        if self._graph.is_random:
+            self._notes = {"doubt": _RANDOM, "is_repeatable": False}
+            return [], None
+        return self._evaluate(inputs), None
+
+    def nudged_outputs(self, inputs: Mapping[str, np.ndarray], share: float, seed: int) -> list[np.ndarray]:
+        """Return the outputs of two calls, which are alike as a graph has no state."""
+        nudge = Nudge(share, seed)
+        nudged = {name: nudge.applied_to(array).astype(array.dtype) for name, array in inputs.items()}
+        return 2 * self._evaluate(nudged, nudge)
+
+    def _evaluate(self, inputs: Mapping[str, np.ndarray], nudge: Nudge | None = None) -> list[np.ndarray]:
         from rlxbench.backends.ort.reference import evaluate_in_float64
 
-        if self._graph.is_random:
-            self._notes = {"fault": _RANDOM}
-            return [], None
         try:
-            return evaluate_in_float64(self._graph, inputs), None
+            return evaluate_in_float64(self._graph, inputs, nudge)
         except Exception:
             self._notes = {"precision": Precision.FLOAT32}
         session = BoundSession(self._original_on_cpu(Optimization.ORT_DISABLE_ALL), inputs)
         session.run()
         session.stop_profiling()
-        return session.outputs(), None
+        return session.outputs()
 
     def reference_notes(self) -> dict[str, Any]:
         return self._notes

@@ -12,21 +12,27 @@ from onnx.reference import ReferenceEvaluator
 
 from rlxbench.backends.ort.graph_file import GraphFile, nodes_in
 from rlxbench.backends.ort.reference_ops import REPLACEMENTS
+from rlxbench.core.nudge import Nudge
 
 # Before this opset, Softmax and BatchNormalization had other meanings, which the evaluator does not follow.
 _LEAST_OPSET = 14
 _NARROW_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
-def evaluate_in_float64(graph: GraphFile, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+def evaluate_in_float64(
+    graph: GraphFile, inputs: Mapping[str, np.ndarray], nudge: Nudge | None = None
+) -> list[np.ndarray]:
     """Return the graph's outputs. The evaluator raises errors of many types for an op that it lacks."""
     model = graph.with_weights(least_opset=_LEAST_OPSET)
     for node in nodes_in(model.graph):
         for attribute in node.attribute:
             if (node.op_type, attribute.name) == ("Cast", "to") and attribute.i in _NARROW_FLOATS:
                 attribute.i = TensorProto.DOUBLE
+    evaluator = _Float64Evaluator(model, new_ops=REPLACEMENTS)
+    if nudge:  # A lone number or a list may be an exponent or a shape's scale, which no rounding moves.
+        evaluator.rt_inits_ |= {name: nudge.applied_to(x) for name, x in evaluator.rt_inits_.items() if x.ndim > 1}
     with np.errstate(all="ignore"):
-        outputs = _Float64Evaluator(model, new_ops=REPLACEMENTS).run(None, dict(inputs))
+        outputs = evaluator.run(None, dict(inputs))
     return [np.asarray(output) for output in outputs]
 
 

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from rlxbench.backends.devices import DEVICES
-from rlxbench.core.cell import Cell, Outcome, Status
+from rlxbench.core.cell import Cell, CheckKind, Outcome, Status
 from rlxbench.core.series import RELATIVE, TIME
 from rlxbench.measure.anchors.choice import AnchorChoice, Candidate
 from rlxbench.measure.anchors.setting import AnchorSetting, Missing
@@ -137,7 +137,11 @@ class Anchoring:
             return _without_ratio(outcome, _NO_MEMORY if shared.is_short_of_memory else "a call took no time")
         (ratio,) = shared.reading.ratios
         is_users = cell.pattern in self._profile.catalog.sources
-        reading = replace(shared.reading, edition=self._setting.edition if is_users else None)
+        subject = self._runner.subjects.of(cell)
+        output = subject.output_against(self._runner, anchor_runner.subjects.of(cell), anchor_runner, "the anchor")
+        reading = replace(shared.reading, edition=self._setting.edition if is_users else None, output=output)
+        if output and not output.how and candidate.commit != self.choice.itself.commit and not outcome.checked:
+            outcome = replace(outcome, check=CheckKind.OTHER_SIDE)
         return replace(outcome, figures={**outcome.figures, RELATIVE.key: ratio}, anchor=reading)
 
     @contextlib.contextmanager

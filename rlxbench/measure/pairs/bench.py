@@ -74,15 +74,13 @@ class PairBench:
         seconds: float,
         notify: Callable[[str], None],
         *,
-        same_output: bool = False,
         beside: Runner | None = None,
         race: Race | None = None,
         may_overrun: bool = False,
         for_ratios: bool = False,
     ) -> None:
-        """With `same_output`, a model at HEAD is wrong unless it computes what it did at BASE.
+        """The inputs and references of the runner `beside` are reused.
 
-        The inputs and references of the runner `beside` are reused.
         With a `race`, HEAD is not waited for once it has taken many times BASE's time.
         If the bench `may_overrun`, a pair goes on to its end after the seconds have run out.
         A pair `for_ratios` has only the main series, and is measured as the first ratio to an anchor is.
@@ -91,7 +89,6 @@ class PairBench:
         self._may_overrun = may_overrun
         self._for_ratios = for_ratios
         self._is_first_pair = False  # of the current cell
-        self._same_output = same_output
         self._deadline = time.monotonic() + seconds
         self._runners: list[Runner] = []
         self._to_close = contextlib.ExitStack()
@@ -114,7 +111,6 @@ class PairBench:
                 notify=notify,
                 beside=self._runners[BASE] if self._runners else beside,
                 is_paired=True,
-                same_output=same_output,
                 seconds_left=self._seconds_with_grace,
                 pace=pace,
             )
@@ -175,7 +171,11 @@ class PairBench:
                 runner.subjects.of(cell).build(runner)
         load = CpuLoad(self._worker_pids)
         pair = self._measure_in_race(subject, skipped)
-        return replace(pair, is_disturbed=not subject.is_on_gpu and load.takes_a_core())
+        pair = replace(pair, is_disturbed=not subject.is_on_gpu and load.takes_a_core())
+        if self._for_ratios or not pair.has_figures:
+            return pair
+        base, head = self._runners
+        return replace(pair, output=subject.output_against(head, base.subjects.of(cell), base, _SIDE_NAMES[BASE]))
 
     def profile(self, cell: Cell) -> list[list[OpProfile]]:
         """Return each side's profiles. A new round must begin before more is timed.
@@ -271,7 +271,7 @@ class PairBench:
                 self._make_room()
             else:
                 outcomes[side] = outcome
-        for side in order_of_sides(base_first=self._same_output or self._is_first_pair):
+        for side in order_of_sides(base_first=self._is_first_pair):
             if side not in outcomes:
                 outcomes[side] = self._runners[side].measure(subject.cell, JUDGED)
             if subject.is_exclusive:

@@ -5,13 +5,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from rlxbench.core.series import COUNTED, MEAN, TIME, VALUE, Series
+from rlxbench.core.output_change import OutputChange
+from rlxbench.core.series import COUNTED, FIRST_ITEM, MEAN, PER_ITEM, TIME, VALUE, Series
 from rlxbench.measure.side import BASE, HEAD, Pair
 from rlxbench.measure.turns import MEAN_PARTS_FROM_MEDIAN
 
 _USUAL_PAIR_SIGMA = 0.04  # Chosen by hand, to share out the time: the standard deviation of one pair's change
 _PAIRS_FOR_A_STALL = 2  # One pair may miss it.
-_WALL_KEYS = {TIME.key, MEAN.key, VALUE.key}  # of the series that other programs can disturb
+_WALL_KEYS = {
+    TIME.key,
+    MEAN.key,
+    VALUE.key,
+    FIRST_ITEM.key,
+    PER_ITEM.key,
+}  # of the series that other programs can disturb
 
 
 @dataclass
@@ -40,6 +47,12 @@ class CellEvidence:
     def work_changed(self) -> bool | None:
         """Whether the two sides run different ops, which the first pair tells if anything does."""
         return self.pairs[0].work_changed if self.pairs else None
+
+    @property
+    def output(self) -> OutputChange | None:
+        """HEAD's output against BASE's, which the first pair tells if anything does."""
+        first = self.pairs[0] if self.pairs else self.ending
+        return first.output if first else None
 
     @property
     def unchanged_extras(self) -> set[Series]:

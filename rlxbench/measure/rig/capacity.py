@@ -21,7 +21,7 @@ _WORKERS_ON_UNKNOWN_GPU = 4
 
 def workers_that_fit(*, on_gpu: bool, free_gpu_bytes: int | None) -> int:
     """Return how many workers fit: one per core, or fewer if memory is short."""
-    limits = [len(usable_cores()), _HOST_SHARE * _free_host_bytes() / _HOST_BYTES_PER_WORKER]
+    limits = [len(usable_cores()), _HOST_SHARE * free_host_bytes() / _HOST_BYTES_PER_WORKER]
     if on_gpu and free_gpu_bytes is None:
         limits.append(_WORKERS_ON_UNKNOWN_GPU)
     if on_gpu and free_gpu_bytes is not None:
@@ -37,7 +37,7 @@ def copies_that_fit(host_bytes: int, card_bytes: int | None, free_gpu_bytes: int
     """
     if card_bytes is None:
         return 0
-    limits = [len(usable_cores()) / threads if threads else 1, _HOST_SHARE * _free_host_bytes() / host_bytes]
+    limits = [len(usable_cores()) / threads if threads else 1, _HOST_SHARE * free_host_bytes() / host_bytes]
     if card_bytes > 0:
         limits.append(_LOADED_GPU_SHARE * (free_gpu_bytes or 0) / card_bytes)
     return int(min(limits))
@@ -46,11 +46,11 @@ def copies_that_fit(host_bytes: int, card_bytes: int | None, free_gpu_bytes: int
 def has_room_for_another(pid: int) -> bool:
     """Return whether the host's memory would hold a second process like that one, besides what is running."""
     with contextlib.suppress(psutil.Error):
-        return psutil.Process(pid).memory_info().rss < _HOST_SHARE * _free_host_bytes()
+        return psutil.Process(pid).memory_info().rss < _HOST_SHARE * free_host_bytes()
     return True
 
 
-def _free_host_bytes() -> int:
+def free_host_bytes() -> int:
     """Return the host's free memory, or the container's limit if that is less.
 
     A container sees all of the host's memory, but is killed when it reaches its own limit.

@@ -42,6 +42,10 @@ class Gpu:
         """Return the card's free memory, or None if it cannot be read."""
         return None
 
+    def joules(self) -> float | None:
+        """Return the card's counter of the energy that it has used, or None if it has none."""
+        return None
+
     def checks(self, worker_pids: Collection[int]) -> list[Check]:
         """Check for throttling and contention. The caller's own work on the card must have ended."""
         return [self._throttling(), self._contention(worker_pids)]

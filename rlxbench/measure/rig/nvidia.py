@@ -56,6 +56,10 @@ class NvidiaGpu(Gpu):
         memory = self._query("nvmlDeviceGetMemoryInfo")
         return None if memory is None else memory.free
 
+    def joules(self) -> float | None:
+        millijoules = self._query("nvmlDeviceGetTotalEnergyConsumption")  # Cards have it from Volta on.
+        return None if millijoules is None else millijoules / 1000
+
     def _throttling(self) -> Check:
         reasons = self._query_first(_THROTTLE_CALLS)
         if reasons is None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from rlxbench.core.cell import Cell, Outcome
 from rlxbench.core.op_profile import OpProfile
+from rlxbench.core.output_change import OutputChange
 from rlxbench.core.series import VALUE, Series
 from rlxbench.measure.rig.lock import LOCKS
 from rlxbench.measure.workers.process import WorkerProcess
@@ -109,6 +110,10 @@ class Subject(ABC):
 
     def how_work_differs(self, base: Self, before: Outcome, after: Outcome) -> str | None:
         """Return why BASE's outcome and this subject's at HEAD are not of the same work, or None if they are."""
+        return None
+
+    def output_against(self, runner: "Runner", base: Self, base_runner: "Runner", name: str) -> OutputChange | None:
+        """Return how its last output differs from the other side's, which has that name, or None if that is unknown."""
         return None
 
     def costs(self, base: Outcome, head: Outcome) -> dict[str, tuple[float, float]]:
@@ -230,7 +235,7 @@ class LoadedSubject(ABC):
         return None
 
     def last_figures(self, outcome: Outcome, wanted: Collection[Series]) -> Mapping[str, float]:
-        """Return the figures whose measuring starts other processes, which would look like a busy rig."""
+        """Return the figures whose measuring would look like a busy or a throttled rig. It is no longer loaded."""
         return {}
 
 

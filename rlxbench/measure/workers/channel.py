@@ -37,11 +37,11 @@ class Channel:
         line, _, self._received = self._received.partition(b"\n")
         return json.loads(line)
 
-    def has_message(self) -> bool:
-        """Return whether an answer has begun to arrive, or the other end has gone."""
+    def has_message(self, within: float = 0) -> bool:
+        """Return whether an answer has begun to arrive or the other end has gone, after up to those seconds."""
         with selectors.DefaultSelector() as selector:
             selector.register(self._socket, selectors.EVENT_READ)
-            return bool(self._received or selector.select(0))
+            return bool(self._received or selector.select(within))
 
     def ask(self, message: Any, timeout: float | None = None) -> Any:
         self.send(message, timeout)

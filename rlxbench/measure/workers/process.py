@@ -15,9 +15,11 @@ import psutil
 
 from rlxbench.core.cell import Lacking
 from rlxbench.core.secrets import without_secrets
+from rlxbench.core.terminal import to_stderr
 from rlxbench.measure import system
 from rlxbench.measure.workers.channel import Channel
 from rlxbench.measure.workers.pace import UNHURRIED, Pace, is_compiling
+from rlxbench.project.settings.flags import flag
 from rlxbench.project.settings.rigs import Rig
 
 # Each would make a device or a policy quietly stand in for another.
@@ -148,9 +150,9 @@ class WorkerProcess:
         with contextlib.suppress(OSError):  # `await_answer` will find it dead.
             self._channel.send({"do": name, **arguments}, self.timeout, descriptors)
 
-    def has_answered(self) -> bool:
-        """Return whether `await_answer` would come back at once, with an answer or with the worker's death."""
-        return self._channel.has_message() or self._has_died()
+    def has_answered(self, within: float = 0) -> bool:
+        """Return whether an answer or the worker's death is there for `await_answer`, after up to those seconds."""
+        return self._channel.has_message(within) or self._has_died()
 
     def await_answer(self) -> Any:
         patience = min(self.timeout, max(self.seconds_left(), _SHORTEST_WAIT_SECONDS))
@@ -179,9 +181,11 @@ class WorkerProcess:
             self.end()  # After a device error, nothing else in the process can be trusted.
             kind, _, message = reply["error"].partition(": ")
             is_for_users = kind == "UsageError"
-            error = WorkerError(
-                brief(message).removesuffix(".") if is_for_users else f"{brief(reply['error'])} ({reply['at']})"
-            )
+            placed = ". ".join([f"{brief(reply['error'])} ({reply['at']})", *map(brief, reply.get("notes", ()))])
+            error = WorkerError(brief(message).removesuffix(".") if is_for_users else placed)
+            if flag("RLX_TRACEBACK") and "traceback" in reply:
+                for line in without_secrets(reply["traceback"]).splitlines():
+                    to_stderr(line)
         error.lacking = reply["lacking"] and Lacking(reply["lacking"])
         raise error
 

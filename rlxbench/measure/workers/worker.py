@@ -228,9 +228,11 @@ class _Worker:
         """Write what the first call of a freshly built model produces, and return the files."""
         return _write(stem, self.optional("first_outputs", [_read(inputs)]) or [], slicing)
 
-    def nudged_step(self, stem: str, inputs: dict[str, str], share: float, seed: int) -> list[str]:
-        """Write what a reference's training step does when its weights are nudged, and return the files."""
-        return _write(stem, self._programs[0].nudged_step(_read(inputs), share, seed), None)
+    def nudged(
+        self, what: str, stem: str, inputs: dict[str, str], share: float, seed: int, slicing: dict[str, Any] | None
+    ) -> list[str]:
+        """Write what that method of the program gives for a nudged reference, and return the files."""
+        return _write(stem, self.optional(what, [_read(inputs), share, seed]) or [], slicing)
 
     def outputs(self, stem: str, program: int, slicing: dict[str, Any] | None) -> list[str]:
         """Write what the last call produced, or a slice of it, and return the files."""
@@ -354,9 +356,21 @@ def _answer(worker: _Worker, request: dict[str, Any]) -> dict[str, Any]:
         answer = {"lacking": "code" if lacks_code else None}
         if refusal := getattr(error, "refusal", None):
             return answer | {"refusal": refusal, "reason": str(error)}
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        at = f"{Path(place.filename).name}:{place.lineno}"
-        return answer | {"error": f"{type(error).__name__}: {error}", "at": at}
+        frames = traceback.extract_tb(error.__traceback__)
+        place = next((frame for frame in reversed(frames) if _is_the_users(frame.filename)), frames[-1])
+        return answer | {
+            "error": f"{type(error).__name__}: {error}".removesuffix(": "),
+            "at": f"{Path(place.filename).name}:{place.lineno}",
+            "notes": getattr(error, "__notes__", []),
+            "traceback": "".join(traceback.format_exception(error)),
+        }
+
+
+def _is_the_users(file: str) -> bool:
+    """Return whether a frame's file is neither Python's, nor an installed library's, nor the harness's."""
+    others = (Path(os.__file__).parent, Path(__file__).parents[2])
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return Path(file).is_file() and not is_installed and not any(map(Path(file).is_relative_to, others))
 
 
 def _keep_from_children(descriptors: list[int]) -> None:

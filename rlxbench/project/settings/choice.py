@@ -11,8 +11,9 @@ from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError, choose
 from rlxbench.core.graph_inputs import format_dimensions, parse_dimensions
+from rlxbench.core.model import Model
 from rlxbench.core.pattern import Pattern
-from rlxbench.core.policy import Policy
+from rlxbench.core.policy import FLOAT_POLICIES, Policy
 
 ALL = "all"
 """As a size or a variant, it stands for every one that a pattern has."""
@@ -64,7 +65,8 @@ class Choice:
         for name in filter(catalog.patterns.__contains__, dict.fromkeys(self.patterns or catalog.patterns)):
             kind = catalog.patterns[name]
             devices = [device for device in self.device_names if kind.backend in (None, DEVICES[device].backend)]
-            policies = [policy.value for policy in kind.policies if _allows(self.policies, policy)]
+            chosen = self.policies or (FLOAT_POLICIES if kind.policies == Model.policies else ())
+            policies = [policy.value for policy in kind.policies if _allows(chosen, policy)]
             variants = [variant for variant in kind.variants if _allows(self.variants, variant)]
             for device, policy, size, variant in product(devices, policies, self._sizes_of(kind), variants):
                 yield Cell(name, variant, size, policy, device)

@@ -38,6 +38,7 @@ class Budget:
     rig_wait: float = 300.0  # for a busy or throttled rig to recover
     explain: float = 120.0  # for explaining a slowdown that the gate, `bisect` or `track` has found. 0 switches it off.
     settle: float = 120.0  # for `track` to measure the two commits around each doubt in turn. 0 switches it off.
+    sustained: float = 0.0  # of continuous load on each cell, for `sustained` and `energy`. 0 switches them off.
     when_unfit: str = WhenUnfit.WAIT
 
 
@@ -84,7 +85,7 @@ class Profile:
 
     def with_fewest_samples(self) -> Self:
         """Return the profile with no time for sampling and no anchors, for a run whose times do not matter."""
-        return replace(self, budget=replace(self.budget, min_seconds=0, max_seconds=0), anchor=False)
+        return replace(self, budget=replace(self.budget, min_seconds=0, max_seconds=0, sustained=0), anchor=False)
 
     def candidates(self) -> Iterator[Cell]:
         """Yield the cells that the profile chooses, including those that it then excludes."""

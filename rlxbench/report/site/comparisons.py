@@ -37,5 +37,5 @@ def _row(judgement: Judgement, pages: PagesByRig) -> dict[str, Any]:
         change=number(judgement.change),
         interval=interval and [number(end) for end in interval],
         anchored=judgement.anchored,
-        reason=judgement.reason or (judgement.verdict.is_finding and describe_work(judgement.work_changed)) or None,
+        reason=judgement.why or (judgement.verdict.is_finding and describe_work(judgement.work_changed)) or None,
     )

@@ -133,16 +133,20 @@ class RigPages:
         """Return a cell's shape, and what goes with its latest figures: a rate, the roofline, and the check."""
         shape = None
         with contextlib.suppress(KeyError, UsageError):  # The project may no longer have that pattern or size.
-            shape = self._catalog.patterns[cell.pattern].at(cell.size).shape
+            shape = self._catalog.patterns[cell.pattern].at(cell.size).dimension_values()
         rate = next((figures[series.key] for series in _RATES if series.key in figures), None)
         values = {key: figure["value"] for key, figure in figures.items()}
         check = self._history.checks.get(row) if figures else None
+        last_run = np.flatnonzero(self._history.states[row] == State.MEASURED)[-1:]
+        kind, doubt = self._history.check_of(row, last_run) if figures else (None, None)
         return without_blanks(
             shape=shape,
             rate=rate and [rate["value"], rate["unit"]],
             share=number(share_of_roofline(cell, values, self._ceilings)),
             error=check and number(check.error),
             reference=check and check.reference is Precision.FLOAT32 and check.reference,
+            check=kind,
+            doubt=doubt,
         )
 
     def _last_environments(self) -> dict[str, Mapping[str, str]]:

@@ -12,7 +12,7 @@ from rlxbench.core.command import Command
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import locked_folder, set_aside, write_atomically
 from rlxbench.core.pattern import Pattern
-from rlxbench.core.series import OPTIONAL, RELATIVE, TIME, Series, with_relative
+from rlxbench.core.series import OPTIONAL, RELATIVE, TIME, Series, stored_series
 from rlxbench.project.suites import MARK, attributes_of, axes_of
 from rlxbench.store.asv_files.json_files import Damaged, load_object
 from rlxbench.store.asv_files.names import RATIO_SUFFIX, REPORTED_NAME, BenchmarkName, parse_name
@@ -74,7 +74,7 @@ class Index:
         benchmarks = self.plain
         for pattern, suite in catalog.suites.items():
             kind = catalog.patterns[pattern]
-            for series in with_relative(kind.series):
+            for series in stored_series(kind.series):
                 name = series.benchmark_name(suite, pattern)
                 # asv adds keys of its own, which are kept.
                 benchmarks[name] = {**self.benchmarks.get(name, {}), **_describe(name, kind, series)}

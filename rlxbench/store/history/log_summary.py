@@ -15,6 +15,7 @@ import numpy as np
 from rlxbench.core.anchor import ANCHOR_SERIES
 from rlxbench.core.cell import Cause, Cell, Precision, Status
 from rlxbench.core.measurement import Measurement
+from rlxbench.core.output_change import AnchoredOutput
 from rlxbench.core.secrets import without_secrets
 from rlxbench.stats.ratios import RatioRun
 from rlxbench.store.history.anchor_track import AnchorUse, anchor_costs
@@ -124,9 +125,19 @@ def _split(measurement: Measurement, anchors: Anchors) -> tuple[CellRecord, Sequ
     reason = measurement.reason or measurement.disturbed
     reason = reason and without_secrets(reason)  # Release 0.2.0 stored secrets, which must not be published.
     packages = None if measurement.packages is None else tuple(measurement.packages.items())
+    reading = measurement.anchor
     record = CellRecord(
         cell=measurement.cell,
-        status=LoggedStatus(measurement.status, measurement.cause, reason, measurement.ops_digest, packages),
+        status=LoggedStatus(
+            measurement.status,
+            measurement.cause,
+            reason,
+            measurement.ops_digest,
+            packages,
+            measurement.check,
+            measurement.unchecked,
+            AnchoredOutput(reading.commit, reading.edition, reading.output) if reading and reading.output else None,
+        ),
         pattern_version=measurement.pattern_version,
         series_versions=measurement.series_versions,
         work=measurement.work,

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlxbench.core.cell import Cause, Cell, Precision, Status
+from rlxbench.core.cell import Cause, Cell, CheckKind, Precision, Status, weakest
 from rlxbench.core.measurement import COMMITS_OWN
 from rlxbench.core.ops_digest import have_ops_changed
+from rlxbench.core.output_change import AnchoredOutput, has_output_changed
 from rlxbench.core.series import OPTIONAL, RESTATED
 from rlxbench.stats.points import Points
 from rlxbench.store.asv_files.names import NAMESAKES
@@ -37,6 +38,9 @@ class LoggedStatus(NamedTuple):
     reason: str | None = None
     ops_digest: str | None = None
     packages: tuple[tuple[str, str], ...] | None = None  # each that was imported, with its version
+    check: CheckKind | None = None
+    unchecked: str | None = None
+    output: AnchoredOutput | None = None
 
 
 class LastRecord(NamedTuple):
@@ -140,6 +144,20 @@ class RigHistory:
     def is_checked(self, row: int, runs: Sequence[int] | np.ndarray) -> bool:
         """Return whether the output behind each of those runs' figures was checked. A plain benchmark's never is."""
         return self.series_ids[row].cell is not None and not self.unchecked[row, runs].any()
+
+    def check_of(self, row: int, runs: Iterable[int]) -> tuple[CheckKind | None, str | None]:
+        """Return the weakest check that those runs' figures are known to have had, and why one is unchecked."""
+        measured = [run for run in runs if self.states[row, run] == State.MEASURED]
+        logged = [status for run in measured if (status := self.logged_status(row, run))]
+        check = weakest(status.check for status in logged)
+        if check is None and measured and not self.is_checked(row, measured):
+            check = CheckKind.NONE
+        return check, next((status.unchecked for status in reversed(logged) if status.unchecked), None)
+
+    def has_output_changed(self, row: int, before: int, after: int) -> bool | None:
+        """Return whether the series' cell computed different things in those two runs, or None if that is unknown."""
+        statuses = (self.logged_status(row, before), self.logged_status(row, after))
+        return has_output_changed(*(status.output if status else None for status in statuses))
 
     def logged_status(self, row: int, run: int) -> LoggedStatus | None:
         return self.logged_statuses[self.logged_status_ids[row, run]]

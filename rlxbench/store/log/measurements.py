@@ -3,6 +3,7 @@
 A commit's log is results/<rig>/log/<commit>.jsonl, with one `Measurement` on each line.
 """
 
+from dataclasses import asdict
 from operator import attrgetter
 from pathlib import Path
 
@@ -45,4 +46,4 @@ def read(path: Path) -> list[Measurement]:
 def _encode(measurement: Measurement) -> bytes:
     record = {"version": _VERSION, **vars(measurement)}
     del record["samples"]
-    return encode_line(record | {"anchor": measurement.anchor and vars(measurement.anchor)})
+    return encode_line(record | {"anchor": measurement.anchor and asdict(measurement.anchor)})

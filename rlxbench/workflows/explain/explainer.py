@@ -115,7 +115,7 @@ class Explainer:
         rule = _UntilExplained(profiles, self.least, _RESERVED_SHARE * self.seconds)
         base, head = (replace(side, variables={**side.variables, **PROFILING_VARIABLES}) for side in (base, head))
         unfit = None
-        with PairBench(base, head, self.profile, self.seconds, self.notify, same_output=self.same_output) as bench:
+        with PairBench(base, head, self.profile, self.seconds, self.notify) as bench:
             try:
                 for _ in take_pairs(bench, rule):
                     _profile_round(bench, rule)
@@ -145,7 +145,13 @@ class Explainer:
             explanation = replace(explanation, work_changed=evidence.work_changed)
         if seconds := rule.seconds(cell):
             explanation = replace(explanation, base=seconds[0], head=seconds[1])
-        if ending := evidence.ending:
+        ending = evidence.ending
+        if evidence.pairs:
+            first = evidence.pairs[0]
+            explanation = replace(explanation, checked=first.base.checked and first.head.checked)
+            if self.same_output and first.output and first.output.how:
+                ending = replace(first, head=Outcome(cell, Status.WRONG, first.output.how))
+        if ending:
             reason = _describe("HEAD", ending.head) or _describe("BASE", ending.base)
             return ExplanationWithTraces(replace(explanation, reason=reason), ending=ending)
         if not (seconds and pairs):

@@ -5,9 +5,10 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from rlxbench.analysis.compare.comparison import FELL_TO_ZERO, Files, Judgement, describe_common_shifts, some_of
-from rlxbench.core.cell import Cell
+from rlxbench.core.cell import Cell, CheckKind, weakest
 from rlxbench.core.series import JUDGED, MEAN, OPTIONAL, TIME, VALUE, Series
 from rlxbench.core.verdict import Estimate, Verdict, with_mutual_support
 from rlxbench.measure.pairs.evidence import CellEvidence
@@ -31,9 +32,20 @@ class Judge:
     """Judges the cells of one gate, by the pairs that have been measured so far."""
 
     def __init__(
-        self, rule: UntilDecided, attempts: Attempts, rig: str, least: float, should_run: Callable[[Cell], bool]
+        self,
+        rule: UntilDecided,
+        attempts: Attempts,
+        rig: str,
+        least: float,
+        should_run: Callable[[Cell], bool],
+        *,
+        same_output: bool = False,
     ) -> None:
-        """`should_run` tells whether a cell is a gap when its framework is missing."""
+        """`should_run` tells whether a cell is a gap when its framework is missing.
+
+        With `same_output`, a cell fails if it computes something else than at BASE.
+        """
+        self._same_output = same_output
         self._rule = rule
         self._attempts = attempts
         self._rig = rig
@@ -52,7 +64,7 @@ class Judge:
             self._rig,
             Verdict.UNSURE,
             pairs=len(evidence.pairs),
-            checked=subject.is_checked,
+            **_checks_of(subject, evidence),
             work_changed=evidence.work_changed,
             files=attempts.editions.files_of(arrangement),
         )
@@ -73,10 +85,18 @@ class Judge:
         if reason := _how_work_differs(attempts.subject_of(cell, BASE), subject, evidence.pairs[0]):
             judgement = _with_figures(undecided, subject, evidence.pairs[0])
             return [replace(judgement, verdict=Verdict.INCOMPARABLE, reason=reason)]
-        return [
+        judgements = [
             *_judge_series(undecided, subject, self._rule, self._least),
             *_lost_series(undecided, subject, evidence),
         ]
+        if evidence.output is None:
+            return judgements
+        how = evidence.output.how
+        judgements = [each.with_output(bool(how), how, must_match=self._same_output) for each in judgements]
+        if how and self._same_output and not any(each.verdict is Verdict.DIFFERENT for each in judgements):
+            failed = _with_figures(undecided, subject, evidence.pairs[0])
+            return [replace(failed, verdict=Verdict.FAILED, reason=how, output_changed=True)]
+        return judgements
 
     def of_all(self, why_stopped: str) -> tuple[list[Judgement], list[str]]:
         """Return the verdicts on all the cells, and notes."""
@@ -94,6 +114,20 @@ class Judge:
         if skips := self._skip_reasons:
             notes.append(f"Both sides skip {some_of(map(str, skips), 1)}: {some_of(skips.values(), 2)}.")
         return judgements, notes
+
+
+def _checks_of(subject: Subject, evidence: CellEvidence) -> dict[str, Any]:
+    """Return the fields of a judgement that say how the two sides' outputs were checked."""
+    pairs = evidence.pairs[:1] or filter(None, [evidence.ending])
+    outcomes = [outcome for pair in pairs for outcome in (pair.head, pair.base) if outcome.figures]
+    check = weakest(outcome.check_kind for outcome in outcomes)
+    if check is CheckKind.NONE and evidence.output and not evidence.output.how:
+        check = CheckKind.OTHER_SIDE
+    return {
+        "checked": subject.is_checked and all(outcome.checked for outcome in outcomes),
+        "check": check,
+        "unchecked": next((outcome.unchecked for outcome in outcomes if outcome.unchecked), None),
+    }
 
 
 def _marked_if_unfinished(judgement: Judgement, rule: UntilDecided, evidence: CellEvidence, key: str) -> Judgement:

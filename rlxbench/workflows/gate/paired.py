@@ -63,9 +63,8 @@ class Gate:
             is_thorough=self.is_thorough,
         )
         race = Race(self.profile.budget.timeout, ends_slow_calls=not self.is_thorough)
-        judge = Judge(
-            rule, attempts, head.rig.name, self.least, partial(self._should_run, attempts, Cards(), head, rule)
-        )
+        should_run = partial(self._should_run, attempts, Cards(), head, rule)
+        judge = Judge(rule, attempts, head.rig.name, self.least, should_run, same_output=self.same_output)
         stopped = None
         is_interrupted = False
         with contextlib.closing(Benches(attempts, partial(self._bench, (base, head), race))) as benches:
@@ -114,7 +113,6 @@ class Gate:
             self.profile,
             self.seconds,
             self.notify,
-            same_output=self.same_output,
             race=race,
             may_overrun=self.may_overrun,
         )

@@ -19,6 +19,7 @@ from rlxbench.project.settings.machine import facts_of
 from rlxbench.project.settings.name_filter import NameFilter
 from rlxbench.project.settings.profile import Profile
 from rlxbench.project.settings.rigs import Rig
+from rlxbench.report.regressions import describe_changed_outputs
 from rlxbench.store.asv_files.index import update_index
 from rlxbench.store.carry import Lineage
 from rlxbench.store.rig_folder import SHORT_HASH, CommitFiles, RigFolder
@@ -120,8 +121,11 @@ class Tracker:
             if budget.settle and not tracked.stop and not _is_spent(deadline, tracked):
                 self._settle_doubts({*asked, *tracked.measured}, tracked, deadline)
             explains = budget.explain and not tracked.stop and not _is_spent(deadline, tracked)
-            if (reviewed := self._watch.look("finding is explained" if explains else "")) and explains:
-                self._explain_findings(reviewed, tracked, deadline)
+            if reviewed := self._watch.look("finding is explained" if explains else ""):
+                for sentence in describe_changed_outputs(reviewed, among=tracked.measured):
+                    self._progress.notify(sentence)
+                if explains:
+                    self._explain_findings(reviewed, tracked, deadline)
         self._store_ceilings(asked[0])  # Only the dashboard needs them, so no result waits for them.
         return tracked
 

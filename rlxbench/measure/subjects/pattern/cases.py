@@ -9,7 +9,7 @@ import itertools
 import pickle
 import time
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rlxbench.backends.models.results import map_nested
+from rlxbench.backends.models.results import map_nested, type_name
 from rlxbench.core.cell import Precision
 from rlxbench.core.errors import UsageError
 from rlxbench.core.model import Model
@@ -68,6 +68,15 @@ class Case:
     policy: Policy
     inputs: dict[str, str]  # the file of each input, by name
     _reference: _Reference
+    input_types: Mapping[str, str]  # of the inputs whose own type NumPy lacks. Their files hold float32.
+
+    @property
+    def limit(self) -> float:
+        return self.pattern.error_limit(self.policy)
+
+    @property
+    def reference_files(self) -> Sequence[str]:
+        return self._reference.files
 
     @property
     def varied_input(self) -> str | None:
@@ -91,7 +100,7 @@ class Case:
         else:
             layout = sorted(f"{name} {map_nested(_layout_of, value)}" for name, value in values)
         digest = f"{zlib.crc32(' '.join(layout).encode()):08x}"
-        return {name: str(size) for name, size in self.pattern.shape.items()} | {"inputs": digest}
+        return {name: str(size) for name, size in self.pattern.dimension_values().items()} | {"inputs": digest}
 
     def check(self, output_files: Sequence[str]) -> float:
         """Return the error of the outputs in these files, or raise `WrongOutput`."""
@@ -103,9 +112,10 @@ class Case:
         reference_files: Sequence[str],
         against: str,
         nudged_files: Sequence[Sequence[str]] = (),
+        limit: float | None = None,
     ) -> float:
-        """Do the same with another reference, which messages call `against`."""
-        terms = Terms(self.policy, self.pattern.error_limit(self.policy), against, list(map(load_arrays, nudged_files)))
+        """Do the same with another reference, which messages call `against`, and perhaps with another limit."""
+        terms = Terms(self.policy, limit or self.limit, against, list(map(load_arrays, nudged_files)))
         try:
             return self.pattern.check(load_arrays(output_files), load_arrays(reference_files), terms)
         except Mismatch as mismatch:
@@ -117,24 +127,24 @@ class CaseCache:
 
     def __init__(self, folder: Path) -> None:
         self._stems = (str(folder / f"array-{number}") for number in itertools.count())
-        self._inputs: dict[Hashable, dict[str, str]] = {}
+        self._inputs: dict[Hashable, tuple[dict[str, str], dict[str, str]]] = {}
         self._references: dict[Hashable, _Reference] = {}
         self._found: dict[Hashable, Any] = {}
 
     def case_for(self, pattern: Pattern, policy: Policy) -> Case:
         """Return the case for a pattern, making its inputs and its reference unless an earlier cell shared them."""
-        seed = f"{pattern.name} {list(pattern.shape.values())}"
+        seed = f"{pattern.name} {list(pattern.dimension_values().values())}"
         storage = policy.storage if pattern.rounds_inputs else "float32"
         inputs_key = (type(pattern), seed, pattern.inputs_key, storage)  # Each side may have its own class.
         if inputs_key not in self._inputs:
             self._inputs[inputs_key] = self._make_inputs(pattern, seed, storage)
-        inputs = self._inputs[inputs_key]
+        inputs, types = self._inputs[inputs_key]
         if not (hasattr(pattern, "reference") and pattern.checked):  # A model may be its own reference.
-            return Case(pattern, policy, inputs, _Reference([], None))
+            return Case(pattern, policy, inputs, _Reference([], None), types)
         reference_key = (inputs_key, pattern.reference_key, pattern.is_baseline)
         if reference_key not in self._references:
             self._references[reference_key] = self._reference(pattern, inputs)
-        return Case(pattern, policy, inputs, self._references[reference_key])
+        return Case(pattern, policy, inputs, self._references[reference_key], types)
 
     def once(self, key: Hashable, find: Callable[[], T]) -> T:
         """Return what `find` gave when this key was first asked for."""
@@ -153,18 +163,22 @@ class CaseCache:
         """Return the start of a path that no other file has."""
         return next(self._stems)
 
-    def _make_inputs(self, pattern: Pattern, seed: str, storage: str) -> dict[str, str]:
-        """Draw a pattern's inputs, save them, and return their files by name."""
+    def _make_inputs(self, pattern: Pattern, seed: str, storage: str) -> tuple[dict[str, str], dict[str, str]]:
+        """Draw a pattern's inputs and save them. Return their files, and the types that NumPy lacks, by name."""
         with _blame_pattern(pattern, "inputs"):
             files = {}
+            types = {}
             for name, value in pattern.all_inputs(Draw(seed)).items():
                 is_array = hasattr(value, "__array__") and not isinstance(value, type)
+                if is_array and hasattr(value, "dtype") and type_name(value).startswith(("bfloat16", "float8")):
+                    types[name] = type_name(value)
+                    value = value.float() if hasattr(value, "float") else value.astype(np.float32)
                 if is_array or not isinstance(pattern, Model):
                     value = _rounded(np.asarray(value), storage)
                 files[name] = self._save(value)
         if not files:
             raise ValueError(f"{type(pattern).__name__}.inputs must return at least one array")
-        return files
+        return files, types
 
     def _reference(self, pattern: Pattern, files: dict[str, str]) -> _Reference:
         """Compute and save a pattern's reference, or only a slice of it if it is large."""

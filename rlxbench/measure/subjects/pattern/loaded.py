@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rlxbench.core.catalog import Catalog
-from rlxbench.core.cell import Outcome, Precision, Status
+from rlxbench.core.cell import Cell, CheckKind, Outcome, Precision, Status
 from rlxbench.core.op_profile import OpProfile
 from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
@@ -24,12 +24,15 @@ from rlxbench.core.series import (
     P95,
     THROUGHPUT,
     TIME,
+    UNDER_LOAD,
     Series,
 )
 from rlxbench.measure import sampling
 from rlxbench.measure.profiling.recording import profile_in
+from rlxbench.measure.subjects.pattern.answers import Answer, Checked
 from rlxbench.measure.subjects.pattern.cases import Case
 from rlxbench.measure.subjects.pattern.cold_compile import compiling_worker
+from rlxbench.measure.subjects.pattern.sustained import under_load
 from rlxbench.measure.subjects.subject import LoadedSubject, Subject, Timings
 from rlxbench.measure.workers.process import WorkerProcess
 from rlxbench.patterns.importing import source_folders, working_tree_folders
@@ -56,12 +59,16 @@ class CodeKey(NamedTuple):
     python: str | None
 
 
+def key_of_check(catalog: Catalog, cell: Cell, code_key: CodeKey) -> Hashable:
+    """Return the key under which the last check of a cell with that code is kept. Each side may have its own class."""
+    return "check", catalog.patterns[cell.pattern], cell, code_key
+
+
 class LoadedPattern(LoadedSubject):
     """A cell with its inputs and reference. What depends only on the code is found out once for all of its pairs."""
 
-    reference: Precision | None = Precision.FLOAT64  # what `check` held the output against
     counted_flops: int | None = None  # by the framework
-    base_key: CodeKey | None = None  # of the code whose output this must also match
+    _checked: Checked
 
     def __init__(self, subject: Subject, catalog: Catalog, runner: "Runner") -> None:
         """Make the inputs and the reference, which needs no worker. `load` must come next."""
@@ -70,6 +77,7 @@ class LoadedPattern(LoadedSubject):
         self.pattern = catalog.pattern_of(self.cell)
         self.has_mean = MEAN in self.pattern.series
         self._source = catalog.sources.get(self.cell.pattern)
+        self._catalog = catalog
         self._runner = runner
         self._cache = runner.cases
         self._scratch = runner.scratch
@@ -90,6 +98,11 @@ class LoadedPattern(LoadedSubject):
         """Whether the cell has a compile time. This is known after `inspect`."""
         return False
 
+    @property
+    def _steps(self) -> tuple[str, int] | None:
+        """The pattern's `steps`, unless it has used that name for something of its own, such as a dimension."""
+        return self.pattern.steps if isinstance(self.pattern.steps, tuple | list) else None
+
     def load(self, worker: WorkerProcess, code_key: CodeKey, *, scrambled: bool) -> None:
         """Load the cell in the worker, which runs that code."""
         self.worker = worker
@@ -98,15 +111,15 @@ class LoadedPattern(LoadedSubject):
             worker.ask("load", **self.load_arguments(case, scrambled=scrambled))
         if len(self._cases) > _BASELINE:  # Two sides never time it, and its first call was on other inputs.
             self._time(_BASELINE, 0)
-        if self.pattern.steps:  # Its state moves on with every call, so it is checked first and then timed.
+        if self._steps:  # Its state moves on with every call, so it is checked first and then timed.
             self.check()
 
     def load_arguments(self, case: Case, *, scrambled: bool) -> dict[str, Any]:
         """Return the arguments of a worker's `load`."""
         return {
-            "cell": self._describe(case.pattern),
+            "cell": self._describe(case.pattern) | {"input_types": case.input_types},
             "inputs": case.inputs,
-            "steps": case.pattern.steps,
+            "steps": self._steps,
             "varied": case.varied_input,
             "scrambled": scrambled,
         }
@@ -157,30 +170,48 @@ class LoadedPattern(LoadedSubject):
 
     def check(self) -> float | None:
         """Check the last call's output and return its error. A side of a pair is checked only if its code is new."""
-        key = self._key(("check", self.base_key))
+        key = key_of_check(self._catalog, self.cell, self._code_key)
         if not (self._is_checked or (self._runner.is_paired and self._cache.known(key))):
-            self._cache.remember(key, (self._check(), self.reference, self.counted_flops))
+            self._cache.remember(key, self._check())
             self._is_checked = True
-        error, self.reference, self.counted_flops = self._cache.known(key)
-        return error
+        self._checked = self._cache.known(key)
+        self.counted_flops = self.counted_flops or self._checked.flops
+        return self._checked.error
 
     def outcome(self, timings: Timings, wanted: Collection[Series]) -> Outcome:
-        clocks = {TIME: timings.wall, KERNEL_TIME: timings.device, KERNEL_COLD: timings.cold_device}
-        by_series = {series: sampling.thin(times) for series, times in clocks.items()}
+        by_series = {series: sampling.thin(times) for series, times in self._clocks(timings).items()}
         for series, (scale, power) in self.pattern.restated_series(self.case.policy, self.counted_flops).items():
             by_series[series] = [scale * seconds**power for seconds in by_series[TIME]]
         samples = {series.key: values for series, values in by_series.items() if values and series in wanted}
         figures = {key: statistics.median(values) for key, values in samples.items()}
         figures |= self._further_figures(timings, wanted)
-        return Outcome(self.cell, Status.OK, figures=figures, samples=samples, work=self.work, reference=self.reference)
+        return Outcome(
+            self.cell,
+            Status.OK,
+            figures=figures,
+            samples=samples,
+            work=self.work,
+            reference=self._checked.reference,
+            check=self._checked.kind,
+            unchecked=self._checked.unchecked,
+        )
 
     def last_figures(self, outcome: Outcome, wanted: Collection[Series]) -> Mapping[str, float]:
-        """Return how much longer than a usual call it takes from a built model to the end of its first call."""
-        if not (COMPILE_TIME in wanted and self.times_compiling):
-            return {}
-        with compiling_worker(self.cell, self._runner.workers, self._scratch) as worker:
-            seconds = self._load(worker) - outcome.figures[TIME.key]
-        return {COMPILE_TIME.key: max(seconds, _LEAST_COMPILE_SECONDS)}
+        figures = {}
+        if COMPILE_TIME in wanted and self.times_compiling:
+            # That is how much longer than a usual call it takes from a built model to the end of its first call.
+            with compiling_worker(self.cell, self._runner.workers, self._scratch) as worker:
+                seconds = self._load(worker) - outcome.figures[TIME.key]
+            figures[COMPILE_TIME.key] = max(seconds, _LEAST_COMPILE_SECONDS)
+        if self._runner.budget.sustained and not set(UNDER_LOAD).isdisjoint(wanted):
+            with self.subject.load(self._runner, scrambled=False) as again:
+                gpu = self._runner.workers.gpu_of(self.cell.device) if self.subject.is_on_gpu else None
+                figures |= under_load(again.worker, gpu, self._runner.budget.sustained)
+        return figures
+
+    def _clocks(self, timings: Timings) -> dict[Series, Sequence[float]]:
+        """Return the seconds of each series that is a median of samples."""
+        return {TIME: timings.wall, KERNEL_TIME: timings.device, KERNEL_COLD: timings.cold_device}
 
     def _further_figures(self, timings: Timings, wanted: Collection[Series]) -> dict[str, float]:
         """Return the series that are neither a median of samples nor a count."""
@@ -216,8 +247,10 @@ class LoadedPattern(LoadedSubject):
         """Return the key of something that depends only on the cell and on the code that runs it."""
         return (what, self.pattern, self.cell.policy, self._code_key)
 
-    def _check(self) -> float | None:
-        return max(map(self._check_program, range(len(self._cases))))
+    def _check(self) -> Checked:
+        error = max(map(self._check_program, range(len(self._cases))))
+        answer = Answer(self.case, self.case.reference_files, is_exact=True)
+        return Checked(CheckKind.INDEPENDENT, error, Precision.FLOAT64, answer=answer)
 
     def _check_program(self, program: int) -> float:
         case = self._cases[program]
@@ -236,7 +269,7 @@ class LoadedPattern(LoadedSubject):
         return {
             "pattern": pattern.name,
             "version": pattern.version,
-            "shape": pattern.shape,
+            "shape": pattern.dimension_values(),
             "variant": pattern.variant,
             "policy": self.cell.policy,
             "baseline": pattern.is_baseline,

@@ -1,20 +1,20 @@
 """One side of a trial whose cell is a user's model, which takes more to check than a pattern does."""
 
-import contextlib
 import statistics
 import time
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from rlxbench.core.cell import Precision
+from rlxbench.core.cell import SWITCHED_OFF, CheckKind
 from rlxbench.core.model import Model
 from rlxbench.core.policy import OTHER_SHARE_IN_8_BITS, OTHER_SHARE_IN_HALF, Policy
-from rlxbench.core.training import StepSummary, Training
-from rlxbench.measure.subjects.pattern.cases import SLICING_OF_ANY_OUTPUT, WrongOutput, load_arrays
+from rlxbench.core.series import OF_ITEMS, Series
+from rlxbench.core.training import Training
+from rlxbench.measure.subjects.pattern.answers import Checked
+from rlxbench.measure.subjects.pattern.cases import WrongOutput
 from rlxbench.measure.subjects.pattern.loaded import LoadedPattern
+from rlxbench.measure.subjects.pattern.own_reference import OwnCheck
+from rlxbench.measure.subjects.subject import Timings
 from rlxbench.project.own_code import source_digest
 
 # A model remembers its answer if every call on a new input takes this many times as long as the others, and these
@@ -23,10 +23,9 @@ _REMEMBERING_FACTOR = 3
 _REMEMBERING_SECONDS = 5e-5
 _NEW_INPUTS = 7
 _RISES_OF_GROWING_STATE = 2  # One rise may be work that a model does only now and then.
-# Some training steps amplify rounding: ResNet-50's gradients differ from float64's by 4 % in f32, and by over 100 % in
-# bf16. Nudging the reference's weights by this share of the policy's limit moves them about as far.
-_NUDGE_SHARE_OF_LIMIT = 0.1
-_MOST_NUDGES = 5  # One nudge may happen to leave the loss where it was.
+# Under `native`, a model is judged as under the first of these policies whose type it uses.
+_POLICIES_BY_TYPE = {"float8": Policy.FP8, "int8": Policy.INT8, "bfloat16": Policy.BF16, "float16": Policy.F16}
+_NARROW_FLOATS = ("float16", "bfloat16", "float8")
 
 
 @dataclass(frozen=True)
@@ -37,17 +36,8 @@ class _Observation:
     flops: int | None = None
     flops_by_type: Mapping[str, int] = field(default_factory=dict)
     uses_other_streams: bool = False
-
-
-@dataclass(frozen=True)
-class _OwnReference:
-    """The outputs of a model's own code in a higher precision."""
-
-    files: Sequence[str]
-    flops: int | None
-    precision: str = Precision.FLOAT64
-    is_random: bool = False  # whether only a fresh instance can repeat its random numbers
-    fault: str | None = None  # why it does not train as it should
+    was_called: bool = False  # whether the FLOPs are those of a real call, and not of a trace
+    types: Sequence[str] = ()  # of the real numbers among its weights, its inputs and its outputs
 
 
 class LoadedModel(LoadedPattern):
@@ -55,6 +45,7 @@ class LoadedModel(LoadedPattern):
 
     pattern: Model
     _observation = _Observation()
+    _item_times: Sequence[Sequence[float]] | None = None  # for each of `OF_ITEMS`
 
     @property
     def times_compiling(self) -> bool:
@@ -68,7 +59,13 @@ class LoadedModel(LoadedPattern):
         timed = sum(self.time_block(0.01))
         return (time.perf_counter() - start) / timed
 
+    def sample(self) -> Sequence[float]:
+        times = super().sample()
+        self._note_item_times(len(times))  # An anchor may take turns with it next.
+        return times
+
     def inspect(self, times: Sequence[float]) -> None:
+        self._note_item_times(len(times))
         self._observation = self._cache.once(self._key("observation"), lambda: self._observe(times))
         self.counted_flops = self._observation.flops
 
@@ -76,55 +73,33 @@ class LoadedModel(LoadedPattern):
         # The clock's events are on the current stream alone.
         return None if self._observation.uses_other_streams else super().time_on_device(calls, cold=cold)
 
-    def _check(self) -> float | None:
-        """Check the model, unless it has switched that off. It can then be called no more.
+    def _note_item_times(self, calls: int) -> None:
+        """Keep the times of the items of the last calls, which are those that were timed."""
+        if self._item_times is None:
+            self._item_times = [each[-calls:] for each in self.worker.ask("optional", what="item_times") or ()]
 
-        Another commit with the same sources has most likely the same reference. It can only pass an output, though,
-        as a file of data may have changed.
-        """
+    def _clocks(self, timings: Timings) -> dict[Series, Sequence[float]]:
+        return super()._clocks(timings) | dict(zip(OF_ITEMS, self._item_times or (), strict=False))
+
+    def _check(self) -> Checked:
+        """Check the model, unless it has switched that off. It can then be called no more."""
         if not self.pattern.checked:
-            self.reference = None
-            return None
+            return Checked(CheckKind.NONE, unchecked=SWITCHED_OFF)
+        seen = self._cache.known(self._key("observation")) or self._observe_call()  # An anchor is not inspected.
+        if self.case.policy is Policy.NATIVE:
+            self._cases = [replace(self.case, policy=self._policy_of_own_types(seen))]
         if hasattr(self.pattern, "reference"):
             return super()._check()
-
-        timed = self.worker.ask("outputs", stem=str(self._scratch / "output"), program=0, slicing=self._slicing)
-        self.worker.ask("optional", what="retire")
-        own_key = self._reference_key(self._code_key)
         folder, *setting = self._code_key
         sources = self._cache.once(("sources", folder), lambda: source_digest(folder))
-        shared_key = self._reference_key((sources, self._source, *setting))
-        if not (self.base_key or self._cache.known(own_key)) and (shared := self._cache.known(shared_key)):
-            with contextlib.suppress(WrongOutput):
-                return self._check_against(timed, shared, is_own=False)
-        reference = self._cache.once(own_key, self._compute_reference)
-        self._cache.remember(shared_key, reference)
-        return self._check_against(timed, reference, is_own=True)
+        check = OwnCheck(self.worker, self.case, self._cache, self._scratch)
+        return check.run(self._code_key, (sources, self._source, *setting), seen.flops)
 
-    def _check_against(self, timed: Sequence[str], reference: _OwnReference, *, is_own: bool) -> float:
-        if reference.fault:
-            raise WrongOutput(reference.fault)
-        if isinstance(self.pattern, Training) or reference.is_random:
-            self._require_no_nan(timed)
-            compare_step = self._compare_step if is_own else self._compare_step_with_anothers
-            compare = compare_step if isinstance(self.pattern, Training) else self._compare
-            error = self._cache.once(self._key("error"), lambda: compare(self._first_outputs(), reference))
-        else:
-            error = self._compare_steady(timed, reference)
-        self.reference = Precision(reference.precision)
-        self.counted_flops = self.counted_flops or reference.flops
-        return error
-
-    @property
-    def _slicing(self) -> Mapping[str, int] | None:
-        return None if isinstance(self.pattern, Training) else SLICING_OF_ANY_OUTPUT
-
-    @property
-    def _policy_of_products(self) -> Policy:
-        return self.pattern.policy_of_products(self.case.policy)
-
-    def _reference_key(self, code_key: Hashable) -> Hashable:
-        return ("reference", repr(self.pattern), self.pattern.name, code_key)  # Each side may have its own class.
+    def _policy_of_own_types(self, seen: _Observation) -> Policy:
+        """Return the policy whose limit suits a `native` model. On a GPU, it may have switched TF32 on by itself."""
+        used = (*seen.types, *seen.flops_by_type)
+        in_use = (policy for name, policy in _POLICIES_BY_TYPE.items() if any(each.startswith(name) for each in used))
+        return next(in_use, Policy.TF32 if self.subject.is_on_gpu else Policy.F32)
 
     def _observe(self, times: Sequence[float]) -> _Observation:
         # A training step changes its weights, so it has no answer to remember.
@@ -132,9 +107,10 @@ class LoadedModel(LoadedPattern):
         if repeats_itself:
             self._require_work_on_every_call(statistics.median(times))
         observation = self._observe_call()
-        if repeats_itself and observation.flops_by_type:  # Only then were the FLOPs seen in a real call.
+        if repeats_itself and observation.was_called and observation.flops_by_type:
             self._require_steady_work(observation)
-        require_policys_products(observation.flops_by_type, self._policy_of_products, self.pattern.flops)
+        policy = self.pattern.policy_of_products(self.case.policy)
+        require_policys_products(observation.flops_by_type, policy, self.pattern.flops)
         return observation
 
     def _observe_call(self) -> _Observation:
@@ -183,89 +159,24 @@ class LoadedModel(LoadedPattern):
             )
         self.worker.ask("feed", inputs={name: self.case.inputs[name]})
 
-    def _compute_reference(self) -> _OwnReference:
-        stem = self._cache.new_stem()
-        files, flops = self.worker.ask("reference", stem=stem, inputs=self.case.inputs, slicing=self._slicing)
-        notes: dict[str, Any] = self.worker.ask("optional", what="reference_notes") or {}
-        return _OwnReference(files, flops, **notes)
-
-    def _first_outputs(self) -> list[str]:
-        stem = str(self._scratch / "first")
-        return self.worker.ask("first_outputs", stem=stem, inputs=self.case.inputs, slicing=self._slicing)
-
-    def _require_bases_output(self, files: Sequence[str]) -> None:
-        """Hold the outputs against BASE's reference, if the gate asks for that."""
-        if self.base_key and (base := self._cache.known(self._reference_key(self.base_key))) and not base.fault:
-            self.case.check_against(files, base.files, "BASE's output")
-
-    def _compare_step(self, files: Sequence[str], reference: _OwnReference) -> float:
-        """Return a training step's error. If it is too large, find out whether the model amplifies rounding so much."""
-        self._require_bases_output(reference.files)  # Rounding plays no part between two references.
-        nudged: list[list[str]] = []
-        share = _NUDGE_SHARE_OF_LIMIT * self._policy_of_products.error_limit
-        for seed in range(_MOST_NUDGES):
-            with contextlib.suppress(WrongOutput):
-                return self.case.check_against(files, reference.files, reference.precision, nudged)
-            stem = self._cache.new_stem()
-            nudged.append(self.worker.ask("nudged_step", stem=stem, inputs=self.case.inputs, share=share, seed=seed))
-        return self.case.check_against(files, reference.files, reference.precision, nudged)
-
-    def _compare_step_with_anothers(self, files: Sequence[str], reference: _OwnReference) -> float:
-        """Return a step's error against another commit's reference, which must reach the same parameters.
-
-        This code's nudged steps cannot widen the limits, as they would differ from that reference as this step does.
-        """
-        error = self.case.check_against(files, reference.files, reference.precision)
-        own, others = (StepSummary(*load_arrays(each)).gradients.any(axis=1) for each in (files, reference.files))
-        if not np.array_equal(own, others):
-            raise WrongOutput("its gradients reach other parameters")
-        return error
-
-    def _compare(self, files: Sequence[str], reference: _OwnReference) -> float:
-        """Return the outputs' error against the reference."""
-        error = self.case.check_against(files, reference.files, reference.precision)
-        self._require_bases_output(files)
-        return error
-
-    def _compare_steady(self, files: Sequence[str], reference: _OwnReference) -> float:
-        """Do the same for a call that follows many others, and say so if only the first call is right."""
-        try:
-            return self._compare(files, reference)
-        except WrongOutput as wrong:
-            if not self._is_first_call_right(reference):
-                raise
-            advice = "Its first call is right, so a call changes its state or its inputs. Reset them in `before_call`"
-            raise WrongOutput(f"{wrong}. {advice}", wrong.error) from None
-
-    def _is_first_call_right(self, reference: _OwnReference) -> bool:
-        try:
-            self._compare(self._first_outputs(), reference)
-        except WrongOutput:
-            return False
-        return True
-
-    def _require_no_nan(self, files: Sequence[str]) -> None:
-        arrays = load_arrays(files)
-        if isinstance(self.pattern, Training):
-            if not np.isfinite(arrays[0]).all():
-                hint = ". In f16, Adam's epsilon rounds to zero: use `mixed`" if self.case.policy is Policy.F16 else ""
-                raise WrongOutput(f"the loss became NaN or infinite in the timed steps{hint}")
-        elif any(np.isnan(array).any() for array in arrays):
-            raise WrongOutput("the output holds NaN")
-
 
 def require_policys_products(flops_by_type: Mapping[str, int], policy: Policy, stated_flops: int | None) -> None:
     """Raise `WrongOutput` if too much of the work is in another type than the policy's.
 
     `stated_flops` is the model's own count, which covers kernels that torch cannot see into.
     """
-    if policy.operand == "float32":  # A coarser type would show in the error.
+    if policy is Policy.NATIVE:
         return
     total = max(sum(flops_by_type.values()), stated_flops or 0)
     others = {name: flops for name, flops in flops_by_type.items() if name != policy.operand}
+    if policy.operand == "float32":  # It may hold weights in 8 bits, or multiply integers.
+        others = {name: flops for name, flops in others.items() if name in _NARROW_FLOATS}
     if sum(others.values()) > total * (OTHER_SHARE_IN_8_BITS if policy.is_quantized else OTHER_SHARE_IN_HALF):
         percent = round(100 * sum(others.values()) / total)
-        raise WrongOutput(f"{percent} % of its FLOPs are in {' and '.join(sorted(others))}, so this is not {policy}")
+        raise WrongOutput(
+            f"{percent} % of its FLOPs are in {' and '.join(sorted(others))}, so this is not {policy}. "
+            "The policy `native` measures a model in its own types"
+        )
 
 
 def _is_far_slower(seconds: float, than: float) -> bool:

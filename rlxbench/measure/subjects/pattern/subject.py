@@ -12,12 +12,14 @@ from rlxbench.core.catalog import Catalog
 from rlxbench.core.cell import Cell, Outcome
 from rlxbench.core.model import Model
 from rlxbench.core.onnx_model import OnnxModel
+from rlxbench.core.output_change import OutputChange
 from rlxbench.core.pattern import Pattern
 from rlxbench.core.policy import Policy
 from rlxbench.core.series import JUDGED, MEAN, THROUGHPUT, TIME, Series
 from rlxbench.measure.rig.capacity import copies_that_fit
+from rlxbench.measure.subjects.pattern.answers import output_change
 from rlxbench.measure.subjects.pattern.graph import LoadedGraph
-from rlxbench.measure.subjects.pattern.loaded import CodeKey, LoadedPattern
+from rlxbench.measure.subjects.pattern.loaded import CodeKey, LoadedPattern, key_of_check
 from rlxbench.measure.subjects.pattern.model import LoadedModel
 from rlxbench.measure.subjects.subject import Restated, Subject
 from rlxbench.measure.workers.group import WorkerKey
@@ -99,6 +101,14 @@ class PatternSubject(Subject):
             return "the two graphs take inputs of different shapes or types"
         return None
 
+    def output_against(self, runner: "Runner", base: Self, base_runner: "Runner", name: str) -> OutputChange | None:
+        sides = ((base, base_runner), (self, runner))
+        keys = [key_of_check(own._catalog, own.cell, own._code_key(each)) for own, each in sides]
+        before, after = map(runner.cases.known, keys)
+        if not (before and after):
+            return None
+        return runner.cases.once(("output", *keys), lambda: output_change(before, after, f"{name}'s output"))
+
     def costs(self, base: Outcome, head: Outcome) -> dict[str, tuple[float, float]]:
         def cost(outcome: Outcome, key: str) -> float:
             return math.log(outcome.figures[key] or _ZERO_COUNT)
@@ -156,8 +166,6 @@ class PatternSubject(Subject):
     def load(self, runner: "Runner", *, scrambled: bool) -> Iterator[LoadedPattern]:
         key = self._worker_key
         loaded = self._unloaded(runner)
-        if runner.must_match:
-            loaded.base_key = self._code_key(runner.must_match)
         try:
             with self._noting_footprint(loaded, runner):
                 self._load_in_a_fit_worker(loaded, runner, scrambled=scrambled)

@@ -271,6 +271,7 @@ def _describe(error: BaseException) -> dict[str, Any]:
     return {
         "error": f"{type(error).__name__}: {error}",
         "at": f"{Path(place.filename).name}:{place.lineno}",
+        "traceback": "".join(traceback.format_exception(type(error), error, error.__traceback__)),
         "lacking": "code" if lacks_code else None,
     }
 

@@ -17,6 +17,7 @@ const STATES = new Map([
   ["disturbed", ["≈", "warn"]],
   ["quiet", ["!", "warn"]],
   ["unsure", ["○", "warn"]],
+  ["different", ["≠", "warn"]],
   ["environment", ["◆", "other"]],
   ["stale", ["…", "faint"]],
   ["acknowledged", ["✓", "other"]],
@@ -144,8 +145,13 @@ export function describeRate(cell) {
   return [cell.rate && quantity(...cell.rate), share].filter(Boolean).join(" · ");
 }
 
-/** Returns how far a cell's latest output was from its reference. @param {Cell} cell */
+/** Returns which check a cell's latest output had, and how far it was from its reference. @param {Cell} cell */
 export function describeCheck(cell) {
+  if (cell.doubt) return `unchecked, as ${cell.doubt}${cell.check === "other side" ? ". It matches its anchor's" : ""}`;
   if (cell.error === undefined) return "";
-  return `error ${cell.error.toExponential(1)} against ${cell.reference ?? "float64"}`;
+  const precision = cell.reference ?? "float64";
+  let against = precision;
+  if (cell.check === "independent") against = `an independent ${precision} reference`;
+  if (cell.check === "rounding") against = `its own code in ${precision}, which checks only rounding`;
+  return `error ${cell.error.toExponential(1)} against ${against}`;
 }

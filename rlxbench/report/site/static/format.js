@@ -17,6 +17,12 @@ const SIZE_SCALES = [
   [1e3, "kB"],
 ];
 /** @type {Scale[]} */
+const ENERGY_SCALES = [
+  [1, "J"],
+  [1e-3, "mJ"],
+  [1e-6, "µJ"],
+];
+/** @type {Scale[]} */
 const COUNT_PREFIXES = [
   [1e12, "T "],
   [1e9, "G "],
@@ -66,6 +72,7 @@ export function scaleOf(value, unit) {
   let scales = [[1, unit === "ratio" ? "×" : unit]];
   if (unit === "seconds") scales = TIME_SCALES;
   if (unit === "bytes") scales = SIZE_SCALES;
+  if (unit === "joules") scales = ENERGY_SCALES;
   // A rate gets a prefix, unless it has one already, as GFLOP/s does.
   if (isRate(unit) && !RATE_IN_ONE_WORD.test(unit) && !/^[kKMGTP]i?[A-Z]/.test(unit))
     scales = COUNT_PREFIXES.map(([size, name]) => [size, name + unit]);
@@ -104,7 +111,7 @@ export function describeChange(change, { series, unit }) {
   const moved = changeInValue(change, unit);
   let words = ["higher", "lower"];
   if (unit === "seconds" || ["relative", "ns_per_element"].includes(series)) words = ["slower", "faster"];
-  if (unit === "bytes") words = ["larger", "smaller"];
+  if (unit === "bytes" || unit === "joules") words = ["larger", "smaller"];
   return `${percent(moved)} ${words[moved < 0 ? 1 : 0]}`;
 }
 

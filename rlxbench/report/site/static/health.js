@@ -58,7 +58,7 @@ function doubtsOf({ state, reason, stale, unchecked }) {
   return [
     ...(state === "measured" ? [] : [[state, reason ?? ""]]),
     ...(stale ? [["stale", stale]] : []),
-    ...(unchecked ? [["unchecked", "its model has switched the check off"]] : []),
+    ...(unchecked ? [["unchecked", "no reference has judged its output"]] : []),
   ];
 }
 

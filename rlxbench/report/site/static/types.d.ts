@@ -42,7 +42,7 @@ interface Commit {
 }
 
 type FigureState = "measured" | "disturbed" | "failed" | "wrong" | "skipped" | "not run";
-type FindingState = "open" | "unconfirmed" | "acknowledged" | "recovered" | "environment" | "improvement";
+type FindingState = "open" | "unconfirmed" | "acknowledged" | "recovered" | "environment" | "different" | "improvement";
 
 interface Status {
   state: FigureState;
@@ -94,6 +94,9 @@ interface CellFacts {
   share?: number;
   error?: number;
   reference?: string;
+  check?: string;
+  /** Why no reference has judged its output. */
+  doubt?: string;
 }
 
 interface StoredCell extends CellFacts {
