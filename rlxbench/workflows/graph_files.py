@@ -39,7 +39,7 @@ class GraphFiles:
         for path in dict.fromkeys(Path(str(argument)).expanduser().absolute() for argument in arguments):
             graph = _open(path)
             name = _name_for(path, catalog.patterns)
-            kind = OnnxModel.of_file(name, path, checked=not graph.is_random, inputs=lambda self, draw: supplied)
+            kind = OnnxModel.of_file(name, path, inputs=lambda self, draw: supplied)
             catalog = catalog.with_pattern(kind, path)
             self._graphs[name] = graph
         self.catalog = catalog

@@ -117,6 +117,7 @@ def test_backward_times_and_checks_the_gradients_of_both_inputs(measure, device)
         ("two_optimizers", "torch-cpu", "mixed"),
         ("returns_text", "numpy-cpu", "f32"),
         ("uses_our_names", "numpy-cpu", "f32"),
+        ("passes_its_arguments_on", "numpy-cpu", "f32"),
     ],
 )
 def test_ordinary_code_is_measured_and_checked(measure, pattern, device, policy):

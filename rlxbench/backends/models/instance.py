@@ -228,6 +228,12 @@ def _with_all(built: Any) -> Call:
         nonlocal by_name
         if by_name is None:
             by_name = _accepts_names(code, arguments)
+            try:
+                return call(code, arguments)
+            except TypeError as error:  # A wrapper accepts any names, and passes them on to code that may not.
+                if not (by_name and any(f"unexpected keyword argument {name!r}" in str(error) for name in arguments)):
+                    raise
+                by_name = False
         return code(**arguments) if by_name else code(*arguments.values())
 
     return call

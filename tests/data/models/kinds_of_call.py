@@ -92,6 +92,15 @@ class ClosesOverWeights(Pair):
         return jax.jit(lambda a, b: a @ weights)
 
 
+class PassesItsArgumentsOn(Pair):
+    """Like Flax's `Sequential`, it seems to accept any names."""
+
+    backend = "numpy"
+
+    def build(self):
+        return lambda *arguments, **named: (lambda left, right: left @ right)(*arguments, **named)
+
+
 class KeepsItsTypes(Pair):
     def inputs(self, draw):
         import torch
