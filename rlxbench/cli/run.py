@@ -90,6 +90,8 @@ def run(
         if folder and each.trace:
             path = write_trace(folder, each.outcome.cell, "working tree", each.trace)
             notify(f"The trace, for ui.perfetto.dev, is {path}")
+    if any(each.status is Status.FAILED for each in outcomes) and not flag("RLX_TRACEBACK"):
+        notify("To see the traceback of an exception, set RLX_TRACEBACK=1.")
 
     laid_out = launch_sheets(catalog, outcomes) if launches_only else sheets(catalog, outcomes, long=long)
     if json:
@@ -105,6 +107,4 @@ def run(
         for each in breakdowns:
             breakdown.show_breakdown(out, each)
             out.print()
-    if any(each.status is Status.FAILED for each in outcomes) and not flag("RLX_TRACEBACK"):
-        notify("To see the traceback of an exception, set RLX_TRACEBACK=1.")
     raise typer.Exit(1 if any(outcome.status.is_finding for outcome in outcomes) else 0)

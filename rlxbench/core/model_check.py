@@ -37,14 +37,12 @@ def _require_equal(name: str, output: np.ndarray, reference: np.ndarray, terms: 
 
     The share for a coarser policy was chosen by hand. It is generous, as the top logits often nearly tie.
     """
-    is_exact = terms.limit <= Policy.F32.error_limit
+    is_exact = terms.are_exact or terms.limit <= Policy.F32.error_limit
     allowed = math.floor(output.size * (_F32_SHARE_THAT_MAY_DIFFER if is_exact else math.sqrt(terms.limit)))
     differing = np.count_nonzero(output != reference)
     if differing > allowed:
-        raise Mismatch(
-            f"{name} differs from {terms.against} in {differing} of {output.size} places, "
-            f"and {terms.policy} allows {allowed or 'none'}"
-        )
+        allowance = "" if terms.are_exact else f", and {terms.policy} allows {allowed or 'none'}"
+        raise Mismatch(f"{name} differs from {terms.against} in {differing} of {output.size} places{allowance}")
 
 
 def _error(name: str, output: np.ndarray, reference: np.ndarray) -> float:

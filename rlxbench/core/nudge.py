@@ -12,7 +12,9 @@ _SIGNS = 65521
 class Nudge:
     """Moves each number up or down, at random, by one share of its value."""
 
-    def __init__(self, share: float, seed: int) -> None:
+    def __init__(self, share: float, seed: int, *, keeps_types: bool = False) -> None:
+        """Unless it `keeps_types`, an array in half precision becomes float32, which can hold any share."""
+        self._keeps_types = keeps_types
         self._share = share
         self._rng = np.random.default_rng(seed)
 
@@ -25,7 +27,14 @@ class Nudge:
         """Return a factor for each element of an array of any framework."""
         return np.resize(self.factors(array.size), array.shape)
 
+    def times(self, array: Any, factors: Any) -> Any:
+        """Return an array of any framework, multiplied by its factors."""
+        product = array * factors
+        if not self._keeps_types:
+            return product
+        return product.astype(array.dtype) if hasattr(product, "astype") else product.to(array.dtype)
+
     def applied_to(self, value: Any) -> Any:
         """Return a NumPy array of real or complex numbers nudged, and any other value as it is."""
         is_inexact = isinstance(value, np.ndarray) and value.dtype.kind in "fc"
-        return np.asarray(value * self.factors_like(value)) if is_inexact else value
+        return np.asarray(self.times(value, self.factors_like(value))) if is_inexact else value

@@ -1,8 +1,8 @@
 """Whether two commits compute the same thing, and a sketch of an output that is small enough for the log.
 
-Each stored run holds its output against its anchor's. That tells two runs apart unless both differ from the anchor,
-and so a run that differs also keeps sketches. A sketch is a count sketch: the elements get random signs and are summed
-into a few bins, which keeps the distance between two arrays to within about an eighth.
+Each stored run holds its output against its anchor's. That tells two runs apart unless both differ from the anchor, or
+the benchmarks were edited between them. A run therefore also keeps a count sketch: the elements get random signs and
+are summed into a few bins, which keeps the distance between two arrays to within about an eighth.
 """
 
 import base64
@@ -24,9 +24,13 @@ _MOST_SKETCHES = 4  # Further outputs share the last one. Chosen by hand, to kee
 class OutputChange:
     """What came of holding one side's output against the other's."""
 
-    how: str | None = None  # they differ. It is None if they do not, and the other fields are then too.
-    sketches: tuple[str, str] | None = None  # of the other side's output, and of this one's
+    how: str | None = None  # they differ, or None if they do not
+    sketch: str | None = None  # of this side's output, unless an independent reference has checked it
     limit: float | None = None  # the relative distance beyond which two outputs differ
+    # The other fields are given only if the outputs differ.
+    others: str | None = None  # the sketch of the other side's output
+    rounding: float | None = None  # this side's rounding error
+    most_rounding: float | None = None  # to which that may grow in a later run
 
 
 class AnchoredOutput(NamedTuple):
@@ -39,23 +43,22 @@ class AnchoredOutput(NamedTuple):
 
 def has_output_changed(before: AnchoredOutput | None, after: AnchoredOutput | None) -> bool | None:
     """Return whether two stored runs computed different things, or None if that cannot be told."""
-    if not (before and after) or before.anchor != after.anchor:
+    if not (before and after):
         return None
     old, new = before.change, after.change
-    if not old.how:
-        return bool(new.how)
-    if not new.how:  # Other benchmarks may simply no longer reach what differs.
-        return True if before.edition == after.edition else None
-    if not (old.sketches and new.sketches and old.limit and new.limit):
+    limit = max(old.limit or 0, new.limit or 0)
+    if before.edition != after.edition:  # The anchor has run the edited benchmarks too, and so cannot tell.
+        return _are_apart(old.sketch, new.sketch, limit)
+    if before.anchor != after.anchor:
         return None
-    limit = max(old.limit, new.limit)
-    try:
-        has_anchor_moved = _are_apart(old.sketches[0], new.sketches[0], limit)
-        has_moved = _are_apart(old.sketches[1], new.sketches[1], limit)
-    except ValueError:  # The log is damaged.
-        return None
+    if not (old.how and new.how):
+        return bool(old.how or new.how)
     # The anchor's code is the same, so if its output has moved, then the inputs or a framework have.
-    return None if has_anchor_moved else has_moved
+    if _are_apart(old.others, new.others, limit) is not False:
+        return None
+    if old.most_rounding and new.rounding and new.rounding > old.most_rounding:
+        return True
+    return _are_apart(old.sketch, new.sketch, limit)
 
 
 def sketch(arrays: Sequence[np.ndarray]) -> str:
@@ -80,9 +83,15 @@ def _as_numbers(array: np.ndarray) -> np.ndarray:
     return np.where(np.abs(values) < HUGE, values, np.sign(values))
 
 
-def _are_apart(one: str, other: str, limit: float) -> bool:
+def _are_apart(one: str | None, other: str | None, limit: float) -> bool | None:
+    """Return whether two sketches are of different outputs, or None if one is missing or damaged."""
+    if not (one and other):
+        return None
     (shapes, _, old), (other_shapes, _, new) = one.partition("-"), other.partition("-")
     if shapes != other_shapes:
         return True
-    old_bins, new_bins = (np.frombuffer(base64.b64decode(text), "<f4").reshape(-1, _BINS) for text in (old, new))
-    return any(relative_error(after, before) > limit for before, after in zip(old_bins, new_bins, strict=True))
+    try:
+        old_bins, new_bins = (np.frombuffer(base64.b64decode(text), "<f4").reshape(-1, _BINS) for text in (old, new))
+        return any(relative_error(after, before) > limit for before, after in zip(old_bins, new_bins, strict=True))
+    except ValueError:
+        return None

@@ -64,6 +64,7 @@ class Terms:
     against: str  # the reference's name in messages, such as "float64"
     # What the reference gives when its weights are nudged, once for each nudge. Only a training step has these.
     nudged: Sequence[Sequence[np.ndarray]] = ()
+    are_exact: bool = False  # whether neither output was rounded to the policy's type, so that no near tie excuses it
 
     def require(self, error: float, what: str = "the error") -> float:
         """Return the error, or raise `Mismatch` if it is too large."""

@@ -69,7 +69,8 @@ def test_run_sweeps_the_profile_on_the_working_tree_and_exits_1_on_a_finding(pro
     project.profile(patterns=["matmul", "ffn"], policies=["f32", "f16"])
     project.plant("if out.shape == (8, 64) and out.dtype == 'f2':\n    out *= 2")
     output = project.rlxbench("run", status=1)
-    assert output.rpartition("ceilings")[2].count("toy-cpu") == 5  # The tables are also shown before those.
+    assert output.rpartition("ceilings")[2].count(" toy-cpu  ") == 4  # The tables are also shown before those.
+    assert "3 cells in f32, f16 on toy-cpu: checked against an independent reference" in output
     assert "wrong matmul tiny f16 on toy-cpu: the error against float64 is 1" in output
 
 

@@ -1,10 +1,14 @@
 """Models that are deep, keep their own types, write to their inputs, go backward or yield."""
 
 import pytest
+from support import cell
 
 import rlxbench
 from rlxbench.core.catalog import Catalog
+from rlxbench.measure.runner import Runner
 from rlxbench.project.settings.choice import Choice
+from rlxbench.project.settings.profile import Budget
+from rlxbench.project.settings.rigs import Rig
 
 pytestmark = pytest.mark.slow
 
@@ -49,6 +53,17 @@ def test_a_model_that_no_reference_can_judge_has_a_figure_and_says_why(measure, 
     outcome = measure(pattern, device, "bf16", variant=variant)
     assert figures_of(outcome) and (outcome.checked, outcome.check, outcome.error) == (False, "none", None)
     assert words in outcome.unchecked
+
+
+def test_weights_that_differ_from_build_to_build_are_not_taken_for_rounding(measure):
+    outcome = measure("unseeded", "numpy-cpu")
+    assert outcome.status == "wrong" and "Each build gives another output" in outcome.reason
+
+
+def test_the_time_to_restore_inputs_counts_against_the_budget(catalog):
+    runner = Runner(Rig("test"), Budget(when_unfit="ignore"), catalog=catalog)
+    with runner, runner.loaded(cell("numpy-cpu", "f32", "small", "writes_one_row")) as loaded:
+        assert loaded.untimed_factor() > 1  # It is exactly 1 for a model whose calls need no preparing.
 
 
 def test_tokens_that_no_rounding_explains_are_wrong(measure, device):
@@ -117,6 +132,8 @@ def test_backward_times_and_checks_the_gradients_of_both_inputs(measure, device)
         ("two_optimizers", "torch-cpu", "mixed"),
         ("returns_text", "numpy-cpu", "f32"),
         ("uses_our_names", "numpy-cpu", "f32"),
+        ("writes_in_float32_only", "torch-cpu", "f32"),
+        ("takes_odd_inputs", "numpy-cpu", "f32"),
         ("passes_its_arguments_on", "numpy-cpu", "f32"),
     ],
 )

@@ -24,7 +24,10 @@ LATER_BENCHMARKS = {
     "models.SwishSuite.track_relative_swish",
 }
 # These have no figure here, but a cell that fails is stored as a failure in them too.
-LATER_BENCHMARKS_WITHOUT_FIGURES = {"models.NetSuite.track_compile_time_net", "models.NetSuite.track_kernel_cold_net"}
+LATER_BENCHMARKS_WITHOUT_FIGURES = {
+    f"models.NetSuite.track_{key}_net"
+    for key in ("compile_time", "kernel_cold", "first_item", "per_item", "sustained", "energy")
+}
 SMALL = ("numpy-cpu", "f32", "small", "default")
 MEDIUM = ("numpy-cpu", "f32", "medium", "default")
 RATE = "programs.Program.track_calls_per_s"

@@ -28,8 +28,14 @@ def find_changed_outputs(survey: Survey) -> Iterator[ChangedOutput]:
         row = fitted.row
         runs = np.flatnonzero((history.states[row] == State.MEASURED) & history.runs_of_version(row, fitted.version))
         statuses = history.logged_status_ids[row, runs]
-        known = [number for number in np.unique(statuses) if (each := history.logged_statuses[number]) and each.output]
-        for before, after in pairwise(runs[np.isin(statuses, known)].tolist()):
+        logged = {number: history.logged_statuses[number] for number in np.unique(statuses).tolist()}
+        anchors = {number: each.output.anchor for number, each in logged.items() if each and each.output}
+        if not anchors:
+            continue
+        is_known = np.isin(statuses, list(anchors))
+        first = is_known.argmax()  # An earlier run may have kept no output, and yet be this one's anchor.
+        earlier = [run for run in runs[:first].tolist() if history.runs[run].commit == anchors[statuses[first]]]
+        for before, after in pairwise([*earlier[-1:], *runs[is_known].tolist()]):
             is_alike = history.logged_status_ids[row, before] == history.logged_status_ids[row, after]
             if not is_alike and history.has_output_changed(row, before, after):
                 yield ChangedOutput(

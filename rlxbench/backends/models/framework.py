@@ -154,7 +154,7 @@ class Framework:
         return code
 
     def is_own_array(self, value: Any) -> bool:
-        return not isinstance(value, np.generic)
+        return isinstance(value, np.ndarray)
 
     def copy(self, array: Tensor) -> Tensor:
         return array.copy()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -57,13 +58,12 @@ class Instance:
         return self.framework.weights(self.code)
 
     @property
-    def outputs(self) -> Any:
-        """The last call's result, with whatever else it has written to its inputs."""
+    def written(self) -> list[Tensor]:
+        """The inputs that the last call has written to, and that count as outputs beside its result."""
         returned = tensors_in(self.result)
         if returned and hasattr(self.framework.model, "reference"):  # That says what the outputs are.
-            return self.result
-        written = [array for array in self._written.arrays() if not any(array is each for each in returned)]
-        return (self.result, written) if written else self.result
+            return []
+        return [array for array in self._written.arrays() if not any(array is each for each in returned)]
 
     @property
     def needs_preparing(self) -> bool:
@@ -128,7 +128,10 @@ class Instance:
             self.result, self.reference_flops = self.framework.run_reference(self)
         else:
             self.run()
-        return to_check(self.outputs, self.framework.backend.download)
+        written: list[np.ndarray] = [*map(self._written.to_check, self.written)]
+        if written and not any(math.prod(array.shape) for array in tensors_in(self.result)):
+            return written
+        return to_check(self.result, self.framework.backend.download) + written
 
     def _run_first(self) -> Any:
         """Make the first call, and find out which inputs it writes to. Those that a hook has replaced are its own."""

@@ -23,11 +23,15 @@ class ItemClock:
         self._wait = wait
         self._began_at = 0.0
         self._ready_at: list[float] = []
+        self._items: list[Any] = []
+        self._are_items_the_output = True  # until a call returns something else
         self._has_had_prompt = False
         self._calls: deque[tuple[float, list[float]]] = deque(maxlen=_KEPT_CALLS)
 
     def __call__(self, *item: Any, **details: Any) -> None:
         self._wait(item)
+        if self._are_items_the_output:
+            self._items += item
         self._ready_at.append(time.perf_counter())
         if len(self._ready_at) == 1:
             self._calls.append((self._began_at, self._ready_at))
@@ -47,14 +51,15 @@ class ItemClock:
         self._began_at = time.perf_counter()
 
     def exhausted(self, result: Any) -> Any:
-        """Return all the items of an iterator, and any other result as it is."""
-        if not isinstance(result, Iterator):
-            return result
-        items = []
-        for item in result:
-            self(item)
-            items.append(item)
-        return items
+        """Return all the items of an iterator, or of a call that returns nothing, and any other result as it is."""
+        if isinstance(result, Iterator):
+            self._items = []
+            for item in result:
+                self(item)
+        elif result is not None:
+            self._are_items_the_output = False
+        items, self._items = self._items, []
+        return items if items and self._are_items_the_output else result
 
     @property
     def has_items(self) -> bool:

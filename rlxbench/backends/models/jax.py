@@ -155,7 +155,7 @@ class JaxFramework(Framework):
         return list(filter(_is_array, jax.tree.leaves(code)))
 
     def nudged(self, code: Any, nudge: Nudge) -> Any:
-        return jax.tree.map(lambda leaf: leaf * nudge.factors_like(leaf) if _is_real(leaf) else leaf, code)
+        return jax.tree.map(lambda leaf: nudge.times(leaf, nudge.factors_like(leaf)) if _is_real(leaf) else leaf, code)
 
     def is_own_array(self, value: Any) -> bool:
         return isinstance(value, jax.Array)

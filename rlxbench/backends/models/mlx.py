@@ -126,7 +126,7 @@ class MlxFramework(Framework):
 
     def nudged(self, code: Any, nudge: Nudge) -> Any:
         for module in _modules_in(code):
-            module.apply(lambda weight: weight * mx.array(nudge.factors_like(weight)) if _is_real(weight) else weight)
+            module.apply(lambda w: nudge.times(w, mx.array(nudge.factors_like(w))) if _is_real(w) else w)
         return code
 
     def is_own_array(self, value: Any) -> bool:

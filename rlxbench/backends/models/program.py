@@ -69,6 +69,9 @@ class ModelProgram:
     def prepare(self) -> None:
         self._timed.prepare()
 
+    def needs_preparing(self) -> bool:
+        return self._timed.needs_preparing
+
     def feed(self, inputs: Mapping[str, Any]) -> None:
         self._timed.feed(inputs)
 

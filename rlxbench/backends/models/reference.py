@@ -21,6 +21,7 @@ _MANY_ELEMENTS = 2.5e8
 _MEMORY_MARGIN = 1.5  # over the weights and the inputs, for the activations. Chosen by hand.
 _USES_HOST_MEMORY = ("cpu", "mps", "metal")
 _SHOWN_CHARACTERS = 120  # of an error that a reference has raised
+_NO_REAL_NUMBERS = "it has no real numbers that could be given a higher precision"
 
 T = TypeVar("T")
 
@@ -61,7 +62,7 @@ class References:
         try:
             return self._in_best_setting(lambda setting: self._reference_in(setting, inputs))
         except _NoReference as no_reference:
-            self.notes["doubt"] = str(no_reference)
+            self.notes |= {"doubt": str(no_reference), "rounds": str(no_reference) != _NO_REAL_NUMBERS}
             return [], None
 
     def first_outputs(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
@@ -81,14 +82,19 @@ class References:
         return self._in_best_setting(step_in)
 
     def nudged_outputs(self, inputs: Mapping[str, Any], share: float, seed: int) -> list[np.ndarray]:
-        """Return the outputs of two calls of the reference, with its weights and its real inputs nudged."""
-        nudge = Nudge(share, seed)
+        """Return the outputs of two calls of the reference, or failing that of a twin, after a nudge."""
+        has_reference = bool(self._settings)
+        nudge = Nudge(share, seed, keeps_types=not has_reference)
 
         def outputs_in(setting: Setting) -> list[np.ndarray]:
             with self._fresh(map_nested(nudge.applied_to, dict(inputs)), setting, nudge) as (instance, _):
-                return [*instance.seeded_outputs(is_reference=True), *instance.seeded_outputs(is_reference=True)]
+                return [array for _ in range(2) for array in instance.seeded_outputs(is_reference=has_reference)]
 
-        return self._in_best_setting(outputs_in)
+        if has_reference:
+            return self._in_best_setting(outputs_in)
+        with contextlib.suppress(Exception):  # The figure must not be lost for this.
+            return outputs_in(self._timed)
+        return []
 
     def _in_best_setting(self, compute: Callable[[Setting], T]) -> T:
         """Return what the first setting that works gives, and keep to that one. Raises `_NoReference`."""
@@ -146,9 +152,10 @@ def _precision_of(instance: Instance, flops_by_type: Mapping[str, int]) -> str:
     """
     real = {name: flops for name, flops in flops_by_type.items() if "float" in name}
     types = {name for name, flops in real.items() if flops > OTHER_SHARE_IN_HALF * sum(real.values())}
-    types = types or real_types_in(instance.outputs) or real_types_in((instance.weights, instance.arguments))
+    types = types or real_types_in((instance.result, instance.written))
+    types = types or real_types_in((instance.weights, instance.arguments))
     if not types:
-        raise _NoReference("it has no real numbers that could be given a higher precision")
+        raise _NoReference(_NO_REAL_NUMBERS)
     if not (wide := types & {"float32", "float64"}):
         raise _NoReference(f"it casts itself to {min(types)}, and so cannot run in a higher precision")
     return min(wide)

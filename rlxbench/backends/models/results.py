@@ -17,7 +17,8 @@ T = TypeVar("T")
 
 def tensors_in(result: Any) -> list[Tensor]:
     """Return every array in a result, looking inside mappings, tuples, lists and dataclasses."""
-    return [leaf for leaf in _leaves(result) if hasattr(leaf, "dtype") and hasattr(leaf, "shape")]
+    leaves = (leaf for leaf in _leaves(result) if not isinstance(leaf, type))
+    return [leaf for leaf in leaves if hasattr(leaf, "dtype") and hasattr(leaf, "shape")]
 
 
 def held_by(value: Any, kind: type[T]) -> list[T]:

@@ -99,7 +99,8 @@ class TorchFramework(Framework):
         for weight in (weight for module in _modules_in(code) for weight in module.parameters()):
             if weight.is_floating_point() and (size := weight.numel()):
                 factors = torch.from_numpy(nudge.factors(size)).to(weight.device)
-                weight.data = weight.data * factors.repeat(-(-size // len(factors)))[:size].view(weight.shape)
+                factors = factors.repeat(-(-size // len(factors)))[:size].view(weight.shape)
+                weight.data = nudge.times(weight.data, factors)
         return code
 
     def is_own_array(self, value: Any) -> bool:

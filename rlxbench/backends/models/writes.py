@@ -3,9 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from rlxbench.backends.models.framework import Framework
 from rlxbench.backends.models.results import map_nested, tensors_in
 from rlxbench.core.ops import Tensor
+
+
+class WrittenArray(np.ndarray):
+    """An output that the call did not return, but wrote to an input."""
+
+    place: int  # among all the arrays of the inputs
 
 
 class WrittenInputs:
@@ -52,6 +60,12 @@ class WrittenInputs:
         return [
             array for name in self._originals for array in self._arrays_in(name) if self._framework.is_usable(array)
         ]
+
+    def to_check(self, array: Tensor) -> WrittenArray:
+        """Return a copy of one of those inputs, on the host."""
+        copy = np.array(self._framework.backend.download(array)).view(WrittenArray)
+        copy.place = next(place for place, each in enumerate(tensors_in(self._arguments)) if each is array)
+        return copy
 
     def _arrays_in(self, name: str) -> list[Tensor]:
         return [array for array in tensors_in(self._arguments[name]) if self._framework.is_own_array(array)]

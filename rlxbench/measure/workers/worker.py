@@ -294,7 +294,8 @@ def _import_entry(package: Path) -> Any:
 
 def _write(stem: str, arrays: list[np.ndarray], slicing: dict[str, Any] | None) -> list[str]:
     """Save the arrays. Of those that have the slicing's `shape`, or a size `over` its limit, save only a slice."""
-    paths = [f"{stem}-{index}.npy" for index in range(len(arrays))]
+    ends = (f"-input{array.place}" if hasattr(array, "place") else "" for array in arrays)
+    paths = [f"{stem}-{index}{end}.npy" for index, end in enumerate(ends)]
     for path, array in zip(paths, arrays, strict=True):
         if slicing and (list(array.shape) == slicing.get("shape") or array.size > slicing.get("over", array.size)):
             array = array.reshape(-1)[:: -slicing["stride"]]

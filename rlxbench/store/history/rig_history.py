@@ -157,7 +157,10 @@ class RigHistory:
     def has_output_changed(self, row: int, before: int, after: int) -> bool | None:
         """Return whether the series' cell computed different things in those two runs, or None if that is unknown."""
         statuses = (self.logged_status(row, before), self.logged_status(row, after))
-        return has_output_changed(*(status.output if status else None for status in statuses))
+        old, new = (status.output if status else None for status in statuses)
+        if new and new.change.how and not old and self.runs[before].commit == new.anchor:
+            return True  # The anchor has just given that commit's output.
+        return has_output_changed(old, new)
 
     def logged_status(self, row: int, run: int) -> LoggedStatus | None:
         return self.logged_statuses[self.logged_status_ids[row, run]]

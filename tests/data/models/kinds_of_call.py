@@ -38,7 +38,7 @@ class Deep(Pair):
                     a = torch.tanh(a @ weight)
                     if variant == "lossy" and a.element_size() == 2:
                         a = (a * 4).round() / 4
-                return a + float(np.random.default_rng().uniform(1, 1e6)) if variant == "noisy" else a
+                return a + a.new_tensor(np.random.default_rng().random(a.shape)) if variant == "noisy" else a
 
         return Layers(self.n)
 
@@ -144,6 +144,42 @@ class Writes(Pair):
         return ()
 
 
+class WritesInFloat32Only(Pair):
+    def build(self):
+        return lambda a, b: (a.float().mul_(2).to(b) @ b).sum(0)
+
+
+class WritesOneRow(rlxbench.Model):
+    backend = "numpy"
+    sizes = {"small": ()}
+
+    def inputs(self, draw):
+        return {"cache": draw.activation(1024, 1024)}
+
+    def build(self):
+        return lambda cache: np.sin(cache[0], out=cache[0])
+
+
+class TakesOddInputs(Pair):
+    backend = "numpy"
+
+    def inputs(self, draw):
+        import scipy.sparse
+
+        return {"a": draw.activation(self.n), "kind": np.int32, "sparse": scipy.sparse.eye_array(self.n).tocsr()}
+
+    def build(self):
+        return lambda a, kind, sparse: np.sin(a) + sparse.diagonal().astype(kind)
+
+
+class Unseeded(Pair):
+    backend = "numpy"
+
+    def build(self):
+        weights = np.random.default_rng().standard_normal((self.n, self.n), np.float32)
+        return lambda a, b: a @ weights
+
+
 class WritesMlx(Writes):
     backend = "mlx"
 
@@ -207,7 +243,7 @@ class Yields(Pair):
             streamer.put(a)  # The prompt comes first.
         for item in model(a):
             (streamer.put if self.variant == "streamer" else streamer)(item)
-        return item
+        return item if self.variant == "streamer" else None
 
 
 class ReturnsText(Pair):

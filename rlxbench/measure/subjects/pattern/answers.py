@@ -2,12 +2,13 @@
 
 import filecmp
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rlxbench.core.cell import CheckKind, Precision
 from rlxbench.core.output_change import OutputChange, sketch
 from rlxbench.core.training import Training
 from rlxbench.measure.subjects.pattern.cases import Case, WrongOutput, load_arrays
+from rlxbench.measure.subjects.pattern.output_files import returned_in, written_in
 
 # Two outputs whose rounding errors are independent and of one size lie √2 of that apart. This leaves a margin.
 _ROUNDING_MARGIN = 2
@@ -16,6 +17,7 @@ _GROWTH_MARGIN = 1.5
 _USUAL_SHARE_OF_LIMIT = 1 / 3  # Right code that is not deep stays below this, whether or not its ops are fused.
 _ENOUGH_ELEMENTS = 1000  # Both were chosen by hand.
 _ENOUGH_ROWS = 16
+USELESS_LIMIT = 0.5  # Chosen by hand: even half of a sum would pass it.
 _STEADY_PARTS_OF_A_STEP = 3  # The loss, the names and the gradients. An update may be the mere sign of a gradient.
 
 
@@ -26,6 +28,7 @@ class Answer:
     case: Case
     files: Sequence[str]
     is_exact: bool  # whether it is so much more precise than the policy that its own rounding plays no part
+    rounding: float = 0  # how far rounding has moved the timed outputs, if that is known
 
 
 @dataclass(frozen=True)
@@ -50,22 +53,22 @@ def output_change(base: Checked, head: Checked, against: str) -> OutputChange | 
     inputs = zip(old.case.inputs.values(), new.case.inputs.values(), strict=False)
     if not all(one == other or filecmp.cmp(one, other, shallow=False) for one, other in inputs):
         return None
-    is_a_step = isinstance(new.case.pattern, Training)
-    rounding_at_base, rounding = (0 if is_a_step else side.error or 0 for side in (base, head))
+    are_exact = old.is_exact and new.is_exact
     limit = new.case.limit
-    if not (old.is_exact and new.is_exact):
-        limit = max(limit, _ROUNDING_MARGIN * max(rounding_at_base, rounding))
+    if not are_exact and (widened := _ROUNDING_MARGIN * max(old.rounding, new.rounding)) < USELESS_LIMIT:
+        limit = max(limit, widened)
+    alike = OutputChange(sketch=_sketch_of(new), limit=limit)
     try:
+        if written_in(old.files).keys() - written_in(new.files).keys() and returned_in(old.files):
+            raise WrongOutput("it no longer writes to one of its inputs")
         if old.files != new.files:
-            new.case.check_against(new.files, old.files, against, limit=limit)
-        if rounding_at_base and rounding > _most_rounding(rounding_at_base, new):
-            raise WrongOutput(f"its rounding error has grown from {rounding_at_base:.2g} to {rounding:.2g}")
+            new.case.check_against(new.files, old.files, against, limit=limit, are_exact=are_exact)
+        if old.rounding and new.rounding > _most_rounding(old):
+            raise WrongOutput(f"its rounding error has grown from {old.rounding:.2g} to {new.rounding:.2g}")
     except WrongOutput as wrong:
-        before, after = (
-            load_arrays(each.files[: _STEADY_PARTS_OF_A_STEP if is_a_step else None]) for each in (old, new)
-        )
-        return OutputChange(str(wrong), (sketch(before), sketch(after)), limit)
-    return OutputChange()
+        most = _most_rounding(new) if new.rounding else None
+        return replace(alike, how=str(wrong), others=_sketch_of(old), rounding=new.rounding, most_rounding=most)
+    return alike
 
 
 def is_large(files: Sequence[str]) -> bool:
@@ -79,8 +82,14 @@ def is_large(files: Sequence[str]) -> bool:
     )
 
 
-def _most_rounding(at_base: float, answer: Answer) -> float:
-    """Return the largest error that is still BASE's rounding. A kernel that accumulates in half precision adds more."""
+def _most_rounding(answer: Answer) -> float:
+    """Return the largest error that is still this side's rounding. Accumulating in half precision adds more."""
     if is_large(answer.files):
-        return max(_GROWTH_MARGIN * at_base, _USUAL_SHARE_OF_LIMIT * answer.case.limit)
-    return max(_ROUNDING_MARGIN * at_base, answer.case.limit)
+        return max(_GROWTH_MARGIN * answer.rounding, _USUAL_SHARE_OF_LIMIT * answer.case.limit)
+    return max(_ROUNDING_MARGIN * answer.rounding, answer.case.limit)
+
+
+def _sketch_of(answer: Answer) -> str:
+    if isinstance(answer.case.pattern, Training):
+        return sketch(load_arrays(answer.files[:_STEADY_PARTS_OF_A_STEP]))
+    return sketch(load_arrays(returned_in(answer.files) or answer.files))

@@ -24,6 +24,7 @@ from rlxbench.core.model import Model
 from rlxbench.core.onnx_model import OnnxModel
 from rlxbench.core.pattern import Draw, Mismatch, Pattern, Terms
 from rlxbench.core.policy import Policy
+from rlxbench.measure.subjects.pattern.output_files import shared_with
 
 # A reference with more FLOPs than this may use every core. Chosen by hand: for a smaller one, waiting for the BLAS
 # threads to go idle again takes longer than they save.
@@ -113,11 +114,15 @@ class Case:
         against: str,
         nudged_files: Sequence[Sequence[str]] = (),
         limit: float | None = None,
+        *,
+        are_exact: bool = False,
     ) -> float:
-        """Do the same with another reference, which messages call `against`, and perhaps with another limit."""
-        terms = Terms(self.policy, limit or self.limit, against, list(map(load_arrays, nudged_files)))
+        """Do the same with another reference, which messages call `against`, and perhaps on other `Terms`."""
+        terms = Terms(self.policy, limit or self.limit, against, list(map(load_arrays, nudged_files)), are_exact)
+        outputs = load_arrays(shared_with(reference_files, output_files))
+        references = load_arrays(shared_with(output_files, reference_files))
         try:
-            return self.pattern.check(load_arrays(output_files), load_arrays(reference_files), terms)
+            return self.pattern.check(outputs, references, terms)
         except Mismatch as mismatch:
             raise WrongOutput(str(mismatch), mismatch.error) from None
 

@@ -53,7 +53,7 @@ class LoadedModel(LoadedPattern):
         return self._observation.has_compiled if stated is None else stated
 
     def untimed_factor(self) -> float:
-        if not self.pattern.before_call:
+        if not (self.pattern.before_call or self.worker.ask("optional", what="needs_preparing")):
             return 1.0
         start = time.perf_counter()
         timed = sum(self.time_block(0.01))

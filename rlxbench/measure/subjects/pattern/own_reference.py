@@ -20,14 +20,13 @@ from rlxbench.core.model_check import HUGE
 from rlxbench.core.policy import Policy
 from rlxbench.core.training import NUDGE_MARGIN, StepSummary, Training
 from rlxbench.measure.rig.capacity import free_host_bytes
-from rlxbench.measure.subjects.pattern.answers import Answer, Checked, is_large
+from rlxbench.measure.subjects.pattern.answers import USELESS_LIMIT, Answer, Checked, is_large
 from rlxbench.measure.subjects.pattern.cases import SLICING_OF_ANY_OUTPUT, Case, CaseCache, WrongOutput, load_arrays
 from rlxbench.measure.workers.process import WorkerProcess
 
 # Nudging each weight by this share of the policy's limit moves an output about as far as the policy's rounding does.
 _NUDGE_SHARE_OF_LIMIT = 0.1
 _MOST_NUDGES = 5  # One nudge may happen to leave a loss or a token where it was.
-_USELESS_LIMIT = 0.5  # Chosen by hand: even half of a sum would pass it.
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,17 @@ class _Reference:
     fault: str | None = None  # why it does not train as it should
     doubt: str | None = None  # why there are no files
     is_repeatable: bool = True  # whether any other run could give the model's outputs again
+    rounds: bool = True  # whether the model has any real numbers
     allowance: float = 1  # by which nudging has raised the limit
 
 
 class _CannotJudge(Exception):
     """The reference cannot tell a right output from a wrong one. The message says why."""
+
+    def __init__(self, reason: str | None, error: float | None = None) -> None:
+        """`error` is the output's distance from the reference, if that is a number."""
+        super().__init__(reason)
+        self.error = error
 
 
 class OwnCheck:
@@ -62,6 +67,7 @@ class OwnCheck:
         self._slicing: Mapping[str, int] | None = None if self._trains else SLICING_OF_ANY_OUTPUT
         self._policy = self._model.policy_of_products(case.policy)
         self._limit = case.limit
+        self._nudge_share = _NUDGE_SHARE_OF_LIMIT * self._policy.error_limit
         self._first: list[str] | None = None
 
     def run(self, code_key: Hashable, sources_key: Hashable, flops: int | None) -> Checked:
@@ -83,7 +89,8 @@ class OwnCheck:
         try:
             checked = self._judge(timed, reference, is_own=True)
         except _CannotJudge as doubt:
-            checked = Checked(CheckKind.NONE, unchecked=str(doubt), answer=self._answer(timed, reference))
+            answer = self._answer(reference, doubt.error) or self._timed_answer(timed, reference)
+            checked = Checked(CheckKind.NONE, unchecked=str(doubt), answer=answer)
         self._remember(sources_key, replace(reference, allowance=self._limit / self._case.limit))
         return checked
 
@@ -120,21 +127,37 @@ class OwnCheck:
             files = self._first_outputs() if reference.is_random else timed
             error = self._compare(files, reference) if is_own else self._compare_with_anothers(files, reference)
             if not any(array.dtype.kind in "SU" or array.any() for array in load_arrays(reference.files)):
-                raise _CannotJudge("its output is all zeros, which any mistake could give too")
+                raise _CannotJudge("its output is all zeros, which any mistake could give too", error)
             if not error and not self._is_exact(reference):
-                raise _CannotJudge("its own code has run only in float32, which is no more precise")
-        answer = self._answer(timed, reference)
+                raise _CannotJudge("its own code has run only in float32, which is no more precise", error)
+        answer = self._answer(reference, error)
         return Checked(CheckKind.ROUNDING, error, Precision(reference.precision), None, answer, reference.flops)
 
     def _is_exact(self, reference: _Reference) -> bool:
         return reference.precision == Precision.FLOAT64 or self._case.policy is not Policy.F32
 
-    def _answer(self, timed: Sequence[str], reference: _Reference) -> Answer | None:
-        if reference.files:
-            return Answer(self._case, reference.files, self._is_exact(reference))
+    def _answer(self, reference: _Reference, error: float | None) -> Answer | None:
+        """Return the reference as the account of what the model computes, if it is known how far off the model is."""
+        if error is None:
+            return None
+        return Answer(self._case, reference.files, self._is_exact(reference), 0 if self._trains else error)
+
+    def _timed_answer(self, timed: Sequence[str], reference: _Reference) -> Answer | None:
+        """Return the timed outputs as that account. Without a reference, a nudged twin shows how they are rounded."""
         if self._trains or not reference.is_repeatable:
             return None
-        return Answer(self._case, [shutil.move(file, f"{self._cache.new_stem()}.npy") for file in timed], False)
+        rounding = 0.0
+        if reference.rounds and not reference.files:
+            if not (nudged := self._nudged_outputs(0, self._nudge_share)):
+                return None
+            try:
+                rounding = self._case.check_against(nudged, timed, "its timed copy")
+            except WrongOutput as moved:
+                rounding = moved.error or 0
+        outputs = self._first_outputs() if reference.is_random else timed
+        stem = self._cache.new_stem()
+        files = [shutil.move(file, f"{stem}-{Path(file).name}") for file in outputs]
+        return Answer(self._case, files, not reference.rounds, rounding)
 
     def _first_outputs(self) -> list[str]:
         if self._first is None:
@@ -168,10 +191,11 @@ class OwnCheck:
             raise WrongOutput(f"{wrong}. {advice}", wrong.error)
         # What a scheme loses to outliers among the activations is nothing like rounding, and no nudge can show it.
         has_own_limit = self._case.limit != self._policy.error_limit
-        if self._policy.is_quantized and not has_own_limit and (wrong.error or 1) < _USELESS_LIMIT:
+        if self._policy.is_quantized and not has_own_limit and (wrong.error or 1) < USELESS_LIMIT:
             raise _CannotJudge(
                 f"it is {wrong.error:.2g} from the unquantised model, which may be its scheme's loss or a fault. "
-                "`error_limit` says how much it may lose"
+                "`error_limit` says how much it may lose",
+                wrong.error,
             )
         raise wrong
 
@@ -179,29 +203,39 @@ class OwnCheck:
         """Return the limit that the model's sensitivity allows, as far as that error needs. Raises `_CannotJudge`."""
         limit = self._case.limit
         for seed in range(1 if is_large(reference.files) else _MOST_NUDGES):
-            if nudged := self._nudged_outputs(seed, _NUDGE_SHARE_OF_LIMIT * self._policy.error_limit):
+            if nudged := self._nudged_outputs(seed, self._nudge_share):
                 try:
                     self._error_of(nudged, reference, limit / NUDGE_MARGIN)
                 except WrongOutput as moved:
                     limit = max(limit, NUDGE_MARGIN * (moved.error or 0))
             if error <= limit:
                 break
-        if error <= limit and limit >= _USELESS_LIMIT > self._case.limit:
-            raise _CannotJudge(f"rounding alone moves its output by {limit / NUDGE_MARGIN:.2g}")
+        if error <= limit and limit >= USELESS_LIMIT > self._case.limit:
+            self._require_builds_alike(reference)
+            raise _CannotJudge(f"rounding alone moves its output by {limit / NUDGE_MARGIN:.2g}", error)
         return limit
 
     def _require_no_near_tie(self, reference: _Reference) -> None:
         """Raise `_CannotJudge` if a nudge changes the tokens, masks or lengths too. Each is twice the one before."""
         for seed in range(_MOST_NUDGES):
-            nudged = self._nudged_outputs(seed, 2**seed * _NUDGE_SHARE_OF_LIMIT * self._policy.error_limit)
+            nudged = self._nudged_outputs(seed, 2**seed * self._nudge_share)
             if not (nudged and self._is_finite_wherever(nudged, reference)):
                 return
             try:
                 self._error_of(nudged, reference)
             except WrongOutput as moved:
                 if moved.error is None:
+                    self._require_builds_alike(reference)
                     reason = "rounding alone changes its output, as when one near tie changes every later token"
                     raise _CannotJudge(reason) from None
+
+    def _require_builds_alike(self, reference: _Reference) -> None:
+        """Raise `WrongOutput` unless a copy with no nudge repeats the reference. Only then is rounding to blame."""
+        try:
+            self._error_of(self._nudged_outputs(0, 0), reference)
+        except WrongOutput as wrong:
+            advice = "Each build gives another output: seed its random numbers, or set `checked = False`"
+            raise WrongOutput(f"{wrong}. {advice}", wrong.error) from None
 
     def _nudged_outputs(self, seed: int, share: float) -> list[str]:
         """Return the nudged reference's outputs, or none unless a second call repeats them. Noise excuses nothing."""
@@ -235,7 +269,7 @@ class OwnCheck:
         for seed in range(_MOST_NUDGES):
             with contextlib.suppress(WrongOutput):
                 return self._case.check_against(files, reference.files, reference.precision, nudged)
-            nudged.append(self._nudged("nudged_step", seed, _NUDGE_SHARE_OF_LIMIT * self._policy.error_limit))
+            nudged.append(self._nudged("nudged_step", seed, self._nudge_share))
         return self._case.check_against(files, reference.files, reference.precision, nudged)
 
     def _compare_step_with_anothers(self, reference: _Reference) -> float:
