@@ -95,7 +95,8 @@ def plan_sweep(
     errors = listings.describe_errors()
     if errors and name_filter.is_everything:
         raise UsageError(" ".join(errors))
-    cells, notes = choose_cells({listings: cells}, name_filter, are_named=bool(choice.patterns))
+    # Where there are no other benchmarks, `--bench` can only be meant for the patterns.
+    cells, notes = choose_cells({listings: cells}, name_filter, are_named=bool(choice.patterns and project))
     if not cells:
         raise name_filter.nothing_matches(project.benchmarks if project else Path.cwd(), [*notes, *errors])
     return SweepPlan(rig, profile, listings.subjects, cells, launches_only, [*notes, *errors])

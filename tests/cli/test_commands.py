@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from forked import run_module
+from support import USERS_MODEL
 
 from rlxbench.backends.devices import DEVICES
 
@@ -63,6 +64,12 @@ def test_fk_bench_ops_prints_counts_in_place_of_times(tmp_path, monkeypatch):
     assert re.search(r"chain-fused +- +1\n", output)
     assert "µs" not in output
     assert rlxbench("run", "matmul", cwd=tmp_path).returncode == 2
+
+
+def test_bench_chooses_among_the_patterns_of_a_file(users_project):
+    users_project.write("two.py", USERS_MODEL.partition("class MineSuite")[0].replace("Mine", "One"))
+    users_project.replace("two.py", "mypkg.f\n", "mypkg.f\n\nclass Other(One): ...\n")
+    assert [row["pattern"] for row in users_project.json("run", "two.py", "--bench=other")] == ["other"]
 
 
 def test_run_sweeps_the_profile_on_the_working_tree_and_exits_1_on_a_finding(project):
