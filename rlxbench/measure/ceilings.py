@@ -19,12 +19,17 @@ from rlxbench.core.policy import FLOAT_POLICIES, Policy
 from rlxbench.core.series import GBPS, GFLOPS, TIME
 from rlxbench.measure.rig.lock import LockError
 from rlxbench.measure.runner import Runner
+from rlxbench.patterns.built_in import BUILT_IN
+from rlxbench.patterns.loading import with_arguments
+from rlxbench.patterns.matmul import Matmul
+from rlxbench.patterns.matmul_by_columns import MatmulByColumns
 from rlxbench.project.settings.profile import Budget
 from rlxbench.project.settings.rigs import Rig
 from rlxbench.project.user_cache import cache_folder
 from rlxbench.store.log.ceilings import COPY, Ceiling, read_ceilings, store_ceilings
 from rlxbench.store.log.journal import timestamp
 
+_METHOD = 2  # Raise this to have every rig measure its ceilings again.
 _NUMPY = "numpy-cpu"  # Every rig has it.
 # These were all chosen by hand.
 _LIKELIEST_FASTEST = ("torch", "cupy", "jax", "mlx", "numpy", "wgpu", "ort")
@@ -107,9 +112,13 @@ def ceilings(
     if missing:
         notify("Measuring this rig's ceilings, for the shares of the roofline.")
         brief = replace(budget, min_seconds=_MIN_SECONDS, max_seconds=_MAX_SECONDS, rig_wait=0)
-        with Runner(rig, brief, notify=notify) as runner, contextlib.suppress(LockError):
+        catalog, products = with_arguments(BUILT_IN, [Matmul, MatmulByColumns])
+        with Runner(rig, brief, catalog=catalog, notify=notify) as runner, contextlib.suppress(LockError):
             for device, what in sorted(missing):
-                value = _bandwidth(runner, device, rig) if what == COPY else _matmul_rate(runner, device, what)
+                if what == COPY:
+                    value = _bandwidth(runner, device, rig)
+                else:
+                    value = max(_matmul_rate(runner, product, device, what) for product in products)
                 if value:
                     digest = fingerprint(runner.environment(device)) or ""
                     known[device, what] = Ceiling(device, what, value, digest, timestamp())
@@ -118,7 +127,7 @@ def ceilings(
 
 
 def cache_of(rig: Rig) -> Path:
-    return cache_folder() / "ceilings" / rig.name
+    return cache_folder() / f"ceilings-{_METHOD}" / rig.name
 
 
 def keep(folder: Path, found: Iterable[Ceiling]) -> None:
@@ -133,11 +142,11 @@ def _undisturbed_figures(runner: Runner, cell: Cell) -> Mapping[str, float]:
     return {} if outcome.disturbed else outcome.figures
 
 
-def _matmul_rate(runner: Runner, device: str, policy: str) -> float:
+def _matmul_rate(runner: Runner, pattern: str, device: str, policy: str) -> float:
     """Return the best GFLOP/s over ever larger square matrices, or 0 if there is no figure."""
     best = 0.0
     for side in _MATRIX_SIDES:
-        figures = _undisturbed_figures(runner, Cell("matmul", "default", f"{side}x{side}x{side}", policy, device))
+        figures = _undisturbed_figures(runner, Cell(pattern, "default", f"{side}x{side}x{side}", policy, device))
         best = max(best, figures.get(GFLOPS.key, 0))
         if TIME.key not in figures or _WORK_PER_STEP * figures[TIME.key] > _LONGEST_CALL_SECONDS:
             break
