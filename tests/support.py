@@ -87,10 +87,12 @@ def require(condition, what):
 def press_ctrl_c(process):
     """Signal the command and the children in its process group, as a terminal does. Return the command's output."""
     group = os.getpgid(process.pid)
-    children = [child for child in psutil.Process(process.pid).children(True) if os.getpgid(child.pid) == group]
-    for each in (process, *children):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            each.send_signal(signal.SIGINT)
+    children = psutil.Process(process.pid).children(True)
+    process.send_signal(signal.SIGINT)
+    for child in children:
+        with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):  # A child may end at any moment.
+            if os.getpgid(child.pid) == group:
+                child.send_signal(signal.SIGINT)
     return process.communicate(timeout=60)[0]
 
 

@@ -12,11 +12,13 @@ from rlxbench.project.settings.rigs import Rig
 @pytest.mark.parametrize("fast_layout", ["C_CONTIGUOUS", "F_CONTIGUOUS"])
 def test_the_matmul_ceiling_is_that_of_the_faster_layout(fast_layout, monkeypatch, tmp_path):
     def figures_by_layout(runner, cell):
-        assert runner.measure(cell).status == "ok"
+        outcome = runner.measure(cell)
+        assert outcome.status == "ok", outcome.reason
         w = runner.subjects.catalog.pattern_of(cell).inputs(Draw("any"))["w"]
         return {"gflops": 40 if w.flags[fast_layout] else 1}
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(ceilings, "_undisturbed_figures", figures_by_layout)
-    (found,) = ceilings.ceilings(Rig("rig"), Budget(), {("numpy-cpu", "f32"): None}, print)
+    budget = Budget(when_unfit="ignore")  # Tests run side by side.
+    (found,) = ceilings.ceilings(Rig("rig"), budget, {("numpy-cpu", "f32"): None}, print)
     assert found.value == 40
