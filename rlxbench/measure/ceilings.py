@@ -99,15 +99,19 @@ def all_wanted_on(devices: Iterable[str]) -> Wanted:
 
 def lacking(wanted: Wanted, known: Iterable[Ceiling]) -> list[tuple[str, str]]:
     """Return the device and the kind of each wanted ceiling that is not among those known."""
-    fingerprints = {(ceiling.device, ceiling.what): ceiling.fingerprint for ceiling in known}
+    fingerprints = {(ceiling.device, ceiling.what): ceiling.fingerprint for ceiling in _up_to_date(known)}
     return [key for key, needed in wanted.items() if key not in fingerprints or needed not in (None, fingerprints[key])]
+
+
+def _up_to_date(known: Iterable[Ceiling]) -> list[Ceiling]:
+    return [ceiling for ceiling in known if ceiling.method >= _METHOD]
 
 
 def ceilings(
     rig: Rig, budget: Budget, wanted: Wanted, notify: Callable[[str], None], *, afresh: bool = False
 ) -> list[Ceiling]:
     """Return all the rig's ceilings. They are kept in the user's cache, and measured once per environment."""
-    known = {(ceiling.device, ceiling.what): ceiling for ceiling in read_ceilings(cache_of(rig))}
+    known = {(ceiling.device, ceiling.what): ceiling for ceiling in _up_to_date(read_ceilings(cache_of(rig)))}
     missing = lacking(wanted, () if afresh else known.values())
     if missing:
         notify("Measuring this rig's ceilings, for the shares of the roofline.")
@@ -121,13 +125,13 @@ def ceilings(
                     value = max(_matmul_rate(runner, product, device, what) for product in products)
                 if value:
                     digest = fingerprint(runner.environment(device)) or ""
-                    known[device, what] = Ceiling(device, what, value, digest, timestamp())
+                    known[device, what] = Ceiling(device, what, value, digest, timestamp(), _METHOD)
         keep(cache_of(rig), known.values())
     return list(known.values())
 
 
 def cache_of(rig: Rig) -> Path:
-    return cache_folder() / f"ceilings-{_METHOD}" / rig.name
+    return cache_folder() / "ceilings" / rig.name
 
 
 def keep(folder: Path, found: Iterable[Ceiling]) -> None:

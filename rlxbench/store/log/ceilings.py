@@ -23,6 +23,7 @@ class Ceiling:
     value: float
     fingerprint: str
     time: str
+    method: int = 1  # the revision of the way in which it was measured
 
     @property
     def processor(self) -> str:
