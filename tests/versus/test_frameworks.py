@@ -61,6 +61,13 @@ def test_lazy_work_is_waited_for_and_outputs_are_checked(framework):
     assert f", {framework.name} " in result.to_markdown()
 
 
+@pytest.mark.parametrize("wrap", [Holder, lambda array: (each for each in [array])], ids=["object", "generator"])
+def test_our_own_timer_waits_for_lazy_work_too(framework, wrap):
+    matrix = framework.array(normal(700, 700))
+    finished = rlxbench.time(lambda: np.asarray(matrix @ matrix))
+    assert rlxbench.time(lambda: wrap(matrix @ matrix)) > finished / 5
+
+
 def test_backward_checks_the_gradients(framework):
     candidates = {
         "plain": lambda x, w, scale: framework.tanh(x @ w) * scale,

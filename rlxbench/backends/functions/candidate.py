@@ -1,38 +1,32 @@
 """One function on one point's inputs."""
 
 import contextlib
-import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rlxbench.backends.arrays.base import ARRAYS, Arrays, DeviceClock
+from rlxbench.backends.arrays.base import ARRAYS, DeviceClock
 from rlxbench.backends.functions.inputs import SharedInputs
 from rlxbench.backends.functions.outputs import Outputs, outputs_in
 from rlxbench.backends.functions.snapshots import arrays_in
+from rlxbench.backends.scripts.awaited import Awaited
 from rlxbench.backends.scripts.call import Call
-from rlxbench.backends.scripts.terms import Timed
 from rlxbench.core.errors import UsageError
 
 _MOST_COMPILES = 10_000  # of one function. At its own limit of 8, torch would go on without compiling.
 _DECOYS = 2  # for each output. Chosen by hand.
 
 
-class Candidate(Timed):
-    """A call lasts until its arrays are computed, and a generator's until its end."""
-
+class Candidate(Awaited):
     def __init__(self, function: Callable[..., Any], inputs: SharedInputs, *, backward: bool) -> None:
         self._inputs = inputs
         self._forward = function
         self._with_gradients = inputs.with_gradients() if backward else {}
-        self._plain = _with_backward(function, inputs, self._with_gradients) if backward else function
-        super().__init__(self._call_to_its_end)
+        super().__init__(_with_backward(function, inputs, self._with_gradients) if backward else function)
         self._call = Call(self)
         self._clock: DeviceClock | None = None
         self._written: list[str] = []  # the names of arguments
-        self._yields = False
-        self._lazy: list[Arrays] | None = None  # the frameworks to wait for. None stands for all of them.
         self.clock_owner: str | None = None  # the framework whose clock can time it
         self.frameworks: set[str] = set()  # of its inputs and outputs
         self.accelerators: set[str] = set()  # that hold its outputs
@@ -50,9 +44,8 @@ class Candidate(Timed):
         arrays = [each for each in ARRAYS.held_by(outputs) if ARRAYS.is_usable(each)]
         owners = [ARRAYS.of(array) for array in arrays]
         self.frameworks = {each.name for each in [*owners, *map(ARRAYS.of, self._inputs.arrays)]}
-        self._lazy = list({each.name: each for each in owners if each.is_lazy}.values())
-        if not (self._lazy or self._yields):
-            self.function = self._plain
+        self.writes_to_arguments = bool(self._written)
+        self.learn_from(arrays)
         places = [owner.accelerator_of(array) for owner, array in zip(owners, arrays, strict=True)]
         self.accelerators = set(filter(None, places))
         if arrays and all(places):  # A device's clock would miss the work that makes an output on the host.
@@ -97,22 +90,13 @@ class Candidate(Timed):
 
     def _outputs(self) -> Outputs:
         arguments = self._inputs.arguments
-        result = self.function(*arguments.values())
+        result = self.call(*arguments.values())
         gradients = {}
         if self._with_gradients:
             gradients = dict(zip(_names_of(self._with_gradients), result[1], strict=False))
             # JAX and MLX give only the real outputs beside the gradients.
-            result = self._forward(*arguments.values()) if self._lazy else result[0]
+            result = self._forward(*arguments.values()) if self.lazy else result[0]
         return outputs_in(result, gradients, {name: arguments[name] for name in self._written})
-
-    def _call_to_its_end(self, *arguments: Any) -> Any:
-        result = self._plain(*arguments)
-        if inspect.isgenerator(result) or type(result) in (map, filter, zip):
-            self._yields = True
-            result = list(result)
-        for framework in [ARRAYS] if self._lazy is None else self._lazy:
-            framework.evaluate((result, arguments) if self._written else result)
-        return result
 
 
 def _names_of(arrays: Mapping[str, Sequence[Any]]) -> list[str]:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from rlxbench.backends.scripts.call import Call
-from rlxbench.backends.scripts.terms import Awaited
+from rlxbench.backends.scripts.terms import Timed
 from rlxbench.core.errors import UsageError
 
 _SECONDS_ALONE = 0.1  # Chosen by hand, as for `do_bench`.
 
-in_a_worker: Callable[[Callable[[], Any], str | None, dict[str, Any]], list[float] | None] | None = None
+in_a_worker: Callable[[Timed, str | None, dict[str, Any]], list[float] | None] | None = None
 """Times a function for the runner, if the script runs in a worker."""
 
 
@@ -21,9 +21,12 @@ def time(function: Callable[[], Any], /, name: str | None = None, **params: Any)
     """
     if not callable(function):
         raise UsageError(f"rlxbench.time needs a function, such as `lambda: f(x)`, and not {type(function).__name__}.")
-    seconds = in_a_worker(function, name, params) if in_a_worker else None
+    from rlxbench.backends.scripts.awaited import Awaited  # It imports NumPy, which a script must get to set up first.
+
+    timed = Awaited(function)
+    seconds = in_a_worker(timed, name, params) if in_a_worker else None
     if seconds is None:
-        call = Call(Awaited(function))
+        call = Call(timed)
         call.first()
         seconds = call.sample(_SECONDS_ALONE, drop_first_under=0)
     return statistics.median(seconds)

@@ -184,20 +184,3 @@ class Statement(Timed):
 
     def repeat(self, count: int) -> None:
         self._loop.send(repeat(None, count))
-
-
-class Awaited(Timed):
-    """The terms of `rlxbench.time`: a call lasts until the lazy arrays that it returns have been computed."""
-
-    def once(self) -> Any:
-        result = self.function()
-        if jax := sys.modules.get("jax"):
-            jax.block_until_ready(result)
-        if mlx := sys.modules.get("mlx.core"):
-            mlx.eval(result)
-        return result
-
-    def repeat(self, count: int) -> None:
-        call = self.once if sys.modules.keys() & {"jax", "mlx.core"} else self.function
-        for _ in repeat(None, count):
-            call()

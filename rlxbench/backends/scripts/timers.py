@@ -18,7 +18,7 @@ from rlxbench.backends.after_import import after_import
 from rlxbench.backends.scripts import own_timer
 from rlxbench.backends.scripts.course import Course, seed
 from rlxbench.backends.scripts.naming import loop_variables, users_frames, with_parameters
-from rlxbench.backends.scripts.terms import Awaited, ColdKernel, GraphedKernel, Statement
+from rlxbench.backends.scripts.terms import ColdKernel, GraphedKernel, Statement, Timed
 from rlxbench.backends.triton_tuning import steady_the_autotuner
 from rlxbench.core.names import Line
 
@@ -33,10 +33,10 @@ def take_over(course: Course) -> None:
     after_import("triton.testing", functools.partial(_take_over_triton, course))
     steady_the_autotuner()
 
-    def time(function: Callable[[], Any], name: str | None, parameters: dict[str, Any]) -> list[float] | None:
+    def time(timed: Timed, name: str | None, parameters: dict[str, Any]) -> list[float] | None:
         if not course.takes_over():
             return None
-        return course.time(Awaited(function), with_parameters([name], {}), with_parameters((), parameters)).seconds
+        return course.time(timed, with_parameters([name], {}), with_parameters((), parameters)).seconds
 
     own_timer.in_a_worker = time
     seed("")
