@@ -30,6 +30,9 @@ Workload = tuple[Callable[[], Function], tuple[Any, ...]]  # what builds a copy,
 
 _PLANTS = {"cpu": 0.10, "cuda": 0.03}
 _ROWS_PER_PROCESS = 20
+_QUEUED_CALLS = 10
+_CYCLES_TO_QUEUE = 20_000_000  # about 10 ms, in which the host launches them all
+_TRIAL_CYCLES = 100_000
 
 
 def _seeded(build: Callable[[], Function]) -> Callable[[], Function]:
@@ -101,18 +104,25 @@ def _slowed_on_host(function: Function, share: float) -> Function:
 
 
 def _slowed_on_gpu(function: Function, arguments: tuple[Any, ...], share: float) -> Function:
-    """Add a spinning kernel. Replays of a CUDA graph give its length, so neither of the two timers does."""
+    """Add a spinning kernel. A queue of calls between two events gives its length, so neither of the timers does."""
 
     def with_cycles(cycles: int) -> Function:
         return lambda *arguments: (function(*arguments), torch.cuda._sleep(cycles))[0]
 
-    from triton.testing import do_bench_cudagraph
-
     def seconds(call: Function) -> float:
-        return do_bench_cudagraph(lambda: call(*arguments), rep=5, return_mode="median") / 1e3
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(_CYCLES_TO_QUEUE)
+        start.record()
+        for _ in range(_QUEUED_CALLS):
+            call(*arguments)
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end)
 
-    empty, long = (seconds(lambda *_, cycles=cycles: torch.cuda._sleep(cycles)) for cycles in (0, 100_000))
-    return with_cycles(max(round((share * seconds(function) - empty) / (long - empty) * 100_000), 0))
+    calls = function, with_cycles(0), with_cycles(_TRIAL_CYCLES)
+    rounds = [[seconds(call) for call in calls] for _ in range(15)]
+    empty, long = (statistics.median(each[which] / each[0] - 1 for each in rounds) for which in (1, 2))
+    return with_cycles(max(round((share - empty) / (long - empty) * _TRIAL_CYCLES), 0))
 
 
 def _by_peer(function: Function, arguments: tuple[Any, ...], device: str) -> float:

@@ -16,7 +16,12 @@ import pytest
 
 import rlxbench
 from rlxbench.backends.arrays.base import Arrays
+from rlxbench.core.cell import Cell, Outcome, Status
+from rlxbench.measure.pairs.evidence import CellEvidence
 from rlxbench.measure.rig.lock import LOCKS, machine_lock
+from rlxbench.measure.side import Pair
+from rlxbench.stats.paired import PairedTest
+from rlxbench.workflows.versus.rule import UntilCompared
 
 pytestmark = pytest.mark.slow
 
@@ -80,6 +85,27 @@ def test_the_devices_clock_decides_and_allows_for_one_process(monkeypatch, facto
     assert (row["clock"], row["verdict"], row["p50"]) == ("device", verdict, pytest.approx(1e-5 * factor))
     assert row["interval"][1] / row["interval"][0] > 1.015  # The pairs agree exactly, and that proves too little.
     assert "Hardware: Card." in result.to_markdown()
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["loss", "gain"])
+def test_a_small_change_that_seems_real_gets_more_pairs(sign):
+    changes = [sign * each for each in (0.017, 0.03, 0.02, 0.028)]
+    cell = Cell.of_benchmark("other", ())
+    outcome = Outcome(cell, Status.OK, figures={"p50": 1.0})
+    evidence = CellEvidence(pairs=[Pair(outcome, outcome)] * len(changes), changes={"p50": changes})
+    rule = UntilCompared([cell], PairedTest(1, 0.02))
+    assert rule.estimate(evidence, "p50").verdict(0.02) == "same"
+    assert rule.needs_pair(cell, evidence)
+
+
+def test_an_array_on_a_card_is_checked_though_it_is_not_cupys():
+    class OnACard(np.ndarray):
+        """Like JAX's arrays, it has this interface and no `get`."""
+
+        __cuda_array_interface__ = None
+
+    rows = rows_of({"one": lambda x: (x + 1).view(OnACard), "other": lambda x: (x + 2).view(OnACard)})
+    assert rows["other"]["status"] == "wrong"
 
 
 def test_a_call_that_the_devices_clock_cannot_time_is_compared_by_wall_time(monkeypatch):

@@ -181,7 +181,9 @@ def on_host(array: Any, most: int) -> np.ndarray | None:
             flat = flat.resolve_conj().resolve_neg()
         elif str(flat.dtype) == "mlx.core.bfloat16":
             flat = flat.astype(sys.modules["mlx.core"].float32)
-        elements = np.asarray(flat.get() if hasattr(flat, "__cuda_array_interface__") else flat).copy()
+        elif (cupy := sys.modules.get("cupy")) and isinstance(flat, cupy.ndarray):
+            flat = flat.get()
+        elements = np.asarray(flat).copy()
     except Exception:  # Sparse, quantised and distributed arrays each refuse in their own way.
         return None
     if elements.dtype.kind == "V" and "float" in str(elements.dtype):  # as JAX's bfloat16 is

@@ -54,7 +54,10 @@ class UntilCompared(StoppingRule):
             # Two pairs can decide a huge change, but they give it a poor interval.
             return self._has_time or not self.estimate(evidence, key).is_significant
         error = self._shared_errors.get(key, NO_HISTORY)
-        return self._has_time and not self._test.is_decided(evidence.changes[key], error, is_disturbed=is_disturbed)
+        # The test persists only with a small slowdown, so it is asked about the opposite changes too.
+        both_ways = (evidence.changes[key], [-change for change in evidence.changes[key]])
+        is_decided = all(self._test.is_decided(each, error, is_disturbed=is_disturbed) for each in both_ways)
+        return self._has_time and not is_decided
 
     def skipped_series(self, evidence: CellEvidence) -> Collection[Series]:
         return [*COUNTED, MEAN]
