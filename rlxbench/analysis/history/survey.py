@@ -119,6 +119,7 @@ class Change:
     reason: str | None = None  # and why.
     checked: bool = True  # It is false if a figure on either side of it is of an output that nothing checked.
     anchored: bool = False  # Whether it was found in the cell's ratio to its anchor
+    is_derived: bool = False  # Whether `after` is worked out from a change that pairs measured, and is no run's level
     work_changed: bool | None = None  # Whether the cell ran other ops after its range than before, if that is known
     output_changed: bool | None = None  # Whether it computed something else after its range, if that is known
     check: CheckKind | None = None  # The weakest that a figure on either side of it had, if that is known
