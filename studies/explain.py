@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rlxbench.report.numbers import duration, percent
+from rlxbench.report.numbers import describe_change, duration
 from studies.common import absolute, parser_for
 from studies.explain_plants import BENCHMARKS, MODELS, PLANTS, Plant
 from studies.project import NO_PLANT, StudyProject, study_device
@@ -48,7 +48,7 @@ class Study:
         self._project.commit(tag, f"# Every line moves down.\n{source}")
         report = self._project.json("explain", base, tag, *choice, "--policy=f32", *self._options)
         (cell,) = report["cells"]
-        change = f"{duration(cell['base'])}, {percent(cell['head'] / cell['base'] - 1)}" if cell["base"] else ""
+        change = f"{duration(cell['base'])}, {describe_change(cell['head'] / cell['base'] - 1)}" if cell["base"] else ""
         print(f"{plant.name if plant else workload}: {cell['reason'] or change}, in {report['seconds']:.0f} s")
         for row in cell["ops"][:3]:
             added = 1e6 * (row["head"] - row["base"])

@@ -6,6 +6,8 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
+from rlxbench.report.numbers import describe_change, directions_of
+
 MARKUP = "<img src=x onerror=document.title='ran'>"
 
 
@@ -53,6 +55,12 @@ def drawn(page):
     expect(page.locator("main")).to_have_attribute("aria-busy", "false")
     expect(page.locator(".chart:not(:has(svg))")).to_have_count(0)
     return page.locator("main")
+
+
+def change_text(change, unit="seconds"):
+    """Return a change as the pages word it, with the digits that the commands print."""
+    text = describe_change(change, unit).lstrip("+-")
+    return text if "×" in text or text == "0.0 %" else f"{text} {directions_of(unit)[change < 0]}"
 
 
 def texts(locator):

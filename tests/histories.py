@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -21,6 +23,10 @@ H200_SLOWED = {
     },
 }
 
+# The logs of nine commits of a small language model and a timing script, with anchors, on an NVIDIA H100. The commits,
+# counted from 0: 2 adds a copy, 4 gives a kernel more warps, 6 changes the output, and 7 waits for the device.
+H100 = H200.with_name("h100.tar.xz")
+
 
 class NoRepository(Repository):
     """A folder that is outside any repository. It answers as git would there, without starting git."""
@@ -35,6 +41,29 @@ def unpack_h200(folder):
         archive.extractall(folder, filter="data")
     files = sorted(folder.glob("results/h200/*-*.json"), key=lambda path: json.loads(path.read_text())["date"])
     return folder / "results", [path.name[:8] for path in files]
+
+
+def unpack_h100(folder):
+    """Make a repository with those results, and return its commits. The fourth is v1.0, and three more follow v1.1."""
+    with tarfile.open(H100) as archive:
+        archive.extractall(folder, filter="data")
+    measured, subjects = zip(
+        *(line.split(" ", 1) for line in (folder / "commits.txt").read_text().splitlines()), strict=True
+    )
+    stream = "".join(
+        f"commit refs/heads/main\nmark :{at}\ncommitter a <a@example.invalid> {at} +0000\ndata {len(text)}\n{text}\n"
+        for at, text in enumerate([*subjects, "Later", "Later still", "The last"], 1)
+    )
+    stream += "reset refs/tags/v1.0\nfrom :4\nreset refs/tags/v1.1\nfrom :9\n"
+    subprocess.run(["git", "init", "--quiet", "--initial-branch=main", folder], check=True)
+    subprocess.run(["git", "fast-import", "--quiet"], cwd=folder, input=stream, text=True, check=True)
+    commits = subprocess.check_output(["git", "rev-list", "--reverse", "main"], cwd=folder, text=True).split()
+    renamed = dict(zip(measured, commits, strict=False))
+    for path in list(folder.glob("results/**/*.jsonl")):
+        text = re.sub("|".join(renamed), lambda found: renamed[found[0]], path.read_text())
+        path.unlink()
+        path.with_stem(renamed.get(path.stem, path.stem)).write_text(text)
+    return commits
 
 
 def commit(run):
@@ -67,7 +96,7 @@ def write(folder, series, rig="rig", *, runs=None, facts=lambda run: {}, version
 
 
 def rlxbench(folder, *arguments, status=0):
-    """The command's two streams, run in a folder that is no project."""
+    """The command's two streams, run in a folder that is no project. A `status` of None allows any."""
     done = run_module("rlxbench", arguments, cwd=folder)
-    assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
+    assert status in (None, done.returncode) and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done.stdout, done.stderr

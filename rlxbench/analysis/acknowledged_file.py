@@ -1,6 +1,8 @@
 """The format of acknowledged.toml: reading its entries, and adding one without disturbing what people wrote."""
 
+import contextlib
 import tempfile
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -73,13 +75,29 @@ def read_entries_at(repository: Repository, commit: str, path: str) -> list[Acce
 
 
 def append_entry(path: Path, entry: AcceptedEntry) -> None:
-    """Add an entry to the file, which keeps its text and any Windows line endings. It is saved as UTF-8."""
+    with _editing(path) as document:
+        _append_to_document(document, entry)
+
+
+def replace_reasons(path: Path, entries: Collection[AcceptedEntry], reason: str) -> None:
+    """Give those of the file's entries another reason."""
+    with _editing(path) as document:
+        written = document[_key_in(document, "accepted")]
+        tables: Any = written if isinstance(written, AoT | Array) else [written]
+        for table, entry in zip(tables, read_entries(path), strict=True):
+            if entry in entries:
+                table[_key_in(table, "reason")] = _writable(reason)
+
+
+@contextlib.contextmanager
+def _editing(path: Path) -> Iterator[tomlkit.TOMLDocument]:
+    """Yield the file, and then save it as UTF-8. It keeps the rest of its text, and any Windows line endings."""
     try:
         with locked_folder(path.parent):
             old_text = read_text(path) if path.exists() else ""
             ending = "\r\n" if old_text and "\r\n" in decode(path.read_bytes()) else "\n"
             document = tomlkit.parse((old_text or _NEW_FILE).rstrip("\n") + "\n")
-            _append_to_document(document, entry)
+            yield document
             write_atomically(path.resolve(), document.as_string().replace("\n", ending))
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
@@ -87,12 +105,21 @@ def append_entry(path: Path, entry: AcceptedEntry) -> None:
         raise UsageError(f"Cannot add to {path}: {error}.") from None
 
 
+def _key_in(table: Iterable[str], name: str) -> str:
+    """Return the table's own spelling of a key."""
+    return next((key for key in table if key.strip().lower() == name), name)
+
+
+def _writable(argument: str) -> str:
+    """A command-line argument that is not valid text arrives with surrogates, which no encoding can write."""
+    return argument.encode(errors="replace").decode()
+
+
 def _append_to_document(document: tomlkit.TOMLDocument, entry: AcceptedEntry) -> None:
     """Add the entry to the list in whichever form the file has it, and under the file's own spelling of its key."""
     values = {name: value for name, value in msgspec.structs.asdict(entry).items() if value}
-    # A command-line argument that is not valid text arrives with surrogates, which no encoding can write.
-    values["reason"] = entry.reason.encode(errors="replace").decode()
-    key = next((key for key in document if key.strip().lower() == "accepted"), "accepted")
+    values["reason"] = _writable(entry.reason)
+    key = _key_in(document, "accepted")
     existing = document.get(key)
 
     if existing is None:

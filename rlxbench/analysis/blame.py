@@ -18,7 +18,7 @@ SLOWER_ALONE = "it is slower alone, but not in turn with its anchor"
 WITH_UPGRADE = "the environment changed too: {}"
 
 # A cause explains a change if it accounts for half of it, and so for more than all other causes together.
-_SHARE_THAT_EXPLAINS = 0.5
+SHARE_THAT_EXPLAINS = 0.5
 _MOST_BEYOND_ANCHOR = math.log(2)  # A slow rig must not hide a commit that doubles the time as well.
 _MOST_BEYOND_STALL = math.log(10)  # A busy core stalls one process for 5 ms and the next for 30 ms.
 _MOST_BETWEEN_HOSTS = math.log(1.5)  # A pool admits only hosts with the same hardware and software.
@@ -120,7 +120,7 @@ def _doubt_in(evidence: Evidence) -> str | None:
 
 def _explains(part: float | None, change: float) -> bool:
     """Return whether `part` was measured, goes the same way as the change, and is large enough to account for it."""
-    return part is not None and part * change > 0 and abs(part) >= _SHARE_THAT_EXPLAINS * abs(change)
+    return part is not None and part * change > 0 and abs(part) >= SHARE_THAT_EXPLAINS * abs(change)
 
 
 def _contradicts(part: float | None, change: float) -> bool:

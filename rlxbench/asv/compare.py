@@ -94,7 +94,10 @@ def _print_table(stock: Stock, *args: Any, **kwargs: Any) -> tuple[bool, bool]:
         if judgement and judgement.series_id.cell:
             name = marked(name, checked=judgement.checked)
         kind = _row_kind(base, head, _verdict_to_show(judgement, arguments), unit, arguments)
-        rows.append(TableRow(name, unit, base.entry, head.entry, kind))
+        is_judged = judgement and judgement.series_id.is_timed and arguments.get("use_stats", True)
+        rows.append(
+            TableRow(name, unit, base.entry, head.entry, kind, judgement.change if judgement and is_judged else None)
+        )
 
     # A plain benchmark's row stays as asv would print it.
     if any(judgement.series_id.cell is None for judgement in judgements.values()):

@@ -43,17 +43,17 @@ def edit_pages(site: Path, benchmarks: Mapping[str, Benchmark]) -> None:
     """Edit the files of asv's site in place. Each edit names a file, a text in it, and what replaces that text."""
     units = {benchmark.get("unit") for benchmark in benchmarks.values()}
     rates = json.dumps(sorted(str(unit) for unit in units if is_rate(unit)))
-    worse = f"({rates}.includes(unit) ? -change : change)"
+    quotient = "row.last_value / row.prev_value"
     link = f'<li><a href="{FOLDER}/index.html">rlxbench overview</a></li>'
     edits = [
         ("index.html", '<li id="nav-li-graphdisplay">', f'{link}<li id="nav-li-graphdisplay">'),
         ("asv.js", "'use strict';", f"'use strict';\n{_AS_TEXT}"),
         ("summarygrid.js", "'graphs/summary/' + bm.name + '.json'", "$.asv.graph_to_path(bm.name, {summary: ''})"),
-        # The regressions page ranks by new / old, and the list view paints every rise red.
+        # The regressions page ranks by new / old, and the list view takes every rise for a slowdown.
         ("regressions.js", "new_value / old_value", "Math.max(new_value / old_value, old_value / new_value)"),
         ("regressions.js", "last_value / best_value", "Math.max(last_value / best_value, best_value / last_value)"),
-        ("summarylist.js", "if (change > 5)", f"if ({worse} > 5)"),
-        ("summarylist.js", "if (change < -5)", f"if ({worse} < -5)"),
+        ("summarylist.js", "if (err == err)", "if (err)"),  # It lists one run's figure, which has no deviation.
+        ("summarylist.js", quotient, f"Math.pow({quotient}, {rates}.includes(unit) ? -1 : 1)"),
     ]
     for name, places in _PUT_INTO_HTML.items():
         edits += [(name, f"{start}{value}{end}", f"{start}as_text({value}){end}") for start, value, end in places]

@@ -24,6 +24,8 @@ from rlxbench.report.site.writing import FOLDER
 from rlxbench.store.asv_files.staging import Staging
 from rlxbench.workflows.pages import writing_pages
 
+_FALL = re.compile(r"(?:^|(?<=[>(]))-(\d+\.\d\d)%")
+
 
 def install() -> None:
     wrap(Publish, "run", _publish)
@@ -48,8 +50,8 @@ def _write_draft(stock: Stock, arguments: dict[str, Any], project: Project, draf
         tips = [branch or "HEAD" for branch in conf.branches]
         staging = Staging(project.results, project.git, tips, Path(conf.results_dir))
         changes = wait_for_changes()
-        every_change = [change for of_branch in changes.values() for change in of_branch]
-        index = staging.finish((each.benchmark, end) for each in every_change for end in (each.since, each.until))
+        every_series = (series for of_branch in changes.values() for series in of_branch)
+        index = staging.finish((series.benchmark, commit) for series in every_series for commit in series.commits)
         with OurSteps(staging, changes).in_place_of_asvs(), wrapped(util, "human_value", _value_in_feed):
             stock(**arguments | {"conf": conf})
         edit_pages(draft, index.benchmarks)
@@ -79,9 +81,13 @@ def _value_in_feed(stock: Stock, value: float, unit: str, **kwargs: Any) -> str:
 
 
 def _write_atom(stock: Stock, path: str, entries: list[Any], **kwargs: Any) -> None:
-    """Mend the feed. Left alone, a fall in a rate reads "-50.00% worse", and a name goes into a link unescaped."""
+    """Mend the feed. Left alone, a rate that halves reads "-50.00% worse", and a name goes into a link unescaped."""
     for entry in entries:
         entry.content = entry.content.replace(f'"{entry.link}"', f'"{html.escape(entry.link)}"')
-        entry.title = entry.title.removeprefix("-")
-        entry.content = re.sub(r"([>(])-(\d+\.\d\d%)", r"\1\2", entry.content)
+        entry.title, entry.content = (_FALL.sub(_as_rise_in_cost, text) for text in (entry.title, entry.content))
     stock(path, entries, **kwargs)
+
+
+def _as_rise_in_cost(fall: re.Match[str]) -> str:
+    left = 1 - float(fall[1]) / 100
+    return f"{100 * (1 / left - 1):.2f}%" if left > 0 else f"{fall[1]}%"

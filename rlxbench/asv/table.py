@@ -65,9 +65,12 @@ class TableRow:
     before: Entry
     after: Entry
     kind: RowKind
+    change: float | None  # as our reports give it, which an anchor ratio or a settlement may have measured
 
     @property
     def ratio(self) -> float | None:
+        if self.change is not None and self.change > -1:
+            return 1 / (1 + self.change) if is_rate(self.unit) else 1 + self.change
         if self.before.is_a_number and self.after.is_a_number and self.before.value:
             return self.after.value / self.before.value
         return None

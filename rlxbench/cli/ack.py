@@ -37,8 +37,8 @@ def ack(
     ] = None,
 ) -> None:
     """Accept a slowdown, a failure or a gap. It then no longer fails, and a further one does."""
-    if not reason.strip():
-        raise UsageError("The reason is empty. Say why the slowdown is accepted.")
+    if reason.strip() == "TEXT" or not any(map(str.isalnum, reason)):  # Reports and pages have such placeholders.
+        raise UsageError(f"{reason.strip()!r} is no reason. Say why the slowdown is accepted.")
     if finding is not None and not (after or slowdown or gap):
         _accept_finding(finding, reason.strip(), results)
     elif finding is None and after and (slowdown or gap):
@@ -50,7 +50,11 @@ def ack(
 def _accept_finding(name: str, reason: str, results: Path | None) -> None:
     review = review_history(results)
     found = finding_named(name, review.findings)
-    if found.state not in (FindingState.OPEN, FindingState.UNCONFIRMED):
+    if found.state is FindingState.ACKNOWLEDGED:
+        review.acknowledgements.replace_reason(found, reason)
+        out.print(f"{found.id} now has that reason.\nCommit {review.acknowledgements.path}.", soft_wrap=True)
+        return
+    if not found.state.needs_action:
         out.print(f"{found.id} does not fail, as its state is {found.state}. Nothing was written.", soft_wrap=True)
         return
     review.acknowledgements.add(found, reason)

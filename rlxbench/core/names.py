@@ -19,6 +19,13 @@ def is_chosen(call: str, benchmark: str, expressions: Sequence[str]) -> bool:
     return not expressions or any(re.search(expression, text) for expression in expressions for text in texts)
 
 
+def parts_of_call(call: str) -> tuple[str, dict[str, str]]:
+    """Return a call's label and its parameters, such as "softmax" and N=4096. One that repeats a name has none."""
+    label, *parts = re.split(r"(?:^| )(\w+)=", call)
+    parameters = dict(zip(parts[::2], parts[1::2], strict=True))
+    return (label, parameters) if 2 * len(parameters) == len(parts) else (call, {})
+
+
 def is_within(name: str, scope: str) -> bool:
     """Return whether a script's call belongs to that test, or to that point of a report."""
     return f"{name} ".startswith(f"{scope} ")

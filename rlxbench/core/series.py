@@ -106,6 +106,13 @@ class NoiseClass(Enum):
     FEW_SAMPLES = auto()  # The series in `FEW_SAMPLES`
 
 
+def why_a_cell_lacks(series: Series | None) -> str:
+    """Return why a cell that was measured has no figure of that series."""
+    if series in ON_DEVICE_CLOCK:
+        return "the call waits for the device (as .item() does) or uses several streams, which that clock cannot time"
+    return f"the cell runs, but gives no {(series or VALUE).label}"
+
+
 def stored_series(own_series: Iterable[Series]) -> tuple[Series, ...]:
     """Return the series that are stored for a pattern: its own, and those that a profile can add to any."""
     return (*own_series, RELATIVE, *UNDER_LOAD)

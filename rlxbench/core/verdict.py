@@ -68,6 +68,9 @@ class Estimate:
             return relative_change(self.low), relative_change(self.high)
         return None
 
+    def holds(self, change: float) -> bool:
+        return self.low <= change <= self.high
+
     def verdict(self, least: float) -> Verdict:
         """Return the verdict on this change, given the smallest relative change that counts."""
         if self.is_significant and abs(self.change) >= math.log1p(least):

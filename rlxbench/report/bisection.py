@@ -5,7 +5,7 @@ from typing import Any
 from rlxbench.analysis.history.bisection import Bisection
 from rlxbench.core.verdict import Estimate, relative_change
 from rlxbench.report import explanation
-from rlxbench.report.numbers import percent, percent_range
+from rlxbench.report.numbers import describe_change, describe_interval
 
 
 def as_json(result: Bisection) -> dict[str, Any]:
@@ -33,12 +33,12 @@ def conclusion(result: Bisection) -> str:
     if not result.is_confirmed:
         return f"The range is slower, but no one commit is clearly the cause. The likeliest, at {size}:{listed}"
     if len(result.suspects) > 1:
-        return f"One of these changed it by {size}. All but the last could not be measured:{listed}"
-    return f"This commit made it slower, by {size}:{listed}"
+        return f"One of these is the cause, at {size}. All but the last could not be measured:{listed}"
+    return f"This commit is the cause, at {size}:{listed}"
 
 
 def _describe_size(estimate: Estimate | None) -> str:
     if estimate is None:
         return "no figure"
-    size = percent(relative_change(estimate.change))
-    return f"{size} ({percent_range(estimate.interval)})" if estimate.interval else size
+    size = describe_change(relative_change(estimate.change))
+    return f"{size} ({describe_interval(estimate.interval)})" if estimate.interval else size

@@ -9,7 +9,7 @@ from rlxbench.analysis.compare.comparison import Comparison, Conclusion, Judgeme
 from rlxbench.core.cell import AXES, Cell
 from rlxbench.core.script import call_of
 from rlxbench.core.series import RESTATED
-from rlxbench.core.verdict import LEAST_CHANGE, Verdict, relative_change
+from rlxbench.core.verdict import LEAST_CHANGE, Verdict
 from rlxbench.project.git.snapshot import SNAPSHOT_SUBJECT
 from rlxbench.store.series_id import SeriesId
 
@@ -84,10 +84,11 @@ def accepting_command(comparison: Comparison) -> str | None:
     """Return the `ack` command that accepts all that fails the comparison, or None if nothing can be accepted."""
     worse = {each.cell for each in comparison.judgements if each.fails and each.verdict is Verdict.WORSE}
     slowdowns = [
-        f"--slowdown={each.key}={100 * relative_change(each.estimate.change):.1f}"
+        f"--slowdown={each.key}={100 * each.change:.1f}"
         for each in comparison.judgements
         # A cell's other series may be called worse next time, and so are listed if they rose at all.
-        if each.cell in worse and each.estimate and each.estimate.change > 0 and each.series_id.series not in RESTATED
+        if each.cell in worse and each.change and each.change > 0 and each.series_id.series not in RESTATED
+        if each.interval or each.verdict is Verdict.WORSE
     ]
     without_figures = [
         each for each in comparison.judgements if each.verdict in (Verdict.FAILED, Verdict.LOST) or each.is_refused

@@ -1,5 +1,6 @@
 """A comparison for a terminal and as JSON, and the wording that a pull request's comment shares with them."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,7 @@ from rlxbench.core.verdict import Verdict
 from rlxbench.report import explanation
 from rlxbench.report.checks import describe_checks, marked
 from rlxbench.report.commands import accepting_command, settling_commands
-from rlxbench.report.numbers import counted, figure, percent, percent_range, shorten
+from rlxbench.report.numbers import counted, describe_change, describe_interval, figure, shorten
 from rlxbench.report.terminal import full_table
 from rlxbench.report.work import describe_work
 
@@ -70,7 +71,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "base": comparison.base,
         "head": comparison.head,
         "outcome": comparison.conclusion,
-        "cells": [_json_row(judgement) for judgement in comparison.judgements],
+        "cells": [_json_row(judgement) for judgement in sorted(comparison.judgements, key=_worst_first)],
         "gaps": [{"key": gap.key, "reason": gap.sentence, "accepted": gap.accepted} for gap in comparison.gaps],
         "notes": [*_describe_gaps(comparison), *comparison.left_out, *comparison.notes],
         "accept": accepting_command(comparison),
@@ -79,15 +80,21 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
     }
 
 
+def _worst_first(judgement: Judgement) -> float:
+    """Return a sort key: what has lost its figure, then the changes from slower to faster, and then the rest."""
+    if judgement.change is None:
+        return -math.inf if judgement.verdict.is_finding else math.inf
+    return -judgement.change
+
+
 def _json_row(judgement: Judgement) -> dict[str, Any]:
-    estimate = judgement.estimate
     return {
         "benchmark": judgement.series_id.benchmark,
         "params": judgement.series_id.params,
         "machine": judgement.rig,
         "verdict": judgement.verdict,
         "change": judgement.change,
-        "interval": estimate.interval if estimate else None,
+        "interval": judgement.interval,
         "base": judgement.base,
         "head": judgement.head,
         "unit": judgement.series_id.unit,
@@ -157,7 +164,7 @@ def how_to_accept(comparison: Comparison) -> tuple[str, str] | None:
 def closing_lines(comparison: Comparison) -> list[str]:
     """Return the lines that follow the table of stock `asv compare`."""
     settling = [f"To settle it, on {rig}: {command}" for rig, command in settling_commands(comparison)]
-    notes = [*_work_and_outputs(comparison), *_standing_notes(comparison)]
+    notes = [*_work_and_outputs(comparison), *_standing_notes(comparison, comparison.groups)]
     return [f"{headline(comparison)} {summary(comparison)}", *notes, *settling]
 
 
@@ -228,7 +235,7 @@ def notes_on(comparison: Comparison) -> list[str]:
 
     The first names the suspects that have no row, because rows of mere noise would hide the ones that matter.
     """
-    notes = _standing_notes(comparison)
+    notes = _standing_notes(comparison, notable_groups(comparison))
     with_a_row = {group.lead.cell for group in notable_groups(comparison) if group.lead.is_suspect}
     # A cell with no pairs was never reached, and `left_out` names it.
     others = [suspect for suspect in comparison.suspects if suspect.cell not in with_a_row and suspect.pairs != 0]
@@ -248,10 +255,10 @@ def _describe_gaps(comparison: Comparison) -> list[str]:
     return [f"{gap.sentence} Accepted: {gap.accepted}" if gap.accepted else gap.sentence for gap in comparison.gaps]
 
 
-def _standing_notes(comparison: Comparison) -> list[str]:
-    """Return the notes that hold whichever rows a report shows."""
+def _standing_notes(comparison: Comparison, shown: Sequence[JudgementGroup]) -> list[str]:
+    """Return the notes that every report has, given its rows."""
     notes = [*_describe_gaps(comparison), *comparison.left_out, *comparison.notes]
-    if any(group.lead.anchored for group in notable_groups(comparison)):
+    if any(group.lead.anchored for group in shown):
         notes.append(
             "A wall time's change is that of its anchor ratio. The two stored times also hold the rig's noise."
         )
@@ -279,7 +286,6 @@ def _rig_labels(comparison: Comparison) -> dict[tuple[str, str | None], str]:
 
 def _table_row(group: JudgementGroup, rig_label: str) -> dict[str, str]:
     lead = group.lead
-    estimate = lead.estimate
     series_id = lead.series_id
     cell = f"{series_id.subject} and {group.cells - 1} more" if group.cells > 1 else str(series_id)
     why = [lead.accepted and f"accepted: {lead.accepted}", lead.why or describe_work(lead.work_changed)]
@@ -289,8 +295,8 @@ def _table_row(group: JudgementGroup, rig_label: str) -> dict[str, str]:
         "rig": rig_label,
         "before": "" if lead.base is None else figure(lead.base, series_id.unit, with_unit=True),
         "after": "" if lead.head is None else figure(lead.head, series_id.unit, with_unit=True),
-        "change": "" if lead.change is None else percent(lead.change),
-        "95 % interval": percent_range(estimate.interval) if estimate and estimate.interval else "",
+        "change": "" if lead.change is None else describe_change(lead.change, series_id.unit),
+        "95 % interval": describe_interval(lead.interval, series_id.unit) if lead.interval else "",
         "pairs": str(lead.pairs or ""),
         "why": "; ".join(filter(None, why)),
     }

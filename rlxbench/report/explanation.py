@@ -13,7 +13,7 @@ from rlxbench.core.explanation import Explanation, OpRow
 from rlxbench.core.op_profile import Site
 from rlxbench.report.checks import marked
 from rlxbench.report.markdown import escape, table
-from rlxbench.report.numbers import counted, duration, percent, shorten, significant
+from rlxbench.report.numbers import counted, describe_change, duration, shorten, significant
 from rlxbench.report.terminal import plain_table
 from rlxbench.report.work import describe_work
 from rlxbench.store.series_id import SeriesId
@@ -160,7 +160,7 @@ def _headline(explanation: Explanation) -> str:
     # A digest sees no Python, and must not gainsay a row.
     has_only_speeds = all(row.change.is_of_speed for row in explanation.rows)
     work = describe_work(explanation.work_changed) if explanation.work_changed or has_only_speeds else ""
-    change = f"{duration(base)} → {duration(head)}, {percent(head / base - 1)}"
+    change = f"{duration(base)} → {duration(head)}, {describe_change(head / base - 1)}"
     return f"{cell}: {change}, and {work}." if work else f"{cell}: {change}."
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from rlxbench.core.secrets import without_secrets
-from rlxbench.core.units import is_rate
+from rlxbench.core.units import is_rate, is_time
 
 _TIME_UNITS = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _ENERGY_UNITS = ((1, "J"), (1e-3, "mJ"), (1e-6, "µJ"))
@@ -13,6 +13,7 @@ _SIZE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
 _COUNT_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
 _PREFIXED_UNIT = re.compile(r"[kKMGTP]i?[A-Z]")  # such as GFLOP/s and MiB/s
 _LONGEST_TEXT = 300  # characters. Chosen by hand, to keep a report short.
+_LARGE_FACTOR = 2  # A change of this size is told as a factor. Nobody can picture +7615 %.
 _ROUNDS_TO_ONE = 0.9995  # at three digits, so that a time is shown as "1.00 ms" and never as "1000 µs"
 
 
@@ -36,21 +37,39 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def percent(change: float) -> str:
-    """Return a relative change with its sign, such as "+12.5 %" or "+175 %"."""
-    decimals = 1 if abs(change) < 1 else 0
-    return f"{100 * change:+.{decimals}f} %"
+def describe_change(change: float, unit: str = "seconds") -> str:
+    """Return a relative change in a cost, such as "+12.5 %", or "2.3× slower" if it is large."""
+    if not _is_large(change):
+        return f"{100 * change:+.1f} %"
+    return f"{_as_factor(change)} {directions_of(unit)[change < 0]}"
+
+
+def describe_interval(interval: tuple[float, float], unit: str = "seconds") -> str:
+    """Return an interval of such changes, such as "-1.0 % to +2.5 %" or "1.9× to 2.5× slower"."""
+    near, far = sorted(interval, key=abs)
+    if near * far > 0 and _is_large(far) and _as_factor(near) != "1.0×":
+        return f"{_as_factor(near)} to {describe_change(far, unit)}"
+    return " to ".join(describe_change(end, unit) for end in interval)
+
+
+def directions_of(unit: str) -> tuple[str, str]:
+    """Return the words for a change for the worse and for the better. A rate has the same as its time."""
+    if is_time(unit) or is_rate(unit) or unit == "ratio":
+        return "slower", "faster"
+    return ("larger", "smaller") if unit in ("bytes", "joules") else ("higher", "lower")
+
+
+def _is_large(change: float) -> bool:
+    return change > -1 and max(1 + change, 1 / (1 + change)) >= _LARGE_FACTOR
+
+
+def _as_factor(change: float) -> str:
+    return f"{significant(max(1 + change, 1 / (1 + change)), 2)}×"
 
 
 def times(factor: float) -> str:
     """Return a factor, such as "1.25×"."""
     return f"{significant(factor)}×"
-
-
-def percent_range(interval: tuple[float, float]) -> str:
-    """Return an interval of relative changes, such as "-1.0 % to +2.5 %"."""
-    low, high = interval
-    return f"{percent(low)} to {percent(high)}"
 
 
 def figure(value: float, unit: str, *, with_unit: bool = False) -> str:

@@ -14,7 +14,7 @@ from rlxbench.analysis.history.review import Review
 from rlxbench.analysis.history.survey import FittedSeries
 from rlxbench.report import explanation
 from rlxbench.report.checks import describe_checks, marked
-from rlxbench.report.numbers import counted, figure, percent
+from rlxbench.report.numbers import counted, describe_change, figure
 from rlxbench.report.work import describe_work
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.history.timeline import Timeline
@@ -31,6 +31,7 @@ _STYLES = {
     FindingState.DIFFERENT: "yellow",
     FindingState.IMPROVEMENT: "green",
 }
+DERIVED = "A derived figure is the one before it with the change applied. Pairs measured that, free of the rig's noise."
 _ADVICE = "`rlxbench bisect ID` finds a slowdown's commit, and `rlxbench ack ID --reason TEXT` accepts a finding."
 
 
@@ -87,6 +88,7 @@ def _member_row(member: FindingMember) -> dict[str, Any]:
         "change": change.change,
         "before": change.before,
         "after": change.after,
+        "derived": change.is_derived,
         "unit": change.series_id.unit,
         "confirmed": change.is_confirmed,
         "anchored": change.anchored,
@@ -120,7 +122,8 @@ def show_review(console: Console, review: Review, *, everything: bool) -> None:
         if cause := describe_cause_of(finding, review):
             console.print(f"{'':25}{cause}", soft_wrap=True)
     checks = describe_checks((fitted.series_id, *fitted.check) for fitted in review.survey.reported_series)
-    for note in (*shown_notes, *checks):
+    derived = [DERIVED] if any(finding.lead.is_derived for finding in shown_findings) else []
+    for note in (*shown_notes, *checks, *derived):
         console.print(Text(note, "yellow"), soft_wrap=True)
     left_out = len(review.findings) - len(shown_findings) + len(notes) - len(shown_notes)
     hint = f" --all lists {left_out} more." if left_out else ""
@@ -150,7 +153,7 @@ def _summary(review: Review) -> str:
     listed = ", ".join(f"{counts[state]} {state}" for state in FindingState if counts[state]) or "no changes"
     vanished = _vanished_without_failing(review)
     if vanished:
-        listed += f"; {len(vanished)} series vanished"
+        listed += f"; {len(vanished)} series ended"
     runs = counted(sum(len(history.runs) for history in review.survey.histories), "run")
     return f"In {len(review.survey.reported_series)} series over {runs}: {listed}."
 
@@ -164,8 +167,8 @@ def headline(finding: Finding) -> str:
         return f"{lead.fault}: {lead.series_id.subject}{more}, on {rigs} ({lead.reason})"
     before = figure(lead.before, lead.series_id.unit, with_unit=True)
     after = figure(lead.after, lead.series_id.unit, with_unit=True)
-    kind = "drift in " if lead.kind is ChangeKind.DRIFT else ""
-    what = f"{percent(lead.change)} {kind}{lead.series_id} ({before} → {after}){more}, on {rigs}"
+    size = describe_change(lead.change, lead.series_id.unit) + (" by drift" if lead.kind is ChangeKind.DRIFT else "")
+    what = f"{size} in {lead.series_id} ({before} → {after}{', derived' if lead.is_derived else ''}){more}, on {rigs}"
     return marked(what, checked=lead.checked)
 
 
@@ -190,6 +193,8 @@ def describe_where(finding: Finding, review: Review) -> str:
         return f"{where}; recovered at {(lead.undone_by or '')[:8]}"
     if finding.members[0].reason:
         return f"{where}; accepted: {finding.members[0].reason}"
+    if (last := finding.members[0].last_place) is not None and finding.state.needs_action:
+        return f"{where}; {lead.rig} has not measured it since {timeline.commits[last][:8]}"
     if not lead.is_confirmed:
         return f"{where}; more runs will tell"
     return where
@@ -219,7 +224,9 @@ def notes_on(review: Review) -> list[str]:
     for quiet in review.quiet:
         behind = counted(quiet.behind, "commit")
         notes.append(f"{quiet.rig} has gone quiet: it stopped at {quiet.commit[:8]}, {behind} ago.")
-    for (rig, commit, reason), cells in _cells_by_cause(_vanished_without_failing(review)).items():
+    notes += _describe_ended_series(review)
+    not_run = [each for each in _vanished_without_failing(review) if not each.ended_by]
+    for (rig, commit, reason), cells in _cells_by_cause(not_run).items():
         notes.append(f"On {rig}, {cells} vanished after {commit[:8]}: {reason}")
     of_other_work = [hidden for hidden in review.hidden if not hidden.is_redefined]
     for (rig, commit, reason), cells in _cells_by_cause(of_other_work).items():
@@ -238,8 +245,24 @@ def describe_changed_outputs(review: Review, among: Collection[str] | None = Non
         if among is None or each.since in among or each.commit in among:
             cells[each.rig, each.since, each.commit].append(each.series_id.subject)
     for (rig, since, commit), names in cells.items():
-        where = f"at {commit[:8]}" if places[commit] - places[since] == 1 else f"in {since[:8]}..{commit[:8]}"
-        yield f"On {rig}, the output of {some_of(names, 1)} changed {where}."
+        yield f"On {rig}, the output of {some_of(names, 1)} changed {_at_or_between(since, commit, review)}."
+
+
+def _describe_ended_series(review: Review) -> Iterator[str]:
+    """Yield sentences on the series that have ended while their cells are still measured."""
+    by_cause = defaultdict(list)
+    for each in _vanished_without_failing(review):
+        if each.ended_by:
+            by_cause[each.rig, each.commit, each.ended_by, each.reason].append(each.series_id)
+    for (rig, since, commit, reason), series_ids in by_cause.items():
+        subject = f" ({review.subjects[commit]})" if review.subjects.get(commit) else ""
+        where = _at_or_between(since, commit, review)
+        yield f"On {rig}, {name_series(series_ids)} ends {where}{subject}, as {reason}. The other series go on."
+
+
+def _at_or_between(since: str, commit: str, review: Review) -> str:
+    places = review.survey.timeline.places
+    return f"at {commit[:8]}" if places[commit] - places[since] == 1 else f"in {since[:8]}..{commit[:8]}"
 
 
 def _describe_redefined(all_hidden: Iterable[HiddenRuns]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from rlxbench.project.build.builds import Builds
 from rlxbench.project.build.environment import BuildError
 from rlxbench.project.project import settings_here, this_project
 from rlxbench.project.settings.rigs import Rig
-from rlxbench.report.numbers import percent
+from rlxbench.report.numbers import describe_change
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.workflows.bisect import bisect
 from rlxbench.workflows.explain.explainer import Explainer
@@ -121,7 +121,7 @@ class _ChangeMeter:
         estimate = judgement.estimate
         if estimate is None and head == self.last_commit:
             raise UsageError(f"{series_id} cannot be measured here: {judgement.reason}. Run this on {self.change.rig}.")
-        result = percent(relative_change(estimate.change)) if estimate else judgement.reason
+        result = describe_change(relative_change(estimate.change)) if estimate else judgement.reason
         self.gate.notify(f"{base[:8]} to {head[:8]}: {result}")
         return estimate
 

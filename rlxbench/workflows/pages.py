@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from rlxbench.analysis.history.drawn_changes import DrawnChange, drawn_changes
+from rlxbench.analysis.history.drawn_series import DrawnSeries, drawn_series
 from rlxbench.analysis.history.review import review
 from rlxbench.core.errors import UsageError
 from rlxbench.core.files import WORKING_TREE
@@ -22,7 +22,7 @@ from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.project.project import Project
 from rlxbench.report.site.writing import FOLDER, About, write_pages
 
-ChangesByBranch = Mapping[str | None, Sequence[DrawnChange]]
+ChangesByBranch = Mapping[str | None, Sequence[DrawnSeries]]
 """The key is the branch as asv.conf.json has it."""
 
 # This works even if the harness is not installed.
@@ -53,7 +53,7 @@ def writing_pages(
             if not (work / _CHANGES_FILE).exists():
                 raise UsageError((first_line + output.read()).decode(errors="replace").strip() or _FAILED)
             lists = json.loads((work / _CHANGES_FILE).read_bytes())
-            return dict(zip(branches, msgspec.convert(lists, list[list[DrawnChange]]), strict=True))
+            return dict(zip(branches, msgspec.convert(lists, list[list[DrawnSeries]]), strict=True))
 
         reaper = Reaper(group=process.pid)
         try:
@@ -75,7 +75,15 @@ def about_project(project: Project, *, is_in_asvs_site: bool) -> About:
         to_stderr(str(error))
         catalog = BUILT_IN
     conf = project.conf
-    return About(str(conf.project), str(conf.show_commit_url), project.results, project.git, catalog, is_in_asvs_site)
+    return About(
+        str(conf.project),
+        str(conf.show_commit_url),
+        project.results,
+        project.git,
+        catalog,
+        is_in_asvs_site,
+        project.branch,
+    )
 
 
 def main() -> None:
@@ -86,7 +94,7 @@ def main() -> None:
     try:
         project = Project.of(conf)
         review_of = functools.cache(functools.partial(review, project.results, project.git, project.folder, None))
-        changes = [list(map(asdict, drawn_changes(review_of(branch or "HEAD")))) for branch in branches]
+        changes = [list(map(asdict, drawn_series(review_of(branch or "HEAD")))) for branch in branches]
         (work / _CHANGES_FILE).write_text(json.dumps(changes), encoding="ascii")
         print(flush=True)
         write_pages(work / FOLDER, review_of(project.branch), about_project(project, is_in_asvs_site=True))

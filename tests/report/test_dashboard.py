@@ -1,6 +1,7 @@
 """A measured project's whole site in Chromium: our pages, asv's, and the links between them."""
 
 import http.client
+import math
 import re
 import sys
 from pathlib import Path
@@ -89,13 +90,42 @@ def test_from_the_overview_to_the_regressions_commit_and_on_to_asvs_graph(page, 
     expect(page.locator("#title")).to_have_text("models.Matmul.time_matmul")
 
 
+def test_asvs_list_has_our_sizes_and_commits_and_no_figure_for_a_failing_cell(page, tmp_path):
+    project = Project(tmp_path)
+    commits = [project.commit() for _ in range(18)]
+    series = {
+        "m.time_twice": noisy([1] * 6 + [1.2] * 6 + [1.8] * 6),
+        "m.track_gflops": noisy([100] * 6 + [25] * 12),
+        "m.time_failing": [1] * 16 + [None] * 2,
+    }
+    write(project.path / "results", series, commits=commits.__getitem__)
+    project.asv("publish")
+    index = project.path / "html" / "index.html"
+    index.write_text(re.sub(r' integrity="[^"]*"', "", index.read_text()))
+    rows = project.json("regressions", status=1)["regressions"]
+    with serving(local_server(project.path, 0)) as root:
+        page.goto(f"{root}html/#/summarylist")
+        listed = page.locator("#summarylist-body tr", has_text="m.time_failing").locator("td")
+        expect(listed).to_have_text(["m.time_failing", "", "", ""])
+        for name in ("m.time_twice", "m.track_gflops"):
+            total = math.prod(1 + row["change"] for row in rows if row["benchmark"] == name) - 1
+            row = page.locator("#summarylist-body tr", has_text=name)
+            expect(row.locator(".positive-change")).to_contain_text(f"+{100 * total:.1f}%")
+            expect(row.locator(".change-date")).to_contain_text(commits[6][:8])
+    (rate,) = [row for row in rows if "gflops" in row["benchmark"]]
+    (percent,) = re.findall(
+        r"<title[^>]*>([\d.]+)% m.track_gflops", (project.path / "html/regressions.xml").read_text()
+    )
+    assert float(percent) == pytest.approx(100 * rate["change"], abs=0.1)
+
+
 def test_every_page_works_from_a_file_on_a_phone(page, project):
     page.set_viewport_size({"width": 375, "height": 700})
     page.route(re.compile("^https:"), lambda route: route.abort())
     page.goto((project.path / "html/rlxbench/index.html").as_uri())
     for name, words in (
         ("History", "Click a run"),
-        ("Compare commits", "The verdicts of"),
+        ("Compare commits", "The verdicts are those of"),
         ("Side by side", "error "),
         ("Scaling", "n128"),
         ("Rig health", "NumPy has no bf16 arithmetic"),

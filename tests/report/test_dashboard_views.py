@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import fleet
 import pytest
-from browsing import MARKUP, drawn, next_view, texts, visit, watched_page
+from browsing import MARKUP, change_text, drawn, next_view, texts, visit, watched_page
 from fleet import STATES, make_fleet
 from histories import rlxbench
 from playwright.sync_api import expect
 
-from rlxbench.core.units import is_rate
-from rlxbench.report.numbers import figure, percent
+from rlxbench.core.series import RELATIVE, RESTATED
+from rlxbench.report.numbers import figure
 from rlxbench.store.asv_files.names import parse_name
 
 pytestmark = pytest.mark.slow
@@ -55,11 +55,6 @@ def value_text(value, unit):
     return figure(value, unit, with_unit=True).replace(" ratio", "×")
 
 
-def change_text(change, unit):
-    """Return the size of a change in the series' own value, as the commands would print that number."""
-    return percent(1 / (1 + change) - 1 if is_rate(unit) else change)[1:]
-
-
 def cell_name(row):
     pattern = parse_name(row["benchmark"]).pattern
     device, policy, size, variant = row["params"].values()
@@ -82,7 +77,7 @@ def figure_on_view(view, device, show, site):
         return main.locator(".rival", has_text=f"{device} on gpu").locator(".figure")
     if view == "finding":
         main = show(view=view, id=site.short[fleet.ALL_SLOW])
-        return main.locator(".hits > div", has_text=name).locator(".member", has_text="p50").locator(".figure")
+        return main.locator(".hits > div", has_text=name).locator(".member", has_text="wall time").locator(".figure")
     return show(view=view).locator("tr", has_text=name)
 
 
@@ -106,14 +101,13 @@ def test_each_state_is_shown_with_its_reason_commit_and_age(show, site, view):
             assert texts(shown.locator(".value")) == ([figure(row["head"], "seconds")] if state in HAVE_VALUES else [])
 
 
-@pytest.mark.parametrize(("base", "heading"), [("v2.0", "Cells failed."), ("v1.0", "Plain ratios")])
+@pytest.mark.parametrize(("base", "heading"), [("v2.0", ["Cells failed."]), ("v1.0", [])])
 def test_each_state_is_shown_when_two_commits_are_compared(show, site, base, heading):
     main = show(view="diff", base=base, head=site.short[-1])
-    assert texts(main.locator("h2")) == [heading]
+    assert texts(main.locator("h2.outcome")) == heading
     for state, (device, reason) in STATES.items():
         if state == "stale" and base == "v2.0":
             assert f"were not chosen at HEAD, or the rig was unfit: matmul small f32 on {device}" in main.text_content()
-            continue
         head = main.locator("tr", has_text=f"matmul small f32 on {device}").locator(".figure").last
         assert texts(head.locator(".badge"))[0].endswith("not run" if state == "stale" else state)
         assert reason in head.text_content()
@@ -135,55 +129,51 @@ def test_a_findings_page_has_every_row_of_the_json_with_its_graph(show, site):
     for finding in ids:
         main = show(view="finding", id=finding)
         own = [row for row in rows if row["group"] == finding]
-        assert main.locator(".member .chart > svg").count() == len(own)
+        cards = main.locator(".member").count()
+        assert 0 < cards == main.locator(".member .chart > svg").count() <= len(own)
         for row in own:
-            label = parse_name(row["benchmark"]).series.label
-            cards = texts(main.locator(".hits > div", has_text=cell_name(row)).locator(".member"))
-            (card,) = [card for card in cards if card.startswith(f"{label} ")]
+            series = parse_name(row["benchmark"]).series
+            card = " ".join(texts(main.locator(".hits > div", has_text=cell_name(row)).locator(".member")))
             if "change" in row:
                 assert f"{value_text(row['before'], row['unit'])} → {value_text(row['after'], row['unit'])}" in card
-                assert f" {change_text(row['change'], row['unit'])} " in card
+                assert f" {change_text(row['change'], row['unit'])}" in card, series
             else:
                 assert row["reason"] in card
 
 
 def test_the_verdicts_are_those_of_the_json(show, site):
-    main = show(view="diff", base="v2.0", head=site.short[-1])
-    main.locator(".pairs details").evaluate_all("all => all.forEach(details => details.open = true)")
-    expect(main.locator(".pairs details:not(:has(table))")).to_have_count(0)
-    shown = main.locator(".pairs tbody > tr").evaluate_all(
-        """rows => rows.map(row => [
-            row.querySelector("a").hash, row.cells[1].textContent,
-            ...[2, 3].map(at => row.cells[at].querySelector(".value")?.textContent ?? null),
-        ])"""
-    )
     rows = [row for row in site.since_release["cells"] if row["base"] or row["head"]]
-    assert len(shown) == len(rows) > 40
+    rows = [row for row in rows if parse_name(row["benchmark"]).series not in (RELATIVE, *RESTATED)]
+    assert len(rows) > 20
     for row in rows:
-        name = parse_name(row["benchmark"])
-        query = "&".join(f"{key}={value}" for key, value in row["params"].items())
-        ((_, result, *values),) = [
-            each for each in shown if each[0].endswith(f"pattern={name.pattern}&{query}&series={name.series.key}")
-        ]
-        assert values == [row[side] and value_text(row[side], row["unit"]) for side in ("base", "head")]
-        assert row["verdict"] in result
+        main = show(view="diff", base="v2.0", head=site.short[-1], series=parse_name(row["benchmark"]).series.key)
+        result, *sides = main.locator(".pairs tbody tr", has_text=cell_name(row)).locator("td").all()
+        values = [texts(side.locator(".value")) for side in sides]
+        assert values == [[value_text(row[side], row["unit"])] if row[side] else [] for side in ("base", "head")]
+        assert row["verdict"] in result.text_content()
         if row["change"] is not None:
-            assert f" {change_text(row['change'], row['unit'])} " in result
+            assert change_text(row["change"], row["unit"]) in result.text_content()
 
 
-def test_another_pair_has_plain_ratios_that_are_marked_as_such(show, site, page):
+def test_a_tag_that_was_not_measured_is_charged_with_no_earlier_slowdown(show, site, page):
     main = show(view="diff")
-    page.get_by_label("base").fill("v1.1")
-    page.get_by_label("head").fill(site.commits[35].upper())
+    page.locator("[name=base]").fill("v1.1")
+    page.locator("[name=head]").fill(site.commits[35].upper())
     with next_view(page):
         page.keyboard.press("Enter")
-    notices = " ".join(texts(main.locator(".notice")))
-    assert f"No rig has measured v1.1, so this shows {site.short[20]}" in notices and "No verdicts" in notices
+    (notice,) = texts(main.locator(".notice"))
+    assert (
+        f"No rig has measured v1.1. This shows {site.short[23]}..{site.short[35]}, and leaves out 2 commits" in notice
+    )
+    assert f"encloses yours is {site.short[20]}..{site.short[35]}" in notice
+    assert texts(main.locator(".notice + .findings .hash")) == [site.short[fleet.RANGE_ENDS]]
     assert not main.locator(".pairs .badge", has_text=re.compile("worse|same")).count()
+    (row,) = texts(main.locator("tr", has_text="matmul large f32 on torch-cuda").locator("td > .faint"))
+    assert re.search(r"[01]\.\d %", row)
     (row,) = texts(main.locator("tr", has_text="ffn small f32 on jax-cuda"))
-    assert re.search(r"1\.[56]\d\d×.* slower · the environment changed too", row)
+    assert re.search(r"[56]\d\.\d % slowerthe environment changed too", row)
     (row,) = texts(main.locator("tr", has_text="decoder"))
-    assert re.search(r"0\.2\d{3}×7\d\.\d % lower", row)
+    assert re.search(r"throughput: [34]\.\d× slower", row)
 
 
 def test_the_first_view_has_what_is_wrong_first_and_every_cell(show):
@@ -194,16 +184,16 @@ def test_the_first_view_has_what_is_wrong_first_and_every_cell(show):
     assert "+20 %" in texts(main.locator(".trend .tick.y"))
     assert "this CPU has no bf16" in main.text_content() and not main.locator(".heat td:empty").count()
     upgraded = main.locator("a.figure[href*='ffn&device=jax-cuda']")
-    assert re.search(r"6\d\.\d % slower, environmentdriver 570\.1 → 580\.2", upgraded.text_content())
+    assert re.search(r"6\d\.\d % slower, environmentsince \w{8}driver 570\.1 → 580\.2", upgraded.text_content())
 
 
 def test_a_red_box_names_the_series_that_changed_and_opens_it(show, page):
     box = show().locator("a.figure[href*='ffn&device=torch-cuda']")
-    assert texts(box.locator(".reading, .change")) == ["peak memory 16.0 MB", "▲ 300 % larger"]
+    assert texts(box.locator(".reading, .change")) == ["peak memory 16.0 MB", "▲ 4.0× larger"]
     with next_view(page):
         box.click()
     expect(page.get_by_label("series")).to_have_value("peak_memory")
-    assert texts(page.locator(".explorable .span text")) == ["▲ 300 % larger"]
+    assert texts(page.locator(".explorable .span text")) == ["▲ 4.0× larger"]
 
 
 def test_search_narrows_findings_and_cells_and_is_in_the_address(show, page):
@@ -218,6 +208,38 @@ def test_search_narrows_findings_and_cells_and_is_in_the_address(show, page):
 def test_search_finds_a_finding_by_any_cell_that_it_hit_or_a_tag_in_its_range(show, site):
     assert texts(show(search="torch-cpu").locator(".findings .id .hash")) == [site.short[fleet.ALL_SLOW]]
     assert texts(show(search="v1.1").locator(".findings .id .hash")) == [site.short[fleet.RANGE_ENDS]]
+
+
+def test_search_finds_a_commit_within_a_range_and_the_words_for_a_change(show, site):
+    for words in (site.commits[22], site.short[21].upper(), "kernel's epilogue"):
+        main = show(search=words)
+        assert texts(main.locator(".findings .id .hash")) == [site.short[fleet.RANGE_ENDS]]
+        assert main.locator(".heat a.figure").count() == 2
+    for word, count in (("failing", len({row["group"] for row in site.regressions["failures"]})), ("slower", 4)):
+        main = show(search=word)
+        assert [word in text for text in texts(main.locator(".findings .size"))] == [True] * count
+        assert main.locator(".heat a.figure").count()
+
+
+def test_the_menus_filter_the_findings_too(show, site):
+    assert texts(show(rig="mac").locator(".findings .id .hash")) == [site.short[fleet.MAC_STOPS_AT]]
+    assert texts(show(size="large").locator(".findings .id .hash")) == [site.short[fleet.RANGE_ENDS]]
+
+
+def test_the_address_names_the_cell_that_is_shown_and_the_title_tells_pages_apart(show, page):
+    (name,) = texts(show(view="history").locator("h1"))
+    pattern, size, policy, _, device = name.split()
+    assert all(part in page.url for part in (f"pattern={pattern}", f"size={size}", f"={policy}", f"device={device}"))
+    assert page.title().startswith(f"{name} · History · ")
+    page.get_by_text("other words mean").click()
+    expect(page.locator(".words dt", has_text="anchor ratio")).to_be_visible()
+    page.get_by_text("other words mean").click()
+
+
+def test_scaling_gives_each_points_shape_and_says_what_else_grows(show):
+    main = show(view="scaling", **SMALL)
+    assert all(re.search(r"m=\d+, .*n=\d+", text) for text in texts(main.locator(".rivals thead th"))[1:])
+    assert "Other dimensions change too: " in main.text_content()
 
 
 def test_back_returns_to_where_the_reader_was(show, page):
@@ -249,7 +271,7 @@ def test_the_menu_offers_only_cells_that_have_the_series_and_adds_one_on_request
 
 def test_a_range_lists_its_commits_and_blames_none(show, site, page):
     main = show(view="history", pattern="matmul", size="medium", device="torch-cuda")
-    assert texts(main.locator(".card h2")) == ["Wall time", "Anchor ratio"]
+    assert texts(main.locator(".card h2")) == ["Anchor ratio", "Wall time"]
     assert texts(main.locator(".explorable").first.locator(".rule.tag")) == ["v2.0", "v1.1", "v1.0"]
     events = main.locator(".events")
     assert "3 commits" in events.text_content() and fleet.SUBJECTS[fleet.RANGE_ENDS] not in events.text_content()

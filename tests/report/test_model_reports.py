@@ -151,7 +151,7 @@ def test_the_dashboard_has_no_latest_figure_or_error_that_the_last_run_lacks(tmp
     with watched_page(browser) as page:
         latest = visit(page, index, view="history", series="compile_time").locator(".latest")
         assert not latest.locator(".value").count()
-        assert texts(latest.locator(".reason")) == ["the cell was measured without this series"]
+        assert texts(latest.locator(".reason")) == ["the cell runs, but gives no compile time"]
         (text,) = texts(visit(page, index, view="history").locator(".latest"))
         assert "unchecked" in text and "error" not in text
 

@@ -1,5 +1,6 @@
 """`rlxbench publish --results DIR --output DIR`, on real results and on plain benchmarks, and behind a cache."""
 
+import base64
 import json
 import math
 import random
@@ -15,13 +16,13 @@ from playwright.sync_api import expect
 from support import files_in
 
 from rlxbench.analysis.history.review import review
+from rlxbench.core.series import RESTATED
 from rlxbench.patterns.built_in import BUILT_IN
 from rlxbench.report.numbers import figure
 from rlxbench.report.site.tiles import RUNS_PER_TILE
-from rlxbench.report.site.trend import chained_index
+from rlxbench.report.site.trend import trends_of
 from rlxbench.report.site.writing import About, write_pages
 from rlxbench.store.asv_files.names import parse_name
-from rlxbench.store.history.reader import Reader
 from rlxbench.workflows.publish import publish_pages
 
 
@@ -48,14 +49,16 @@ def test_two_clicks_lead_to_the_graph_of_each_series_that_a_finding_hit(tmp_path
     reached = defaultdict(set)
     for row in rows:
         name = parse_name(row["benchmark"])
+        if name.series in RESTATED:  # Its levels stand beside those of its time.
+            continue
         cell = "{} {size} {policy} on {device}".format(name.pattern, **row["params"])
         main = visit(page, (tmp_path / "pages/index.html").as_uri())
-        finding = main.get_by_role("link", name=row["group"])
+        finding = main.locator(".findings").get_by_role("link", name=row["group"])
         expect(finding).to_be_in_viewport()
         with next_view(page):
             finding.click()
         with next_view(page):
-            main.locator(".hits > div", has_text=cell).get_by_role("link", name=name.series.label).click()
+            main.locator(".hits > div", has_text=cell).locator(f"a.whole[href$='={name.series.key}']").click()
         assert texts(main.locator("h1")) == [cell]
         assert page.get_by_label("series").input_value() == name.series.key
         assert main.locator(".explorable .span.bad").count() == 1
@@ -98,7 +101,7 @@ def test_a_publish_behind_a_cache_reaches_a_reload_and_an_open_tab(tmp_path, bro
     with serving(server) as root, browser.new_page() as reloaded, browser.new_page() as left_open:
         for page in (reloaded, left_open):
             assert texts(visit(page, f"{root}index.html").locator("h1")) == ["No open findings"]
-            assert page.title() == "Overview · mine"
+            assert page.title() == "No open findings · Overview · mine"
         write(results, {"time_a": [1.0] * 8 + [2.0] * 4}, "west")
         write(results, {"time_a": [7.0] * 12}, "east")  # This rig now comes first.
         publish_pages(results, tmp_path / "pages")
@@ -202,14 +205,30 @@ def test_a_new_commit_leaves_the_older_tiles_as_they_were(tmp_path):
     assert len(tiles[0]) == len(tiles[1]) == 2 and len(tiles[0] & tiles[1]) == 1
 
 
-def test_a_trend_is_the_geometric_mean_and_ignores_cells_that_join_or_leave(tmp_path):
+def trend_of(results):
+    found = review(results, NoRepository(results), results).survey
+    (trend,) = trends_of(found.histories[0], {fitted.row: fitted for fitted in found.fitted_series})
+    return np.frombuffer(base64.b64decode(trend["values"]), "<f4")
+
+
+def test_a_trend_is_the_geometric_mean_of_levels_and_ignores_cells_that_join_or_leave(tmp_path):
     series = {"time_a": [1, 1, 4, 4, 4], "time_b": [9, 9, 9, 9, ...], "time_c": [..., ..., ..., 500, 1000]}
-    (history,) = Reader(write(tmp_path, series)).history().histories
-    index, cells = chained_index(history, range(3))
-    assert cells == 3
-    np.testing.assert_allclose(index, [1, 1, 2, 2, 2 * math.sqrt(2)])
-    (history,) = Reader(write(tmp_path, series, version=lambda run: str(run > 1))).history().histories
-    np.testing.assert_allclose(chained_index(history, range(3))[0][:4], 1)
+    series = {name: [value for value in values for _ in range(6)] for name, values in series.items()}
+    series["time_b"][3] = 20
+    expected = np.repeat([1, 1, 2, 2, 2 * math.sqrt(2)], 6)
+    np.testing.assert_allclose(trend_of(write(tmp_path, series)), expected, rtol=1e-6)
+    np.testing.assert_allclose(trend_of(write(tmp_path, series, version=lambda run: str(run > 11)))[12:24], 1)
+
+
+def test_a_change_is_not_shown_beside_a_figure_that_is_back_below_it(tmp_path, page):
+    # An earlier pair of lucky runs keeps the detector from calling the last two a change.
+    before = [1] * 8 + [0.7] + [1] * 8 + [0.7] + [1] * 8 + [1.1] * 20
+    index = publish(
+        write(tmp_path / "results", {"time_back": noisy([*before, 0.85, 0.85]), "time_on": noisy([*before, 1.1, 0.85])})
+    )
+    main = visit(page, index)
+    assert not main.locator("a.figure[href*=time_back] .change").count()
+    assert texts(main.locator("a.figure[href*=time_on] .since")) == [f"since {commit(26)[:8]}"]
 
 
 @pytest.mark.slow

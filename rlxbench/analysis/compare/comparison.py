@@ -5,6 +5,7 @@ Each series has a `Judgement`. Reports show one row per `JudgementGroup`, which 
 """
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -67,7 +68,9 @@ class Judgement:
     verdict: Verdict
     base: float | None = None  # The two figures, in the series' own unit
     head: float | None = None
-    estimate: Estimate | None = None
+    estimate: Estimate | None = None  # The commit's part of the change, which gives the verdict
+    # The change between the two runs, as a log ratio of costs. It is None if the estimate is of those two alone.
+    measured: float | None = None
     reason: str | None = None
     asv_environment: str | None = None
     pairs: int | None = None  # How many pairs of workers the gate measured. It is None for stored results.
@@ -91,7 +94,17 @@ class Judgement:
     @property
     def change(self) -> float | None:
         """The relative change, which is positive if it is for the worse."""
-        return self.series_id.relative_change(self.base, self.head, self.estimate.change) if self.estimate else None
+        if self.estimate is None:
+            return None
+        size = self.estimate.change if self.measured is None else self.measured
+        return self.series_id.relative_change(self.base, self.head, size)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The interval of that change. It has none if the rig has made much of it, or the evidence is too little."""
+        if self.estimate is None or not (self.measured is None or self.estimate.holds(self.measured)):
+            return None
+        return self.estimate.interval
 
     @property
     def fails(self) -> bool:
@@ -260,7 +273,7 @@ def _order_in_cell(judgement: Judgement) -> tuple[float, ...]:
 
 def _order_in_report(judgement: Judgement) -> tuple[float, ...]:
     """Return a sort key for the rows of a report: findings, then suspects, and within each the largest change."""
-    change = judgement.estimate.change if judgement.estimate else 0.0
+    change = math.log(max(1 + (judgement.change or 0), sys.float_info.min))
     return (
         not judgement.fails,
         not judgement.verdict.is_finding,

@@ -27,7 +27,7 @@ from rlxbench.analysis.compare.verdicts import Has, verdict_of
 from rlxbench.analysis.history.settled import Settlements
 from rlxbench.core.cell import Cause
 from rlxbench.core.measurement import NOT_REPORTED
-from rlxbench.core.series import RESTATED_TOLERANCE, THROUGHPUT
+from rlxbench.core.series import RESTATED_TOLERANCE, THROUGHPUT, why_a_cell_lacks
 from rlxbench.core.verdict import SAME_WITHIN, SUSPECT_FROM, Verdict, relative_change
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points
@@ -190,6 +190,8 @@ class _RigComparison:
             return "it was deleted, but not its code. The gate runs BASE's file"
         if head_has is Has.FIGURE:
             return self._reason(row, BASE)
+        if verdict is Verdict.LOST and self._history.lacks_only_this_figure(row, HEAD):
+            return why_a_cell_lacks(self._history.series_ids[row].series)
         if verdict is not Verdict.INCOMPARABLE:
             return self._reason(row, HEAD)
         if base_has in (Has.FAILURE, Has.FAILURE_IF_DEFINED):
@@ -266,9 +268,16 @@ class _RigComparison:
     def _judge_change(self, row: int, change: StoredChange) -> Judgement:
         judgement = self._judgement(row, change.estimate.verdict(self._least))
         base, head = self._comparable[row].values[BASE:].tolist()
-        reason = change.doubt if judgement.verdict is Verdict.UNSURE else None
-        anchored = change.evidence.is_in_ratio
-        judgement = replace(judgement, base=base, head=head, reason=reason, estimate=change.estimate, anchored=anchored)
+        is_explained = judgement.verdict is Verdict.UNSURE or not change.estimate.holds(change.size)
+        judgement = replace(
+            judgement,
+            base=base,
+            head=head,
+            reason=change.doubt if is_explained else None,
+            estimate=change.estimate,
+            measured=change.size,
+            anchored=change.evidence.is_in_ratio,
+        )
         return judgement.with_output(self._history.has_output_changed(row, BASE, HEAD))
 
     def _judgement(self, row: int, verdict: Verdict) -> Judgement:

@@ -2,6 +2,9 @@
 
 The best evidence gives the estimate: a settlement, or else the ratios to the anchor, or else the series' own figures.
 The change is then significant only if `blame.py` blames the commit. BASE and HEAD are a history's last two runs.
+
+Earlier runs help with the verdict, but the size that reports show is of those two runs alone. A reader can then check
+it against the figures, and the dashboard can give it for any two commits by dividing. See `site/static/change.js`.
 """
 
 from collections import defaultdict
@@ -31,6 +34,7 @@ class StoredChange:
     measured: Estimate
     blame: Blame
     evidence: Evidence
+    size: float  # between the two runs alone
     rig_floor: float = 0  # The rise that it needs because many of the rig's series have spiked, if it has no pairs
 
     @property
@@ -50,7 +54,7 @@ class StoredChange:
         """Why the commit is not blamed, unless noise is reason enough."""
         if self.blame.culprit is Culprit.UPGRADE:
             return WITH_UPGRADE.format(self.blame.reason)
-        return self.blame.reason if self.measured.is_significant else None
+        return self.blame.reason if self.measured.is_significant or not self.estimate.holds(self.size) else None
 
 
 def points_to_compare(history: RigHistory, row: int, version: str | None) -> Points:
@@ -92,7 +96,8 @@ def stored_changes(
         settled = settlements.find(history.rig, history.asv_environment, series_id, *commits) if settlements else None
         sides = (points[row].where(slice(HEAD)), points[row].where(slice(HEAD, None)))
         evidence = gathered.around(row, estimates[row].change, *sides)
-        evidence = replace(evidence, ratio=in_ratio.change if in_ratio else None, paired=estimate_in(settled))
+        ratio = _move_of_ratio(history, ratio_row, points[ratio_row]) if in_ratio and ratio_row is not None else None
+        evidence = replace(evidence, ratio=ratio, paired=estimate_in(settled))
         changes[row] = _best_change(estimates[row], in_ratio, evidence, least)
         if row in unpaired and changes[row].measured is estimates[row]:
             changes[row] = replace(changes[row], rig_floor=unpaired[row].rise_floor)
@@ -133,15 +138,25 @@ def _estimates(
     return estimates | {row: estimates[time_row] for row, time_row in time_rows.items()}
 
 
+def _move_of_ratio(history: RigHistory, row: int, points: Points) -> float:
+    base, head = history.anchor_tracks[row].ratio_runs(points.where(slice(BASE, None)))
+    return head.level - base.level
+
+
+def settles(evidence: Evidence, least: float) -> bool:
+    """Return whether the two commits were measured in turn, and clearly enough to stand for the stored runs."""
+    return evidence.paired is not None and (evidence.is_refuted or evidence.paired.verdict(least) is not Verdict.UNSURE)
+
+
 def _best_change(own: Estimate, in_ratio: Estimate | None, evidence: Evidence, least: float) -> StoredChange:
     """Return the change as the best evidence shows it."""
-    if evidence.paired and (evidence.is_refuted or evidence.paired.verdict(least) is not Verdict.UNSURE):
-        return StoredChange(evidence.paired, Blame(Culprit.COMMIT), evidence)  # Pairs measure the commit's part alone.
+    if evidence.paired and settles(evidence, least):  # Pairs measure the commit's part alone.
+        return StoredChange(evidence.paired, Blame(Culprit.COMMIT), evidence, evidence.paired.change)
     blamed = blame(evidence)
     of_ratio = replace(evidence, is_in_ratio=True)
     if in_ratio is None or (on_ratio := blame(of_ratio)).culprit is Culprit.EDIT:
-        return StoredChange(own, blamed, evidence)
+        return StoredChange(own, blamed, evidence, own.change)
     is_worse_alone = own.verdict(least) is Verdict.WORSE and in_ratio.verdict(least) is not Verdict.WORSE
     if is_worse_alone and blamed.reason == SLOWER_ALONE:  # Either may be right, so the interval holds both.
-        return StoredChange(replace(own, change=in_ratio.change, low=in_ratio.low), blamed, of_ratio)
-    return StoredChange(in_ratio, on_ratio, of_ratio)
+        return StoredChange(replace(own, change=in_ratio.change, low=in_ratio.low), blamed, of_ratio, of_ratio.judged)
+    return StoredChange(in_ratio, on_ratio, of_ratio, of_ratio.judged)

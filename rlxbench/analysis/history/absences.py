@@ -4,8 +4,7 @@ None of these shows as a change in the figures, so a report would otherwise be s
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import compress
 
@@ -14,7 +13,7 @@ import numpy as np
 from rlxbench.analysis.compare.comparison import FELL_TO_ZERO, some_of
 from rlxbench.analysis.history.survey import Change, CommitGap, Fault, FittedSeries, Survey
 from rlxbench.core.cell import Cause, Status
-from rlxbench.core.series import VALUE
+from rlxbench.core.series import why_a_cell_lacks
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.history.rig_history import State
 from rlxbench.store.series_id import SeriesId
@@ -33,6 +32,7 @@ class VanishedSeries:
     commit: str  # The last commit that has a figure
     reason: str
     failure: Change | None = None  # Set if its cell is still tried in vain, which makes it a finding
+    ended_by: str | None = None  # Set if its cell is still measured: the first commit that lacks this series
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,13 @@ def find_vanished_series(survey: Survey) -> Iterator[VanishedSeries]:
         # A skip that follows a failure is no fix.
         faulty_runs = [run for run in tried_runs if states[run] == State.FAILED]
         faulty_runs = faulty_runs or [run for run in tried_runs if _has_lost_its_cell(fitted, run)]
+        ended_by = None
         if faulty_runs:
             reason = (
                 FELL_TO_ZERO if is_zero[faulty_runs[-1]] else _logged_reason(fitted, faulty_runs[-1]) or "it failed"
             )
         elif tried_runs and history.lacks_only_this_figure(fitted.row, tried_runs[-1]):
-            reason = f"it still runs, but has no {(fitted.series_id.series or VALUE).label}"
+            reason, ended_by = why_a_cell_lacks(fitted.series_id.series), history.runs[tried_runs[0]].commit
         elif tried_runs:
             reason = _logged_reason(fitted, tried_runs[-1]) or "it was skipped"
         elif not is_still_run:
@@ -88,7 +89,9 @@ def find_vanished_series(survey: Survey) -> Iterator[VanishedSeries]:
         failure = (
             _failure(survey, fitted, last_measured, faulty_runs[0], reason) if faulty_runs and is_still_run else None
         )
-        yield VanishedSeries(fitted.series_id, history.rig, history.runs[last_measured].commit, reason, failure)
+        yield VanishedSeries(
+            fitted.series_id, history.rig, history.runs[last_measured].commit, reason, failure, ended_by
+        )
 
 
 def _has_lost_its_cell(fitted: FittedSeries, run: int) -> bool:
@@ -158,16 +161,31 @@ def describe_never_measured(survey: Survey) -> Iterator[str]:
 
 
 def find_quiet_rigs(survey: Survey, now: float) -> Iterator[QuietRig]:
-    """Yield each rig that has left a commit unmeasured for a week."""
+    """Yield each rig that has not run for a week, though a commit has been waiting for that long."""
     timeline = survey.timeline
-    last_places = defaultdict(list)  # A rig has one history for each of asv's environments.
-    for history in survey.histories:
-        last_places[history.rig].append(timeline.places[history.runs[-1].commit])
-    for rig, places in last_places.items():
-        newest = max(places)
+    for rig in dict.fromkeys(history.rig for history in survey.histories):
+        # A rig has one history for each of asv's environments.
+        runs = [run for history in survey.histories if history.rig == rig for run in history.runs]
+        newest = max(timeline.places[run.commit] for run in runs)
         unmeasured = timeline.commits[newest + 1 :]
-        if unmeasured and timeline.dates[unmeasured[0]] < now - _SECONDS_UNTIL_QUIET:
+        last_ran = max(run.measured for run in runs)
+        if unmeasured and max(timeline.dates[unmeasured[0]], last_ran) < now - _SECONDS_UNTIL_QUIET:
             yield QuietRig(rig, timeline.commits[newest], len(unmeasured))
+
+
+def find_last_places(survey: Survey, quiet: Iterable[QuietRig]) -> dict[tuple[str, str, SeriesId], int]:
+    """Return the place of the last attempt at each series that nothing watches any more.
+
+    The key is the rig, asv's environment and the series.
+    """
+    quiet_rigs = {each.rig for each in quiet}
+    places = {}
+    for history in survey.histories:
+        runs_since = np.argmax(history.states[:, ::-1] != State.UNTRIED, axis=1)
+        for row in np.flatnonzero((runs_since >= _RUNS_UNTIL_DROPPED) | (history.rig in quiet_rigs)).tolist():
+            commit = history.runs[-1 - runs_since[row]].commit
+            places[history.rig, history.asv_environment, history.series_ids[row]] = survey.timeline.places[commit]
+    return places
 
 
 def find_hidden_runs(survey: Survey) -> Iterator[HiddenRuns]:

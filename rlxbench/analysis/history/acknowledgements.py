@@ -7,7 +7,14 @@ from datetime import date
 from functools import cached_property
 from pathlib import Path
 
-from rlxbench.analysis.acknowledged_file import FILE_NAME, AcceptedEntry, append_entry, read_entries, read_entries_at
+from rlxbench.analysis.acknowledged_file import (
+    FILE_NAME,
+    AcceptedEntry,
+    append_entry,
+    read_entries,
+    read_entries_at,
+    replace_reasons,
+)
 from rlxbench.analysis.compare.acceptance import REMEASURED_FACTOR, covers_missing_figure, largest_covered
 from rlxbench.analysis.history.findings import Finding
 from rlxbench.analysis.history.survey import Change
@@ -77,6 +84,12 @@ class Acknowledgements:
             failures=tuple(sorted(sizes)) if is_failure else (),
         )
         append_entry(self.path, entry)
+
+    def replace_reason(self, finding: Finding, reason: str) -> None:
+        """Give another reason to the entries that accept the finding."""
+        changes = [member.change for member in finding.members]
+        covering = [each.entry for each in self._entries if any(each.covers(change, changes) for change in changes)]
+        replace_reasons(self.path, covering, reason)
 
     def _place(self, entry: AcceptedEntry) -> None:
         """Keep the entry with its range. If one of its commits is not in this history, write a note instead."""

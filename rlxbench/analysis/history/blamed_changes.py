@@ -23,7 +23,7 @@ from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.stats.points import Points
 from rlxbench.store.history.rig_history import RigHistory, State
 
-_LEVEL_RUNS = 5  # The median of this many runs is shown as the time before a change in the ratio.
+_LEVEL_RUNS = 5  # The middle one of up to this many runs is shown as the time before a change in the ratio.
 
 
 def blamed_changes(survey: Survey, settlements: Settlements) -> list[Change]:
@@ -65,7 +65,7 @@ class _RigChanges:
             # A faster rig or host must not pass for the end of a slowdown, and a faster ratio may be its end.
             if changes != self._found[row] and (history.hosts or self._evidence.ratio_row(row) is not None):
                 changes = with_recoveries(changes)
-            yield from (self._restated(change, row) if change.anchored else change for change in changes)
+            yield from (self._restated(change, row, changes) if change.anchored else change for change in changes)
             if series_id.is_main_figure and self._evidence.ratio_row(row) in reported:
                 yield from (change for change in changes if change.anchored)
 
@@ -135,12 +135,16 @@ class _RigChanges:
         works = {history.series_version(each.version).of_work for each in (time, self._fitted[ratio_row])}
         return fitted.fit is time.fit and len(works) == 1
 
-    def _restated(self, change: Change, row: int) -> Change:
-        """Return a change in the ratio as one in the series of that row."""
+    def _restated(self, change: Change, row: int, all_changes: Sequence[Change]) -> Change:
+        """Return a change in the ratio as one in the series of that row, from a figure since its last change."""
         history = self._history
         measured = np.flatnonzero(history.states[row] == State.MEASURED)
-        earlier = measured[measured <= self._runs[change.since]][-_LEVEL_RUNS:]
-        before = float(np.median(history.values[row, earlier if len(earlier) else measured[:_LEVEL_RUNS]]))
+        last = self._runs[change.since]
+        first = max((self._runs[each.until] for each in all_changes if each.until <= change.since), default=0)
+        earlier = measured[(first <= measured) & (measured <= last)][-_LEVEL_RUNS:]
+        values = history.values[row, earlier if len(earlier) else measured[:_LEVEL_RUNS]]
+        # A rate is sorted by its cost, so that it takes the same run as its time.
+        before = float(values[np.argsort(history.series_ids[row].costs(values))[(len(values) - 1) // 2]])
         return _with_size(replace(change, series_id=history.series_ids[row], before=before), change.change)
 
 
@@ -169,7 +173,7 @@ def _as_blamed(change: Change, blamed: Blame, evidence: Evidence) -> Change | No
 def _with_size(change: Change, relative: float) -> Change:
     factor = 1 + relative
     after = change.before / factor if change.series_id.is_rate else change.before * factor
-    return replace(change, change=relative, after=after)
+    return replace(change, change=relative, after=after, is_derived=True)
 
 
 def _is_new(change: Change, of_ratio: Sequence[Change]) -> bool:

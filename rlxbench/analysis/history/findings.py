@@ -6,14 +6,14 @@ is greedy. The most reliable changes go first, and each later one joins a group 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from rlxbench.analysis.history.survey import Change, CommitGap
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
-from rlxbench.core.series import COUNTED, JUDGED, RESTATED, TIME
+from rlxbench.core.series import COUNTED, JUDGED, RESTATED
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.stats.change_points.detection import OBVIOUS_STEP
 from rlxbench.store.history.timeline import Timeline
@@ -33,9 +33,15 @@ class FindingState(StrEnum):
     DIFFERENT = "different"  # It is faster, but computes something else.
     IMPROVEMENT = "improvement"
 
+    @property
+    def needs_action(self) -> bool:
+        return self in (FindingState.OPEN, FindingState.UNCONFIRMED)
+
 
 AcknowledgedReason = Callable[[Change], str | None]
 """Returns the reason for which a change was acknowledged, or None if it was not."""
+LastPlaces = Mapping[tuple[str, str, SeriesId], int]
+"""What `absences.find_last_places` returns."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class FindingMember:
     change: Change
     state: FindingState
     reason: str | None = None  # Why it was acknowledged
+    last_place: int | None = None  # of the series' last run, if its rig has gone quiet or no longer runs it
 
 
 @dataclass
@@ -84,11 +91,25 @@ def _is_gated(series_id: SeriesId) -> bool:
     return series_id.is_main_figure or (series_id.series in JUDGED and series_id.series not in COUNTED)
 
 
-def find_findings(changes: Sequence[Change], timeline: Timeline, reason_for: AcknowledgedReason) -> list[Finding]:
-    """Return the findings that the changes make, the most important first."""
-    findings = [group.to_finding(reason_for) for group in _group_changes(changes)]
+def find_findings(
+    changes: Sequence[Change], timeline: Timeline, reason_for: AcknowledgedReason, last_places: LastPlaces
+) -> list[Finding]:
+    """Return the findings that the changes make: by state, those that are still measured first, and then by size."""
+
+    def members_of(changes: Sequence[Change]) -> list[FindingMember]:
+        undone_by = {change.series_id: change.undone_by for change in changes if change.undone_by}
+        members = []
+        for change in changes:
+            last = last_places.get((change.rig, change.asv_environment, change.series_id))
+            # A rig that has stopped cannot see the fix that another has seen since.
+            if last is not None and (fix := undone_by.get(change.series_id)) and timeline.places[fix] > last:
+                change = replace(change, undone_by=change.undone_by or fix)
+            members.append(replace(_member(change, reason_for), last_place=last))
+        return sorted(members, key=_importance_in_finding)
+
+    findings = [group.to_finding(members_of(group.changes)) for group in _group_changes(changes)]
     _assign_ids(findings, timeline)
-    return sorted(findings, key=lambda finding: _importance(finding.members[0]))
+    return sorted(findings, key=lambda finding: (*_urgency(finding.members[0]), -_size(finding.lead)))
 
 
 def finding_named(name: str, findings: Sequence[Finding]) -> Finding:
@@ -138,11 +159,10 @@ class _ChangeGroup:
             self.since = max(self.since, gap.since)
             self.until = min(self.until, gap.until)
 
-    def to_finding(self, reason_for: AcknowledgedReason) -> Finding:
+    def to_finding(self, members: list[FindingMember]) -> Finding:
         """Return the finding. A drift spans all of its changes' ranges, and any other lies where they overlap."""
         starts = [change.since for change in self.changes]
         ends = [change.until for change in self.changes]
-        members = sorted((_member(change, reason_for) for change in self.changes), key=_importance)
         if self.changes[0].kind is ChangeKind.DRIFT:
             return Finding(min(starts), max(ends), members)
         return Finding(max(starts), min(ends), members)
@@ -251,8 +271,16 @@ def _member(change: Change, reason_for: AcknowledgedReason) -> FindingMember:
     return FindingMember(change, FindingState.OPEN if change.is_confirmed else FindingState.UNCONFIRMED)
 
 
-def _importance(member: FindingMember) -> tuple[int, bool, float, bool]:
-    """Return a sort key that orders by state, then puts wall times first, and then the largest change."""
-    change = member.change
-    series = change.series_id.series
-    return list(FindingState).index(member.state), series is not TIME, -abs(change.change), series in RESTATED
+def _importance_in_finding(member: FindingMember) -> tuple[float, ...]:
+    """Return a sort key that puts a cell's main figure before its other series, and then the largest change."""
+    series_id = member.change.series_id
+    return *_urgency(member), not series_id.is_main_figure, -_size(member.change), series_id.series in RESTATED
+
+
+def _urgency(member: FindingMember) -> tuple[int, bool]:
+    return list(FindingState).index(member.state), member.last_place is not None
+
+
+def _size(change: Change) -> float:
+    """Return the factor of a change in either direction."""
+    return max(1 + change.change, 1 / (1 + change.change)) if change.change > -1 else math.inf

@@ -37,6 +37,9 @@ def _lasting_step(survey: Survey, history: RigHistory, row: int) -> Change | Non
         if history.disturbed[row, runs[at - 1 :]].any() and least_since[at] - costs[earlier].max() >= OBVIOUS_STEP:
             since, until = (history.runs[run].commit for run in runs[at - 1 : at + 1])
             gap = CommitGap(survey.timeline.places[since], survey.timeline.places[until], until)
+            before, after = (
+                np.argsort(costs[side])[len(costs[side]) // 2] + side.start for side in (earlier, slice(at, None))
+            )
             return Change(
                 series_id=series_id,
                 rig=history.rig,
@@ -45,9 +48,9 @@ def _lasting_step(survey: Survey, history: RigHistory, row: int) -> Change | Non
                 commit=until,
                 since=gap.since,
                 until=gap.until,
-                before=float(np.median(values[earlier])),
-                after=float(np.median(values[at:])),
-                change=math.expm1(np.median(costs[at:]) - np.median(costs[earlier])),
+                before=float(values[before]),
+                after=float(values[after]),
+                change=math.expm1(costs[after] - costs[before]),
                 is_confirmed=False,
                 undone_by=None,
                 environment=None,

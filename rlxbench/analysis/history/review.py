@@ -31,7 +31,7 @@ class Review:
     vanished: Sequence[absences.VanishedSeries]
     quiet: Sequence[absences.QuietRig]
     hidden: Sequence[absences.HiddenRuns]
-    subjects: Mapping[str, str]  # of the commits that findings end at
+    subjects: Mapping[str, str]  # of the commits at which findings and series end
     explanations: Mapping[str, StoredExplanation]  # by a finding's id
     changed_outputs: Sequence[ChangedOutput]
 
@@ -55,15 +55,18 @@ def review(
     vanished = list(_vanished_series(found, repository, project))
     failures = [each.failure for each in vanished if each.failure]
     changes = [*blamed_changes(found, settlements), *failures]
-    findings = find_findings(changes, found.timeline, partial(acknowledgements.reason_for, changes))
+    quiet = list(absences.find_quiet_rigs(found, time.time()))
+    reason_for = partial(acknowledgements.reason_for, changes)
+    findings = find_findings(changes, found.timeline, reason_for, absences.find_last_places(found, quiet))
     ends = {found.timeline.commits[finding.until] for finding in findings}
+    ends.update(each.ended_by for each in vanished if each.ended_by)
     return Review(
         found,
         findings,
         acknowledgements,
         settlements,
         vanished,
-        list(absences.find_quiet_rigs(found, time.time())),
+        quiet,
         list(absences.find_hidden_runs(found)),
         repository.subject_lines(sorted(ends)) if found.timeline.is_gits else {},
         _explanations_of(findings, results, found.timeline),

@@ -4,11 +4,13 @@ Stored figures leave doubts. One run may be noise, and an upgrade or another hos
 settles them with the gate's pairs, in which only the commit differs. The result is evidence for `blame.py`.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from rlxbench.analysis.blame import RIG_MOVED
 from rlxbench.analysis.history.survey import Change
+from rlxbench.core.cell import Cell
 from rlxbench.core.series import RESTATED
 from rlxbench.core.verdict import SAME_WITHIN, Estimate, Verdict
 from rlxbench.stats.change_points.change_point import ChangeKind
@@ -33,6 +35,14 @@ class Settlements:
         keys = [series.key, RESTATED.get(series, series).key] if series else [series_id.figure_key]
         found = (self._newest.get((rig, asv_environment, since, until, series_id.measured_cell, key)) for key in keys)
         return next(filter(None, found), None)
+
+    def commits_by_cell(self, rig: str, asv_environment: str) -> dict[Cell, list[tuple[str, str]]]:
+        """Return the pairs of commits between which each cell has a settlement."""
+        pairs = defaultdict(set)
+        for *where, since, until, cell, _ in self._newest:
+            if where == [rig, asv_environment]:
+                pairs[cell].add((since, until))
+        return {cell: sorted(own) for cell, own in pairs.items()}
 
     def of_change(self, change: Change, timeline: Timeline) -> Settlement | None:
         commits = (timeline.commits[change.since], timeline.commits[change.until])

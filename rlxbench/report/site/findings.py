@@ -4,13 +4,16 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from rlxbench.analysis.history.findings import Finding, FindingMember, FindingState
+from rlxbench.analysis.history.findings import Finding, FindingMember
 from rlxbench.analysis.history.review import Review
+from rlxbench.analysis.history.standings import Hit
+from rlxbench.core.series import RELATIVE, RESTATED, TIME
 from rlxbench.report import explanation
+from rlxbench.report.checks import CHECK_PHRASES
 from rlxbench.report.regressions import describe_cause_of, describe_where
 from rlxbench.report.site.encoding import without_blanks
 from rlxbench.report.site.files import SiteFiles
-from rlxbench.report.site.graphs import Hit
+from rlxbench.report.site.graphs import mark_data
 from rlxbench.report.site.rig import PagesByRig
 from rlxbench.stats.change_points.change_point import ChangeKind
 
@@ -36,10 +39,18 @@ def _summary(finding: Finding, review: Review, pages: PagesByRig) -> dict[str, A
         lead=_member(finding, finding.members[0], pages),
         cells=finding.cells,
         rigs=finding.rigs,
+        otherLeads=[_member(finding, member, pages) for member in _leads_by_rig(finding)[1:]] or None,
         keywords=sorted({word for member in finding.members for word in _keywords(member)}),
         where=describe_where(finding, review),
         cause=describe_cause_of(finding, review),
     )
+
+
+def _leads_by_rig(finding: Finding) -> list[FindingMember]:
+    leads: dict[tuple[str, str], FindingMember] = {}
+    for member in finding.members:
+        leads.setdefault((member.change.rig, member.change.asv_environment), member)
+    return list(leads.values())
 
 
 def _details(finding: Finding, review: Review, pages: PagesByRig, *, has_project: bool) -> dict[str, Any]:
@@ -47,6 +58,10 @@ def _details(finding: Finding, review: Review, pages: PagesByRig, *, has_project
         "members": [_member(finding, member, pages) for member in finding.members],
         "commands": list(_commands(finding, review, has_project=has_project)),
     }
+    if finding.lead.check in CHECK_PHRASES:
+        details["check"] = (
+            f"The output of {finding.lead.series_id.subject} was checked {CHECK_PHRASES[finding.lead.check]}."
+        )
     if stored := review.explanations.get(finding.id):
         details["explanation"] = explanation.as_page_data(stored.explanation)
     return details
@@ -54,10 +69,16 @@ def _details(finding: Finding, review: Review, pages: PagesByRig, *, has_project
 
 def _member(finding: Finding, member: FindingMember, pages: PagesByRig) -> dict[str, Any]:
     change = member.change
+    series = change.series_id.series if change.series_id.cell else None
+    restated = {**RESTATED, RELATIVE: TIME}.get(series) if series else None
     return {
         **pages[change.rig, change.asv_environment].locate(change.series_id),
-        **Hit(finding, member).as_data(),
-        **without_blanks(unit=change.series_id.unit, unchecked=bool(change.series_id.cell) and not change.checked),
+        **mark_data(Hit(finding, member)),
+        **without_blanks(
+            unit=change.series_id.unit,
+            unchecked=change.series_id.has_siblings and not change.checked,
+            restates=restated and restated.key,
+        ),
     }
 
 
@@ -69,7 +90,7 @@ def _keywords(member: FindingMember) -> list[str]:
 
 def _commands(finding: Finding, review: Review, *, has_project: bool) -> Iterator[tuple[str, str]]:
     """Yield each command that can do something for the finding, after what it is for."""
-    if finding.state not in (FindingState.OPEN, FindingState.UNCONFIRMED):
+    if not finding.state.needs_action:
         return
     commits = review.survey.timeline.commits
     span = f"{commits[finding.since][:8]}..{commits[finding.until][:8]}"
@@ -87,4 +108,4 @@ def _commands(finding: Finding, review: Review, *, has_project: bool) -> Iterato
     elif is_a_range:
         yield f"To find the commit, on {lead.rig}", shlex.join(["asv", "find", span, lead.series_id.benchmark])
     results = "" if has_project else " --results DIR"
-    yield "To accept it", f'rlxbench ack {finding.id}{results} --reason "…"'
+    yield "To accept it, with your reason", f'rlxbench ack {finding.id}{results} --reason "…"'

@@ -1,12 +1,11 @@
 """What the pages draw on a series' graph besides its figures: its level, its changes, and changes of environment."""
 
-from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rlxbench.analysis.history.findings import Finding, FindingMember, FindingState
+from rlxbench.analysis.history.standings import Hit, Standing
 from rlxbench.analysis.history.survey import FittedSeries
 from rlxbench.report.site.encoding import number, without_blanks
 from rlxbench.stats.change_points.change_point import ChangeKind
@@ -16,42 +15,25 @@ from rlxbench.store.history.rig_history import differences
 _LEVEL_DIGITS = 4  # A level is only drawn.
 
 
-class Hit(NamedTuple):
-    """One change of a series, with the finding that it belongs to."""
-
-    finding: Finding
-    member: FindingMember
-
-    @property
-    def needs_action(self) -> bool:
-        return self.member.state in (FindingState.OPEN, FindingState.UNCONFIRMED)
-
-    def as_data(self) -> dict[str, Any]:
-        change = self.member.change
-        return without_blanks(
-            finding=self.finding.id,
-            state=self.member.state,
-            kind=change.kind,
-            change=None if change.kind is ChangeKind.FAILURE else number(change.change),
-            before=number(change.before),
-            after=number(change.after),
-            anchored=change.anchored,
-            reason=change.reason or change.environment or self.member.reason,
-        )
+def mark_data(hit: Hit) -> dict[str, Any]:
+    change = hit.member.change
+    return without_blanks(
+        finding=hit.finding.id,
+        state=hit.member.state,
+        kind=change.kind,
+        change=None if change.kind is ChangeKind.FAILURE else number(change.change),
+        before=number(change.before),
+        after=number(change.after),
+        isDerived=change.is_derived,
+        anchored=change.anchored,
+        reason=change.reason or change.environment or hit.member.reason,
+    )
 
 
-def current_hit(hits: Sequence[Hit], recent_from: int) -> Hit | None:
-    """Return the change that marks a series' latest figure.
-
-    It is the most pressing of those that need action. Failing that, it is the last, if that lies at or after the place
-    `recent_from`. A failure marks nothing, as the figure's own state says that.
-    """
-    changes = [hit for hit in hits if hit.member.change.kind is not ChangeKind.FAILURE]
-    if pressing := [hit for hit in changes if hit.needs_action]:
-        return min(pressing, key=lambda hit: (hit.member.state is not FindingState.OPEN, -hit.member.change.change))
-    recent = [hit for hit in changes if hit.finding.until >= recent_from and hit.member.change.is_confirmed]
-    lasting = [hit for hit in recent if not hit.member.change.undone_by]
-    return max(lasting, key=lambda hit: hit.finding.until, default=None)
+def standing_data(standing: Standing) -> dict[str, Any]:
+    """Return its first change, with the size of them all."""
+    steps = len(standing.hits)
+    return mark_data(standing.first) | without_blanks(change=number(standing.change), steps=steps > 1 and steps)
 
 
 def fit_data(fitted: FittedSeries) -> dict[str, Any]:

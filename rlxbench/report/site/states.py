@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlxbench.core.cell import Status
+from rlxbench.core.series import why_a_cell_lacks
 from rlxbench.report.site.encoding import number, without_blanks
 from rlxbench.store.history.rig_history import LastRecord, RigHistory, State
 
@@ -21,6 +22,7 @@ class FigureState(StrEnum):
     FAILED = "failed"
     WRONG = "wrong"
     SKIPPED = "skipped"
+    NO_FIGURE = "no figure"  # Its cell was measured, and gave only other series.
     NOT_RUN = "not run"
 
 
@@ -54,7 +56,7 @@ def _state_and_reason(history: RigHistory, row: int, run: int) -> tuple[FigureSt
             is_wrong = logged is not None and logged.status is Status.WRONG
             return FigureState.WRONG if is_wrong else FigureState.FAILED, reason or "asv stored no reason"
         case State.SKIPPED if history.lacks_only_this_figure(row, run):
-            return FigureState.SKIPPED, "the cell was measured without this series"
+            return FigureState.NO_FIGURE, why_a_cell_lacks(history.series_ids[row].series)
         case State.SKIPPED:
             return FigureState.SKIPPED, reason or "asv stored no reason"
     return FigureState.NOT_RUN, _NOT_SELECTED

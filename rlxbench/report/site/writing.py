@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rlxbench.analysis.blame import SHARE_THAT_EXPLAINS
 from rlxbench.analysis.compare.standing_comparisons import standing_comparisons
 from rlxbench.analysis.history.review import Review
 from rlxbench.core import series as known_series
 from rlxbench.core.catalog import Catalog
 from rlxbench.project.git.repository import Repository
+from rlxbench.report.numbers import directions_of
 from rlxbench.report.regressions import notes_on
 from rlxbench.report.site.comparisons import comparison_data
 from rlxbench.report.site.files import SiteFiles
@@ -22,8 +24,11 @@ from rlxbench.report.site.tiles import RUNS_PER_TILE
 FOLDER = "rlxbench"
 """Where our pages are, inside asv's site."""
 
-_VERSION = 2  # of the data. Only the scripts that are published with it read it.
+_VERSION = 3  # of the data. Only the scripts that are published with it read it.
 _LONGEST_LISTED_RANGE = 100  # Chosen by hand. In a finding's range of more commits, only the measured ones are listed.
+_DIGITS_OF_OTHER_HASHES = 12
+# A visitor has not read the manual.
+_PLAIN_LABELS = {known_series.TIME: "wall time", known_series.P95: "95th percentile"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class About:
     repository: Repository
     catalog: Catalog
     is_in_asvs_site: bool = False
+    branch: str = "HEAD"
     has_project: bool = True  # It is false if the results were named with `--results`.
 
 
@@ -49,6 +55,8 @@ def write_pages(folder: Path, review: Review, about: About) -> None:
     for comparison in standing_comparisons(review, about.repository, tags):
         path = files.add_data("comparison", comparison_data(comparison, pages))
         comparisons.append([timeline.places[comparison.base], timeline.places[comparison.head], path])
+    commits = _commits_data(review, about.repository, tags)
+    units = {series_id.unit for history in review.survey.histories for series_id in history.series_ids}
     files.finish(
         {
             "version": _VERSION,
@@ -59,10 +67,14 @@ def write_pages(folder: Path, review: Review, about: About) -> None:
             "isGits": timeline.is_gits,
             "lastPlace": len(timeline.commits) - 1,
             "runsPerTile": RUNS_PER_TILE,
-            "labels": {series.key: series.label for series in known_series.ALL},
+            "branch": about.repository.try_ask("rev-parse", "--abbrev-ref", about.branch) if timeline.is_gits else None,
+            "labels": {series.key: _PLAIN_LABELS.get(series, series.label) for series in known_series.ALL},
+            "directions": [[unit, directions_of(unit)] for unit in sorted(units)],
+            "shareThatExplains": SHARE_THAT_EXPLAINS,
             "aliases": [[name, dict(pattern.aliases)] for name, pattern in about.catalog.patterns.items()],
             "rigs": [rig.write(files) for rig in pages.values()],
-            "commits": files.add_data("commits", _commits_data(review, about.repository, tags)),
+            "commits": files.add_data("commits", commits),
+            "otherCommits": files.add_data("hashes", _other_commits(review, [place for place, *_ in commits])),
             "findings": write_findings(files, review, pages, has_project=about.has_project),
             "notes": files.add_data("notes", notes_on(review)),
             "noteCount": len(notes_on(review)),
@@ -104,3 +116,10 @@ def _commits_data(review: Review, repository: Repository, tags: Mapping[str, Seq
         [place, commit, timeline.dates[commit], subjects.get(commit, ""), authors.get(commit, ""), tags.get(commit, [])]
         for place, commit in commits.items()
     ]
+
+
+def _other_commits(review: Review, listed: Sequence[int]) -> dict[str, int]:
+    """Return the place of each later commit that is not listed, by the start of its hash. A visitor may type one."""
+    commits = review.survey.timeline.commits
+    others = sorted(set(range(min(listed, default=0), len(commits))) - set(listed))
+    return {commits[place][:_DIGITS_OF_OTHER_HASHES]: place for place in others}

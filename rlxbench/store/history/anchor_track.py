@@ -84,6 +84,10 @@ class AnchorTrack:
         costs = np.log(points.values).tolist()
         return [self._ratio_runs.get(key) or RatioRun([cost]) for key, cost in zip(keys, costs, strict=True)]
 
+    def exact_ratios(self) -> dict[tuple[int, int], float]:
+        """Return, by run and environment, the logarithm of the true ratio of each commit that is its own anchor."""
+        return {key: run.exact for key, run in self._ratio_runs.items() if run.exact is not None}
+
     def renumber_ratios(self, numbers: Mapping[tuple[int, int], int]) -> None:
         """Give the ratio of each run and environment the number of its period, as its points then have."""
         self._ratio_runs = {(key[0], numbers[key]): run for key, run in self._ratio_runs.items() if key in numbers}

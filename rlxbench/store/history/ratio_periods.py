@@ -50,6 +50,11 @@ def divide_into_periods(history: RigHistory, row: int) -> None:
     track.renumber_ratios(periods)
 
 
+def scale_of(period: Environment) -> list[str | None]:
+    """Return what two periods must share for their ratios to be on one scale: the hardware and the chain."""
+    return [period.get(key) for key in (*_HARDWARE_KEYS, "anchor")]
+
+
 def _group_environments(
     in_order: Sequence[int], overlaps: set[frozenset[int]], environments: Sequence[Environment]
 ) -> dict[int, int]:

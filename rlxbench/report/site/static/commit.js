@@ -2,10 +2,10 @@
 
 import { currentAddress } from "./controls.js";
 import { commitAt, commitNamed, site } from "./data.js";
-import { dotted, el, notice, soft, table } from "./dom.js";
+import { dotted, el, list, notice, soft, stackingTable } from "./dom.js";
 import { findingList } from "./finding-list.js";
 import { day, minute } from "./format.js";
-import { commitLink, href, shortHash } from "./names.js";
+import { commitLink, fullName, graphHref, href, shortHash } from "./names.js";
 
 /** @param {Commit} commit */
 export const tagBadges = (commit) => commit.tags.map((tag) => [" ", el("span", { class: "badge tag" }, tag)]);
@@ -21,7 +21,7 @@ export function commitTable(commits) {
     el("span", { class: "date" }, day(commit.date)),
     rigsAt(commit).join(", ") || el("span", { class: "soft" }, "no rig"),
   ]);
-  return table(["commit", ...(siteIndex.isGits ? ["subject", "author"] : []), "date", "measured on"], rows);
+  return stackingTable(["commit", ...(siteIndex.isGits ? ["subject", "author"] : []), "date", "measured on"], rows);
 }
 
 export async function commitPage() {
@@ -38,6 +38,14 @@ export async function commitPage() {
     .filter((rig) => rig.places.indexOf(place) > 0)
     .map((rig) => rig.places[rig.places.indexOf(place) - 1]);
   const base = earlier.length > 0 && commitAt(Math.max(...earlier));
+  const outputs = site.cells.flatMap((cell) =>
+    (cell.changedOutputs ?? [])
+      .filter(([since, until]) => since < place && place <= until)
+      .map(([since, until]) => [
+        el("a", { href: graphHref(cell.figure) }, fullName(cell)),
+        until - since > 1 && `, at one of ${until - since} commits`,
+      ]),
+  );
   return [
     el("h1", {}, commit.subject || shortHash(commit), tagBadges(commit)),
     soft(
@@ -64,6 +72,7 @@ export async function commitPage() {
     ),
     sure.length > 0 && [el("h2", {}, "Findings at this commit"), findingList(sure)],
     possible.length > 0 && [el("h2", {}, "Findings whose range holds this commit"), findingList(possible)],
-    findings.length === 0 && el("p", {}, "No change was found at this commit."),
+    outputs.length > 0 && [el("h2", {}, "Cells whose output changed"), list(outputs)],
+    findings.length + outputs.length === 0 && el("p", {}, "No change was found at this commit."),
   ];
 }

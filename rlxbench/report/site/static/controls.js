@@ -28,6 +28,7 @@ export function hrefWith(changes) {
 export class Controls {
   constructor() {
     this.address = currentAddress();
+    this.hash = location.hash; // The reader may go on to another address while a view is loading.
     this.isFromMenu = isFromMenu;
     isFromMenu = false;
     /** @type {Record<string, string>} */
@@ -70,10 +71,17 @@ export class Controls {
     return key === "pattern" ? left.filter((cell) => familyOf(cell) === familyOf(left[0])) : left;
   }
 
+  /** Writes every choice into the address, so that it leads others to the same thing. @param {Address} more */
+  pin(more = {}) {
+    if (!this.notices.hasChildNodes() && location.hash === this.hash)
+      history.replaceState(history.state, "", hrefWith({ ...this.chosen, ...more }));
+  }
+
   /** @param {string} key @param {string} missing @param {string} instead */
   reportMissing(key, missing, instead) {
     if (this.isFromMenu) {
       history.replaceState(null, "", hrefWith({ [key]: this.chosen[key] }));
+      this.hash = location.hash;
     } else {
       this.notices.append(notice(`There is no ${missing} here, so this shows ${instead}.`));
     }

@@ -92,6 +92,29 @@ export function commitNamed(name) {
   return commits.find((commit) => commit.tags.includes(name)) ?? (name && byHash.length === 1 ? byHash[0] : undefined);
 }
 
+/**
+ * Returns the place of any commit of the branch, measured or not. As in git, a name may end in `~2` or `^`.
+ * @param {string} name A tag, a hash, the branch or HEAD.
+ */
+export async function placeNamed(name) {
+  const [, start, steps] = /** @type {string[]} */ (name.match(/^(.*?)((?:~\d*|\^)*)$/s));
+  const back = (steps.match(/~\d*|\^/g) ?? []).reduce((sum, step) => sum + Number(step.slice(1) || 1), 0);
+  const isTip =
+    start.toUpperCase() === "HEAD" || [start, start.replace(/^origin\//, "")].includes(siteIndex.branch ?? "HEAD");
+  let place = isTip ? siteIndex.lastPlace : commitNamed(start)?.place;
+  if (place === undefined && start) {
+    /** @type {Record<string, number>} */
+    const others = await load(siteIndex.otherCommits);
+    const fitting = Object.keys(others).filter((hash) => hash.startsWith(start.toLowerCase().slice(0, hash.length)));
+    if (fitting.length === 1) place = others[fitting[0]];
+  }
+  return place === undefined || place < back ? undefined : place - back;
+}
+
+/** Returns the findings whose range lies between two places, at least in part. @param {number} from @param {number} to */
+export const findingsBetween = (from, to) =>
+  site.findings.filter(({ since, until }) => Math.max(since, from) < Math.min(until, to));
+
 /** @param {string} id */
 export const findingNamed = (id) => site.findings.find((finding) => finding.id === id);
 
@@ -115,6 +138,11 @@ export async function seriesOf(cell) {
 
 /** @param {Cell} cell @param {string} key */
 export const seriesWithKey = async (cell, key) => (await seriesOf(cell)).find((each) => each.latest.series === key);
+
+/** Returns the series in which the change can be seen: its anchor ratio, if it was found there. @param {Series} series @param {Mark} [mark] */
+export async function seriesThatShows(series, mark) {
+  return (mark?.anchored && (await seriesWithKey(series.latest.cell, "relative"))) || series;
+}
 
 /** Returns the values that `packed` of encoding.py wrote. @param {string} text @param {number} count */
 export function unpacked(text, count) {

@@ -1,54 +1,92 @@
-// Any two commits or tags: the verdicts of `rlxbench compare` if they were published, and otherwise plain ratios.
+// Any two commits: one series of every cell, from the largest slowdown down, with the verdicts if they were published.
 
+import { changeBetween } from "./change.js";
 import { tagBadges } from "./commit.js";
-import { currentAddress } from "./controls.js";
-import { cellNamed, commitAt, commitNamed, figuresOf, isSameWork, load, seriesOf, site } from "./data.js";
-import { commandList, dotted, el, folded, list, notice, soft, table } from "./dom.js";
+import { choosePair, pairLink, rigsWith } from "./commit-pair.js";
+import { Controls, hrefWith } from "./controls.js";
+import { cellNamed, commitAt, findingNamed, findingsBetween, isSameWork, load, seriesOf, site } from "./data.js";
+import { commandList, dotted, el, folded, list, soft, stackingTable } from "./dom.js";
 import { badge, drawFigure, toneOf } from "./figure.js";
-import { changeInValue, counted, day, describeChange, isRate, signedPercent, significant } from "./format.js";
+import { findingList } from "./finding-list.js";
+import { counted, day, describeChange, describeInterval } from "./format.js";
 import { distinct, grouped, sortedBy } from "./lists.js";
-import { anchorNote, commitLink, fullName, graphHref, href, seriesLabel, shortHash } from "./names.js";
+import { BY_ANCHOR, commitLink, findingHref, fullName, graphHref, nameOf, seriesLabel, shortHash } from "./names.js";
 
 /**
- * @typedef {{base: Figure, head: Figure}} Pair One series at the two commits.
- * @typedef {Pair & {result: Content, isNotable: boolean}} Row
+ * One series at the two commits, with its verdict and the confirmed changes that its history has between them.
+ * @typedef {import("./change.js").PairChange & {judgement?: Judgement, marks: Mark[]}} Row
  */
 
-const NOTABLE_RATIO = 1.1; // A plain ratio within this factor of 1 is folded away.
-const NOISY_SERIES = ["p95", "first_call", "compile_time"]; // Two single runs of these often differ by more.
+const MAIN = "p50"; // In the menu, this also stands for a plain benchmark's only figure.
+const NOTABLE_FACTOR = 1.1; // A smaller change is folded away, unless it has a verdict or a finding.
 const MOST_OPEN_ROWS = 50; // If there are no more rows than this, none is folded.
+const QUIET_VERDICTS = ["same", "unsure"];
+const LEAST_FULL_BAR = Math.log(1.25); // Noise alone must not fill the width.
 
 export async function diffPage() {
-  const address = currentAddress();
+  const controls = new Controls();
   const measured = distinct(site.rigs.flatMap((rig) => rig.places)).sort((a, b) => a - b);
-  const [usualBase, usualHead] = siteIndex.comparisons[0] ?? [measured[0], measured[measured.length - 1]];
-  const baseName = address.get("base") ?? shortHash(commitAt(usualBase));
-  const headName = address.get("head") ?? shortHash(commitAt(usualHead));
-  const notices = el("div");
-  const heading = [el("h1", {}, "Compare commits"), commitForm(baseName, headName), notices];
-  const [base, head] = [baseName, headName].map((name) => measuredCommit(name, measured, notices));
-  if (!base || !head) return heading;
-  if (base === head) return [heading, notice("Those are the same commit. Choose two.")];
-  const rigs = site.rigs.filter((rig) => rig.places.includes(base.place) && rig.places.includes(head.place));
-  if (!rigs.length) return [heading, notice("No rig has measured both commits.")];
+  const usual = siteIndex.comparisons[0] ?? [measured[0], measured[measured.length - 1]];
+  const names = ["base", "head"].map((key, at) => controls.address.get(key) ?? nameOf(Number(usual[at])));
+  const form = commitForm(names[0], names[1]);
+  const { pair, notices } = await choosePair(names);
+  if (!pair) return [el("h1", {}, "Compare commits"), form, notices];
 
-  const pairs = await pairsOf(rigs, base, head);
-  const path = siteIndex.comparisons.find(([first, second]) => first === base.place && second === head.place)?.[2];
-  const sides = [base, head].map((commit, at) => [
-    at ? "to " : "From ",
-    commitLink(commit),
-    tagBadges(commit),
-    ` ${commit.subject} `,
-    el("span", { class: "soft date" }, day(commit.date)),
-  ]);
+  const [from, to] = pair;
+  const rigs = rigsWith(pair);
+  const path = siteIndex.comparisons.find(([first, second]) => first === from && second === to)?.[2];
+  /** @type {Comparison | undefined} */
+  const comparison = path ? await load(path) : undefined;
+  const cells = await rowsByCell(rigs, from, to, comparison);
+  const keys = Object.keys(siteIndex.labels).filter((key) =>
+    cells.some((own) => own.some((row) => keyOf(row) === key)),
+  );
+  const key = controls.choose("series", keys, {
+    label: (each) => (each === MAIN ? mainLabel(rigs) : seriesLabel(each)),
+  });
+  controls.pin({ base: names[0], head: names[1] });
+  form.append(...controls.menus.children);
+  const sides = pair
+    .map(commitAt)
+    .map((commit, at) => [
+      at ? "to " : "From ",
+      commitLink(commit),
+      tagBadges(commit),
+      ` ${commit.subject} `,
+      el("span", { class: "soft date" }, day(commit.date)),
+    ]);
+  const findings = findingsBetween(from, to);
   const leftOut = site.rigs.filter((rig) => !rigs.includes(rig)).map((rig) => rig.name);
+  const command = `rlxbench compare ${pair.map((place) => shortHash(commitAt(place))).join(" ")}`;
   return [
-    heading,
+    el("h1", {}, `From ${nameOf(from)} to ${nameOf(to)}`),
+    form,
+    controls.notices,
+    notices,
     el("p", {}, sides[0], el("br"), sides[1]),
-    path ? verdictSection(await load(path), pairs) : ratioSection(pairs, base, head, leftOut),
+    comparison && el("h2", { class: `outcome ${comparison.outcome}` }, comparison.headline),
+    soft(
+      comparison
+        ? [comparison.summary, " The verdicts are those of ", el("code", {}, "rlxbench compare"), "."]
+        : "A change is in colour if the history has a finding in that series between the two. The others may be noise.",
+      cells.flat().some((row) => row.by && keyOf(row) === key) &&
+        " Where the noise is cancelled, the change may differ from that of the two figures, which still have it.",
+      !comparison && leftOut.length > 0 && ` These rigs have not measured both commits: ${leftOut.join(", ")}.`,
+    ),
+    rowTables(cells, key, pair),
+    findings.length > 0 && [el("h2", {}, "Findings between them"), findingList(findings)],
+    comparison && comparison.notes.length > 0 && el("div", { class: "notes" }, list(comparison.notes)),
+    commandList(comparison?.commands ?? [["For a verdict and an interval on each change", command]]),
     otherComparisons(path),
   ];
 }
+
+/** @param {Rig[]} rigs */
+const mainLabel = (rigs) =>
+  rigs.every((rig) => rig.cells.every(({ figure }) => figure.unit === "seconds")) ? seriesLabel(MAIN) : "main figure";
+
+/** @param {Row} row */
+const keyOf = ({ head }) => (head.series === head.cell.figure.series ? MAIN : head.series);
 
 /** @param {string} base @param {string} head */
 function commitForm(base, head) {
@@ -68,7 +106,9 @@ function commitForm(base, head) {
       spellcheck: "false",
     }),
   );
-  const labels = inputs.map((input) => el("label", {}, `${input.name}: a commit or a tag`, input));
+  const labels = inputs.map((input) =>
+    el("label", {}, input.name === "base" ? "from: a commit, a tag or a branch" : "to", input),
+  );
   const form = el(
     "form",
     { class: "controls" },
@@ -78,195 +118,149 @@ function commitForm(base, head) {
   );
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    location.hash = href({ view: "diff", base: inputs[0].value.trim(), head: inputs[1].value.trim() });
+    location.hash = hrefWith({ base: inputs[0].value.trim(), head: inputs[1].value.trim() });
   });
   return form;
 }
 
-/** Returns the commit with that name, or the last measured one before it, and says so. @param {string} name @param {number[]} measured @param {HTMLElement} notices */
-function measuredCommit(name, measured, notices) {
-  const commit = commitNamed(name);
-  const place = commit && measured.findLast((each) => each <= commit.place);
-  if (!commit || place === undefined) {
-    notices.append(
-      notice(
-        commit
-          ? `No rig has measured ${name}, or any commit before it.`
-          : `“${name}” names no tag here, and no one measured commit.`,
-      ),
-    );
-    return undefined;
+/** Returns each cell's series that either run tried. @param {Rig[]} rigs @param {number} from @param {number} to @param {Comparison} [comparison] */
+async function rowsByCell(rigs, from, to, comparison) {
+  const judgements = grouped(comparison?.rows ?? [], cellNamed);
+  /** @param {Series} series @returns {Promise<Row>} */
+  async function rowOf(series) {
+    const pair = await changeBetween(series, from, to);
+    const judgement = judgements.get(pair.head.cell)?.find((each) => each.series === pair.head.series);
+    const marks = series.marks.filter((mark) => {
+      const { since, until } = /** @type {Finding} */ (findingNamed(mark.finding));
+      return mark.state !== "unconfirmed" && Math.max(since, from) < Math.min(until, to);
+    });
+    // Only a pool's hosts make the two changes differ: `compare` knows their usual offsets.
+    return { ...pair, change: judgement?.change ?? pair.change, judgement, marks };
   }
-  if (place !== commit.place)
-    notices.append(
-      notice(
-        `No rig has measured ${name}, so this shows ${shortHash(commitAt(place))}, the last measured commit before it.`,
-      ),
-    );
-  return commitAt(place);
+  const all = await Promise.all(rigs.flatMap((rig) => rig.cells.map(seriesOf)));
+  const cells = await Promise.all(all.map((own) => Promise.all(own.filter((series) => !series.restates).map(rowOf))));
+  const isTried = (/** @type {Figure} */ figure) => !["not run", "no figure"].includes(figure.state);
+  return cells.map((own) => own.filter(({ base, head }) => isTried(base) || isTried(head)));
 }
 
-/** Returns each cell's series at the two commits. @param {Rig[]} rigs @param {Commit} base @param {Commit} head */
-async function pairsOf(rigs, base, head) {
-  const all = (await Promise.all(rigs.flatMap((rig) => rig.cells.map(seriesOf)))).flat();
-  const pairs = all.map(async (series) => {
-    const [[before], [after]] = await Promise.all([base, head].map(({ place }) => figuresOf(series, place, place)));
-    return { base: before, head: after };
-  });
-  return grouped(await Promise.all(pairs), (pair) => pair.head.cell);
+/** Returns whether a verdict, or else a finding that goes the same way, shows that it is more than noise. @param {Row} row */
+function isReal(row) {
+  if (row.judgement) return !QUIET_VERDICTS.includes(row.judgement.verdict);
+  return isLost(row) || row.marks.some((mark) => (mark.change ?? 0) * (row.change ?? 0) > 0);
 }
 
-/** @param {Comparison} comparison @param {Map<Cell, Pair[]>} pairs */
-function verdictSection(comparison, pairs) {
-  const cells = [...grouped(comparison.rows, cellNamed)].map(([cell, judgements]) =>
-    judgements.map((judgement) => {
-      const pair = /** @type {Pair} */ (pairs.get(cell)?.find((each) => each.head.series === judgement.series));
-      // A commit that was measured in two environments is judged by its figure from the one that both sides have.
-      const base = { ...pair.base, value: judgement.base ?? pair.base.value };
-      const head = { ...pair.head, value: judgement.head ?? pair.head.value };
-      const isDoubtful = [base, head].some((figure) => figure.state !== "measured");
-      return {
-        base,
-        head,
-        result: verdictResult(judgement, head),
-        verdict: judgement.verdict,
-        isNotable:
-          isDoubtful || !["same", "unsure"].includes(judgement.verdict) || (judgement.change ?? 0) >= NOTABLE_RATIO - 1,
-      };
-    }),
+/** @param {Row} row */
+function isLost({ series, base, head }) {
+  const isMissed = head.state === "skipped" || (head.state === "no figure" && !series.isOptional);
+  return toneOf(head.state) === "bad" || (base.value !== undefined && isMissed);
+}
+
+/** Returns a number that is smaller for worse news. The order is that of `compare --json`. @param {Row} row */
+const rankOf = (row) => (row.change === undefined ? (isLost(row) ? -1 : 1) * Number.MAX_VALUE : -row.change);
+
+/** @param {Row} row */
+const sizeOf = ({ change = 0 }) => Math.abs(Math.log1p(Math.max(change, -0.999)));
+
+/** @param {Row[][]} cells @param {string} key @param {number[]} pair */
+function rowTables(cells, key, [from, to]) {
+  const shown = cells.flatMap((own) =>
+    own
+      .filter((row) => keyOf(row) === key)
+      .map((row) => ({
+        row,
+        others: own.filter((other) => other !== row && isReal(other)),
+        outputs:
+          row.head.cell.changedOutputs?.filter(([since, until]) => Math.max(since, from) < Math.min(until, to)) ?? [],
+      })),
   );
-  const counts = [...grouped(cells, ([lead]) => lead.verdict)].map(([verdict, own]) =>
-    badge(verdict, `${own.length} ${verdict}`),
-  );
-  return [
-    el("h2", { class: `outcome ${comparison.outcome}` }, comparison.headline),
-    el(
-      "p",
-      { class: "chips" },
-      el("span", { class: "soft" }, "The verdicts of ", el("code", {}, "rlxbench compare")),
-      counts,
-    ),
-    rowTables(cells, "verdict", "that did not clearly change"),
-    comparison.notes.length > 0 && el("div", { class: "notes" }, list(comparison.notes)),
-    commandList(comparison.commands),
-  ];
-}
-
-/** @param {Judgement} judgement @param {Figure} figure */
-function verdictResult({ verdict, change, interval, anchored, reason }, figure) {
-  const ends = interval?.map((end) => changeInValue(end, figure.unit)).sort((a, b) => a - b);
-  return [
-    badge(verdict),
-    change !== undefined && [
-      " ",
-      el(
-        "span",
-        { class: `change ${["worse", "better"].includes(verdict) ? toneOf(verdict) : "plain"}` },
-        describeChange(change, figure),
-      ),
-    ],
-    el(
-      "small",
-      {},
-      dotted([ends && `95 %: ${ends.map(signedPercent).join(" to ")}`, anchored && anchorNote(figure.series)]),
-    ),
-    reason !== figure.reason && el("small", {}, reason),
-  ];
-}
-
-/** @param {Map<Cell, Pair[]>} pairs @param {Commit} base @param {Commit} head @param {string[]} leftOut */
-function ratioSection(pairs, base, head, leftOut) {
-  const tried = [...pairs.values()].map((own) =>
-    own.filter((pair) => pair.base.state !== "not run" || pair.head.state !== "not run"),
-  );
-  const cells = tried.filter((own) => own.length > 0).map((own) => withLeadFirst(own.map(ratioRow)));
-  return [
-    el("h2", {}, "Plain ratios"),
-    notice("No verdicts were published for this pair. Each ratio is of two single runs, and holds all of their noise."),
-    commandList([["For the verdicts", `rlxbench compare ${shortHash(base)} ${shortHash(head)}`]]),
-    leftOut.length > 0 && soft(`Left out, for want of both commits: ${leftOut.join(", ")}.`),
-    rowTables(
-      sortedBy(cells, ([lead]) => -lead.rank),
-      "plain ratio",
-      `within ${Math.round(100 * (NOTABLE_RATIO - 1))} %`,
-    ),
-  ];
-}
-
-/**
- * Returns a cell's rows with the one that stands for it first: its wall time, unless only another series moved.
- * @param {ReturnType<typeof ratioRow>[]} rows
- */
-function withLeadFirst(rows) {
-  const lead = rows.find((row) => row.isNotable && row.rank > 0 && !NOISY_SERIES.includes(row.head.series)) ?? rows[0];
-  return [lead, ...rows.filter((row) => row !== lead)];
-}
-
-/** Returns a pair with its ratio, and a rank that is higher for worse news. @param {Pair} pair */
-function ratioRow({ base, head }) {
-  const isBroken = toneOf(head.state) === "bad";
-  if (base.value === undefined || head.value === undefined || !(head.value / base.value > 0 && base.value !== 0)) {
-    return { base, head, result: el("small", {}, "no ratio"), isNotable: true, rank: isBroken ? Number.MAX_VALUE : 0 };
+  const ordered = sortedBy(shown, ({ row }) => rankOf(row));
+  const fullBar = ordered.reduce((most, { row }) => Math.max(most, sizeOf(row)), LEAST_FULL_BAR);
+  /** @param {typeof shown} entries */
+  function tableOf(entries) {
+    const lines = entries.map(({ row, others, outputs }) => [
+      [
+        el("a", { href: graphHref(row.head) }, fullName(row.head.cell)),
+        others.map(otherSeriesLine),
+        outputs.map(([, until]) =>
+          el("small", { class: "warn output" }, "≠ its output changed at ", commitLink(commitAt(until))),
+        ),
+      ],
+      resultOf(row, fullBar),
+      ...[row.base, row.head].map((figure) => drawFigure(figure, { isRunNamed: true, isSeriesNamed: true })),
+    ]);
+    return el("div", { class: "pairs" }, stackingTable(["cell", "change", "before", "after"], lines));
   }
-  if (!isSameWork(base, head)) {
-    return {
-      base,
-      head,
-      result: [badge("incomparable"), el("small", {}, "the two runs measured other versions")],
-      isNotable: true,
-      rank: 0,
-    };
-  }
-  const ratio = head.value / base.value;
-  const cost = isRate(head.unit) ? 1 / ratio : ratio;
-  const result = [
-    el("strong", { class: "ratio" }, `${significant(ratio, 4)}×`),
-    el(
-      "small",
-      {},
-      dotted([describeChange(cost - 1, head), base.environment !== head.environment && "the environment changed too"]),
-    ),
-  ];
-  const isDoubtful = [base, head].some((figure) => figure.state !== "measured");
-  return { base, head, result, isNotable: isDoubtful || Math.max(ratio, 1 / ratio) >= NOTABLE_RATIO, rank: cost };
-}
-
-/** @param {Row[][]} cells The first row of each stands for it. @param {string} resultName @param {string} restName */
-function rowTables(cells, resultName, restName) {
-  /** @param {Row[][]} shown */
-  const tableOf = (shown) =>
-    el("div", { class: "heat pairs" }, table(["cell", resultName, "base", "head"], shown.map(cellRow)));
-  const notable = cells.filter(([lead]) => lead.isNotable || cells.length <= MOST_OPEN_ROWS);
-  const rest = cells.filter((rows) => !notable.includes(rows));
+  const notable = ordered.filter(
+    ({ row, others, outputs }) =>
+      ordered.length <= MOST_OPEN_ROWS ||
+      isReal(row) ||
+      others.length ||
+      outputs.length ||
+      sizeOf(row) >= Math.log(NOTABLE_FACTOR),
+  );
+  const rest = ordered.filter((entry) => !notable.includes(entry));
   return [
     notable.length > 0 && tableOf(notable),
-    rest.length > 0 && folded(`${counted(rest.length, "cell")} ${restName}`, () => tableOf(rest)),
+    rest.length > 0 && folded(`${counted(rest.length, "cell")} that did not clearly change`, () => tableOf(rest)),
   ];
 }
 
-/** @param {Row[]} rows */
-function cellRow([lead, ...others]) {
-  const line = (/** @type {Row} */ row) => [
-    el("a", { href: graphHref(row.head) }, seriesLabel(row.head.series)),
-    row.result,
-    ...[row.base, row.head].map((figure) => drawFigure(figure, { isRunNamed: true })),
+/** @param {Row} row */
+function toneOfRow(row) {
+  if (!isReal(row)) return "faint";
+  if (row.judgement) return toneOf(row.judgement.verdict);
+  if (isLost(row)) return "bad";
+  return (row.change ?? 0) > 0 ? "bad" : "good";
+}
+
+/** @param {Row} row */
+function otherSeriesLine(row) {
+  const result =
+    row.change === undefined ? (row.judgement?.verdict ?? "lost") : describeChange(row.change, row.head.unit);
+  const link = el("a", { href: hrefWith({ series: keyOf(row) }) }, seriesLabel(row.head.series) || "time");
+  return el("small", { class: "also" }, link, ": ", el("span", { class: `change ${toneOfRow(row)}` }, result));
+}
+
+/** @param {Row} row @param {number} fullBar The size that fills half of the bar's width. */
+function resultOf(row, fullBar) {
+  const { base, head, change, by, judgement, marks } = row;
+  const verdict = judgement && badge(judgement.verdict);
+  const reason = judgement?.reason !== head.reason && judgement?.reason;
+  if (change === undefined) {
+    const isOtherWork = !isSameWork(base, head) && "the two runs measured other versions";
+    return [verdict || (isOtherWork && badge("incomparable")), el("small", {}, reason || isOtherWork)];
+  }
+  const { hosts } = head.cell.rig;
+  const doubts = [
+    base.environment !== head.environment && "the environment changed too",
+    hosts && hosts[base.run] !== hosts[head.run] && "on other hosts",
   ];
-  const more =
-    others.length > 0 &&
-    folded(`${others.length} more series`, () => table(["series", "", "base", "head"], others.map(line)));
-  return [[el("a", { href: graphHref(lead.head) }, fullName(lead.head.cell)), more], ...line(lead).slice(1)];
+  const facts = [
+    judgement?.interval && `95 %: ${describeInterval(judgement.interval, head.unit)}`,
+    ...(by ? [by === "anchor" ? BY_ANCHOR : "measured in turn"] : doubts),
+    ...marks.map(({ finding }) => el("a", { href: findingHref(finding) }, `finding ${finding}`)),
+  ];
+  const width = (50 * sizeOf(row)) / fullBar;
+  const bar = el("span", { style: `left: ${change < 0 ? 50 - width : 50}%; width: ${width}%` });
+  return el(
+    "div",
+    { class: toneOfRow(row) },
+    el(
+      "span",
+      { class: "change" },
+      `${change < 0 ? "▼" : "▲"} `.repeat(Number(change !== 0)),
+      describeChange(change, head.unit),
+    ),
+    verdict && [" ", verdict],
+    el("div", { class: "diverging" }, bar),
+    el("small", {}, dotted(facts)),
+    el("small", {}, reason),
+  );
 }
 
 /** @param {string | undefined} current */
 function otherComparisons(current) {
   const others = siteIndex.comparisons.filter(([, , path]) => path !== current);
-  const links = () =>
-    others.map(([base, head]) => {
-      const [from, to] = [base, head].map((place) => commitAt(place).tags[0] ?? shortHash(commitAt(place)));
-      return [
-        el("a", { class: "hash", href: href({ view: "diff", base: from, head: to }) }, `${from}..${to}`),
-        ` ${commitAt(head).subject}`,
-      ];
-    });
-  return others.length > 0 && folded(`${counted(others.length, "other pair")} with verdicts`, () => list(links()));
+  const links = () => others.map(([from, to]) => [pairLink([from, to]), ` ${commitAt(to).subject}`]);
+  return others.length > 0 && folded(`${counted(others.length, "pair")} with verdicts`, () => list(links()));
 }

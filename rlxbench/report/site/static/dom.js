@@ -75,6 +75,14 @@ export function table(headings, rows) {
   return scrollingTable(el("thead", {}, el("tr", {}, head)), el("tbody", {}, body));
 }
 
+/** Returns a table whose rows become blocks on a phone, with a heading before each value. @param {string[]} headings @param {Content[][]} rows */
+export function stackingTable(headings, rows) {
+  const node = table(headings, rows);
+  node.classList.add("stacking");
+  for (const cell of node.querySelectorAll("td")) cell.dataset.heading = headings[cell.cellIndex];
+  return node;
+}
+
 /** @param {Content[]} items */
 export function list(items) {
   const entries = items.map((item) => el("li", {}, item));

@@ -1,9 +1,9 @@
 // The one way in which every view shows a figure: its series, value, state, commit and age.
 
-import { commitAt, placeOf } from "./data.js";
+import { commitAt, findingNamed, placeOf } from "./data.js";
 import { dotted, el } from "./dom.js";
-import { age, changeInValue, counted, describeChange, quantity, significant } from "./format.js";
-import { commitLink, findingHref, seriesLabel, shortHash } from "./names.js";
+import { age, counted, describeChange, directionOf, quantity, significant } from "./format.js";
+import { commitLink, findingHref, nameOf, seriesLabel, shortHash } from "./names.js";
 
 /** The sign and the tone of each state and verdict. The sign says what the colour does, for those who see none. */
 const STATES = new Map([
@@ -22,12 +22,13 @@ const STATES = new Map([
   ["stale", ["…", "faint"]],
   ["acknowledged", ["✓", "other"]],
   ["improvement", ["●", "good"]],
-  ["recovered", ["↩", "good"]],
+  ["recovered", ["↩", "faint"]],
   ["better", ["●", "good"]],
   ["unchecked", ["?", "warn"]],
   ["measured", ["", "plain"]],
   ["removed", ["–", "faint"]],
   ["skipped", ["–", "faint"]],
+  ["no figure", ["–", "faint"]],
   ["not run", ["–", "faint"]],
 ]);
 const BY_URGENCY = [...STATES.keys()];
@@ -59,14 +60,13 @@ export const urgencyOf = (cell) => rankOfState(statesOf(leadingFigure(cell))[0])
 /** Returns whether a figure may be ranked, and drawn as part of a curve. @param {Figure} figure */
 export const isSound = (figure) => figure.state === "measured" && figure.value !== undefined;
 
-/** Returns a change, with an arrow that points the way the value went. @param {Mark} mark @param {{series: string, unit: string}} of */
-export function changeText(mark, of) {
+/** Returns a change, with an arrow that points up for a higher cost. @param {Mark} mark @param {{unit: string}} of */
+export function changeText(mark, { unit }) {
   if (mark.change === undefined) return "✕ failing";
-  const isFall = changeInValue(mark.change, of.unit) < 0;
+  const arrow = mark.change < 0 ? "▼" : "▲";
   // A change from zero, to it or across it has no size in per cent.
-  if (Math.min(mark.before, mark.after ?? 0) <= 0) return isFall ? "▼ lower" : "▲ higher";
-  const arrow = isFall ? "▼" : "▲";
-  return `${arrow} ${describeChange(mark.change, of)}${mark.kind === "drift" ? " by drift" : ""}`;
+  if (Math.min(mark.before, mark.after ?? 0) <= 0) return `${arrow} ${directionOf(mark.change, unit)}`;
+  return `${arrow} ${describeChange(mark.change, unit)}${mark.kind === "drift" && !mark.steps ? " by drift" : ""}`;
 }
 
 /** Returns a run's commit, how far behind that is, and its age. @param {Rig} rig @param {number} run */
@@ -85,18 +85,25 @@ export function describeRun(rig, run, { hasLink = true, isBrief = false } = {}) 
  * @property {string} [href] Where the whole figure leads. It then holds no other link.
  * @property {boolean} [isBrief] Whether a heading names the cell's first series and the rig's last run already.
  * @property {boolean} [isRunNamed] Whether a heading names the figure's own commit already.
+ * @property {boolean} [isSeriesNamed] The same for its series.
  * @property {Content} [beside] What follows the value on its line.
  * @property {Content} [below] A further line.
  */
 
 /** @param {Figure} figure @param {FigureOptions} options */
-export function drawFigure(figure, { href, isBrief = false, isRunNamed = false, beside, below } = {}) {
+export function drawFigure(
+  figure,
+  { href, isBrief = false, isRunNamed = false, isSeriesNamed = false, beside, below } = {},
+) {
   const { cell, value, run } = figure;
   const states = statesOf(figure);
   const hasLink = !href;
   const label = seriesLabel(figure.series);
   const showsSeries =
-    value !== undefined && label !== figure.unit && !(isBrief && figure.series === cell.figure.series);
+    value !== undefined &&
+    !isSeriesNamed &&
+    label !== figure.unit &&
+    !(isBrief && figure.series === cell.figure.series);
   const showsRun = !isRunNamed && (!isBrief || run < cell.rig.places.length - 1);
   const reasons = [figure.reason, !isBrief && figure.stale && `not in the rig's last run: ${figure.stale}`];
   const node = el(
@@ -125,7 +132,13 @@ function markLine(mark, figure, hasLink) {
   const isPlain = ["open", "improvement"].includes(mark.state);
   const text = `${changeText(mark, figure)}${isPlain ? "" : `, ${mark.state}`}`;
   const attributes = { class: `change ${toneOf(mark.state)}`, href: hasLink && findingHref(mark.finding) };
-  return [el(hasLink ? "a" : "span", attributes, text), mark.reason && el("small", { class: "reason" }, mark.reason)];
+  const { since, until } = /** @type {Finding} */ (findingNamed(mark.finding));
+  const when = `since ${nameOf(mark.kind === "drift" ? since : until)}${mark.steps ? `, in ${mark.steps} steps` : ""}`;
+  return [
+    el(hasLink ? "a" : "span", attributes, text),
+    el("small", { class: "since" }, when),
+    mark.reason && el("small", { class: "reason" }, mark.reason),
+  ];
 }
 
 /** @param {Figure} earlier @param {boolean} hasLink */
@@ -141,12 +154,13 @@ export const notSelected = () => el("small", { class: "absent" }, "not selected"
 
 /** Returns a cell's latest rate and its share of the roofline. @param {Cell} cell */
 export function describeRate(cell) {
-  const share = cell.share && `${significant(100 * cell.share, 2)} % of roof`;
+  const share = cell.share && `${significant(100 * cell.share, 2)} % of the rig's peak`;
   return [cell.rate && quantity(...cell.rate), share].filter(Boolean).join(" · ");
 }
 
 /** Returns which check a cell's latest output had, and how far it was from its reference. @param {Cell} cell */
 export function describeCheck(cell) {
+  if (cell.call) return "unchecked, as a script has no reference";
   if (cell.doubt) return `unchecked, as ${cell.doubt}${cell.check === "other side" ? ". It matches its anchor's" : ""}`;
   if (cell.error === undefined) return "";
   const precision = cell.reference ?? "float64";

@@ -6,9 +6,6 @@ import { badge, changeText, toneOf } from "./figure.js";
 import { counted, quantity } from "./format.js";
 import { cellName, findingHref, seriesLabel } from "./names.js";
 
-/** @param {Finding} finding */
-export const needsAction = (finding) => ["open", "unconfirmed"].includes(finding.lead.state);
-
 /** Returns the cell that a change is of, with its series unless that is the wall time. @param {Member} member */
 export function subjectOf(member) {
   const cell = cellNamed(member);
@@ -17,8 +14,9 @@ export function subjectOf(member) {
 }
 
 /** Returns the levels on the two sides of a change, such as "1.00 ms → 1.25 ms". @param {Mark & {unit: string}} change */
-export function levelsOf({ before, after, unit }) {
-  return `${quantity(before, unit)} → ${after === undefined ? "no figure" : quantity(after, unit)}`;
+export function levelsOf({ before, after, unit, isDerived }) {
+  const later = after === undefined ? "no figure" : quantity(after, unit);
+  return `${quantity(before, unit)} → ${later}${isDerived ? " (derived)" : ""}`;
 }
 
 /** @param {Finding} finding */

@@ -2,14 +2,24 @@
 
 import { commitTable } from "./commit.js";
 import { currentAddress } from "./controls.js";
-import { cellNamed, commitAt, commitNamed, commitsOf, findingNamed, load, seriesWithKey, site } from "./data.js";
-import { commandList, dotted, el, fillWhenNear, notice, soft, table } from "./dom.js";
+import {
+  cellNamed,
+  commitAt,
+  commitNamed,
+  commitsOf,
+  findingNamed,
+  load,
+  seriesThatShows,
+  seriesWithKey,
+  site,
+} from "./data.js";
+import { commandList, dotted, el, fillWhenNear, notice, soft, stackingTable } from "./dom.js";
 import { badge, changeText, drawFigure, toneOf } from "./figure.js";
 import { findingList, levelsOf, subjectOf } from "./finding-list.js";
 import { counted } from "./format.js";
 import { smallGraph } from "./graph.js";
 import { grouped } from "./lists.js";
-import { anchorNote, commitLink, fullName, graphHref, href, seriesLabel } from "./names.js";
+import { BY_ANCHOR, commitLink, fullName, graphHref, href, seriesLabel, seriesTitle } from "./names.js";
 
 const RUNS_PER_SIDE = 25; // of a finding's range, on its small graphs
 const GRAPHS_AT_ONCE = 100; // Further ones are drawn as the reader scrolls to them.
@@ -22,7 +32,9 @@ export async function findingPage() {
   const details = /** @type {Record<string, FindingDetails>} */ (await load(finding.details))[id];
   const { lead } = finding;
   const byCell = grouped(details.members, cellNamed);
-  const graphs = new Map(await Promise.all(details.members.map((member, at) => memberCard(member, finding, at))));
+  const drawn = details.members.filter((member) => !restated(member, byCell.get(cellNamed(member)) ?? []));
+  const cards = drawn.map((member, at) => memberCard(member, byCell.get(cellNamed(member)) ?? [], finding, at));
+  const graphs = new Map(await Promise.all(cards));
   return [
     el(
       "p",
@@ -33,10 +45,11 @@ export async function findingPage() {
     ),
     el("h1", {}, el("span", { class: `change ${toneOf(lead.state)}` }, changeText(lead, lead)), " ", subjectOf(lead)),
     soft(dotted([levelsOf(lead), finding.rigs.join(", "), finding.where, lead.kind === "failure" && lead.reason])),
+    details.check && soft(details.check),
     rangeSection(finding),
     details.explanation && explanationSection(details.explanation),
     details.commands.length > 0 && [el("h2", {}, "What to do"), commandList(details.commands)],
-    el("h2", {}, `It hit ${details.members.length} series in ${counted(byCell.size, "cell")}`),
+    el("h2", {}, `It shows in ${counted(byCell.size, "cell")}`),
     el(
       "div",
       { class: "hits" },
@@ -105,21 +118,26 @@ function explanationSection({ headline, headings, rows, sentences }) {
   return [
     el("h2", {}, "Why"),
     el("p", {}, headline),
-    rows.length > 0 && el("div", { class: "ops" }, table(["op", ...headings], lines)),
+    rows.length > 0 && el("div", { class: "ops" }, stackingTable(["op", ...headings], lines)),
     sentences.map((sentence) => soft(sentence)),
   ];
 }
 
-/** @param {Member} member @param {Finding} finding @param {number} at @returns {Promise<[Member, Node]>} */
-async function memberCard(member, finding, at) {
+/** Returns the change of its cell that it only gives in another unit, if there is one. @param {Member} member @param {Member[]} ofCell */
+const restated = (member, ofCell) => ofCell.find((other) => other.series === member.restates);
+
+/** @param {Member} member @param {Member[]} ofCell @param {Finding} finding @param {number} at @returns {Promise<[Member, Node]>} */
+async function memberCard(member, ofCell, finding, at) {
   const cell = cellNamed(member);
   const before = cell.rig.places.filter((place) => place <= finding.since).slice(-RUNS_PER_SIDE);
   const after = cell.rig.places.filter((place) => place >= finding.until).slice(0, RUNS_PER_SIDE);
   const address = graphHref({ cell, series: member.series });
   const makeGraph = async () => {
     const series = /** @type {Series} */ (await seriesWithKey(cell, member.series));
-    const graph = await smallGraph(series, before[0] ?? finding.since, after.at(-1) ?? finding.until);
-    return [graph, drawFigure({ ...series.latest, mark: undefined })];
+    const shown = await seriesThatShows(series, member);
+    const graph = await smallGraph(shown, before[0] ?? finding.since, after.at(-1) ?? finding.until);
+    const key = shown !== series && el("small", {}, `The graph is of the anchor ratio: ${BY_ANCHOR}.`);
+    return [graph, key, drawFigure({ ...series.latest, mark: undefined }, { isSeriesNamed: true, beside: " now" })];
   };
   const body = el("div", { class: "graph" });
   const card = el(
@@ -128,19 +146,21 @@ async function memberCard(member, finding, at) {
     el(
       "h4",
       {},
-      el("a", { class: "whole", href: address }, seriesLabel(member.series) || "value"),
+      el("a", { class: "whole", href: address }, seriesLabel(member.series) || seriesTitle(member).toLowerCase()),
       " ",
       el("span", { class: `change ${toneOf(member.state)}` }, changeText(member, member)),
     ),
-    el(
-      "small",
-      { class: "levels" },
-      dotted([
-        levelsOf(member),
-        member.anchored && anchorNote(member.series),
-        member.state !== finding.lead.state && member.state,
-      ]),
-    ),
+    el("small", { class: "levels" }, dotted([levelsOf(member), member.state !== finding.lead.state && member.state])),
+    ofCell
+      .filter((other) => restated(other, ofCell) === member)
+      .map((other) =>
+        el(
+          "small",
+          { class: "levels" },
+          other.series === "relative" && `${seriesLabel(other.series)} `,
+          levelsOf(other),
+        ),
+      ),
     at < GRAPHS_AT_ONCE ? el("div", { class: "graph" }, await makeGraph()) : fillWhenNear(body, makeGraph),
   );
   return [member, card];

@@ -43,6 +43,7 @@ const PER = "(\\s*/\\s*|\\s*\\bper\\s+)";
 const PER_TIME = new RegExp(`${PER}${TIME}$`, "i");
 const TIME_PER = new RegExp(`^${TIME}${PER}`, "i");
 const RATE_IN_ONE_WORD = /^([kKMGTP]?(FLOPS|I?OPS|bps|Bps|Hz)|[fqrt]ps|[FQRT]PS)$/;
+const LARGE_FACTOR = 2;
 const MOST_PLAIN_MAGNITUDE = 14; // A longer number would not fit its box.
 const MOST_DECIMALS = 100; // that `toFixed` allows
 
@@ -89,30 +90,43 @@ export function quantity(value, unit) {
   return withUnit(isCount ? String(value) : significant(value / size), name);
 }
 
+/** Returns the factor of a change in either direction. @param {number} change */
+const factorOf = (change) => Math.max(1 + change, 1 / (1 + change));
+
+/** @param {number} change */
+const isLarge = (change) => change > -1 && factorOf(change) >= LARGE_FACTOR;
+
+/** @param {number} change */
+const asFactor = (change) => `${significant(factorOf(change), 2)}×`;
+
 /** Returns the size of a relative change, such as "12.5 %". @param {number} change */
-const percent = (change) => `${fixed(100 * Math.abs(change), Math.abs(change) < 1 ? 1 : 0)} %`;
+const percent = (change) => `${fixed(100 * Math.abs(change), 1)} %`;
 
 /** Returns a change such as "+12.5 %", with a space at which no line breaks. @param {number} change */
 export const signedPercent = (change) => `${change < 0 ? "−" : "+"}${percent(change).replace(" ", "\u00a0")}`;
 
-/**
- * Returns how far a series' value moved, given a change in its cost. A rate falls as its cost rises.
- * @param {number} change
- * @param {string} unit
- */
-export const changeInValue = (change, unit) => (isRate(unit) ? 1 / (1 + change) - 1 : change);
+/** Returns a word such as "slower". A rate has the same as its time. @param {number} change @param {string} unit */
+export function directionOf(change, unit) {
+  const words = siteIndex.directions.find(([each]) => each === unit)?.[1] ?? ["slower", "faster"];
+  return words[change < 0 ? 1 : 0];
+}
 
 /**
- * Returns a change in words that suit the series, such as "12.5 % slower" or "75.0 % lower".
+ * Returns a change in words that suit the unit, such as "12.5 % slower" or "2.3× larger".
  * @param {number} change It is positive if it is for the worse.
- * @param {{series: string, unit: string}} of
+ * @param {string} unit
  */
-export function describeChange(change, { series, unit }) {
-  const moved = changeInValue(change, unit);
-  let words = ["higher", "lower"];
-  if (unit === "seconds" || ["relative", "ns_per_element"].includes(series)) words = ["slower", "faster"];
-  if (unit === "bytes" || unit === "joules") words = ["larger", "smaller"];
-  return `${percent(moved)} ${words[moved < 0 ? 1 : 0]}`;
+export function describeChange(change, unit) {
+  const size = isLarge(change) ? asFactor(change) : percent(change);
+  return size === percent(0) ? size : `${size} ${directionOf(change, unit)}`;
+}
+
+/** Returns an interval such as "−1.0 % to +2.5 %" or "1.9× to 2.5× slower". @param {number[]} ends @param {string} unit */
+export function describeInterval(ends, unit) {
+  const [near, far] = [...ends].sort((a, b) => Math.abs(a) - Math.abs(b));
+  if (near * far > 0 && isLarge(far) && asFactor(near) !== "1.0×")
+    return `${asFactor(near)} to ${describeChange(far, unit)}`;
+  return ends.map((end) => (isLarge(end) ? describeChange(end, unit) : signedPercent(end))).join(" to ");
 }
 
 /** @param {number} count @param {string} noun */

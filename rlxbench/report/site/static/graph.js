@@ -48,6 +48,7 @@ export async function drawnFigures(series, from, to) {
 
 /** Returns the series' level, and the band of its noise. @param {Series} series @param {string} style @param {boolean} hasBand */
 function levelLines(series, style, hasBand) {
+  if (series.marks.some((mark) => isInRatio(series, mark))) return []; // Its own level would pass over that change.
   const places = series.latest.cell.rig.places;
   const reach = Math.exp(BAND_SIGMAS * (series.noise ?? 0));
   return (series.level ?? []).flatMap((corners) => {
@@ -57,18 +58,23 @@ function levelLines(series, style, hasBand) {
   });
 }
 
-/** Returns the range of each finding that hit the series. @param {Series} series */
+/** Returns whether a change was found in the series' anchor ratio, whose graph then shows it. @param {Series} series @param {Mark} mark */
+const isInRatio = (series, mark) => mark.anchored && series.latest.series !== "relative";
+
+/** Returns the range of each finding that the series' own figures show. @param {Series} series */
 function findingSpans(series) {
-  return series.marks.map((mark) => {
-    const { id, since, until } = /** @type {Finding} */ (findingNamed(mark.finding));
-    return {
-      from: since,
-      to: until,
-      text: changeText(mark, series.latest),
-      style: toneOf(mark.state),
-      href: findingHref(id),
-    };
-  });
+  return series.marks
+    .filter((mark) => !isInRatio(series, mark))
+    .map((mark) => {
+      const { id, since, until } = /** @type {Finding} */ (findingNamed(mark.finding));
+      return {
+        from: since,
+        to: until,
+        text: `${changeText(mark, series.latest)}${mark.state === "recovered" ? ", recovered" : ""}`,
+        style: toneOf(mark.state),
+        href: findingHref(id),
+      };
+    });
 }
 
 /** Returns a line at each change of the series' environment. @param {Series} series */

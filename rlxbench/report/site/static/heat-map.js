@@ -4,8 +4,9 @@ import { dotted, el, folded, scrollingTable, svg, table } from "./dom.js";
 import { describeRate, drawFigure, leadingFigure, notSelected } from "./figure.js";
 import { counted } from "./format.js";
 import { grouped, ordered } from "./lists.js";
-import { axisLabel, graphHref } from "./names.js";
+import { axisLabel, graphHref, nameOf } from "./names.js";
 
+const RECENT_RUNS = 30; // as in standings.py
 const DEEPER_FROM = [0.1, 0.3]; // A change beyond each of these has a deeper tint.
 
 /** @param {string} letters One for each of the latest runs, from "a" at the bottom to "z" at the top. */
@@ -17,6 +18,12 @@ function sparkline(letters) {
   return svg("svg", { class: "sparkline", width: 40, height: 14, "aria-hidden": true }, line);
 }
 
+/** Returns the words for the last change in a cell's output, if that is recent. @param {Cell} cell */
+export function lastOutputChange({ changedOutputs, rig }) {
+  const place = changedOutputs?.at(-1)?.[1] ?? -1;
+  return place >= rig.places.slice(-RECENT_RUNS)[0] ? `≠ output changed at ${nameOf(place)}` : "";
+}
+
 /** @param {Cell} cell */
 function heatBox(cell) {
   const figure = leadingFigure(cell);
@@ -26,8 +33,12 @@ function heatBox(cell) {
     isBrief: true,
     beside: isTime && cell.sparkline && sparkline(cell.sparkline),
     below: dotted([
-      !figure.mark && figure.state === "measured" && cell.rate && el("span", { class: "rate" }, describeRate(cell)),
+      figure.state === "measured" &&
+        (cell.hasOwnRate || !figure.mark) &&
+        cell.rate &&
+        el("span", { class: cell.hasOwnRate ? "rate own" : "rate" }, describeRate(cell)),
       cell.reference && `checked against ${cell.reference}`,
+      lastOutputChange(cell) && el("span", { class: "warn output" }, lastOutputChange(cell)),
     ]),
   });
   box.dataset.depth = String(DEEPER_FROM.filter((size) => Math.abs(figure.mark?.change ?? 0) >= size).length);
@@ -83,11 +94,12 @@ function plainHeatMap(cells) {
   const rows = [...byRow].map(([name, own]) => {
     const boxes = own.map((cell) => {
       const box = heatBox(cell);
-      const label = Object.values(cell.axes).join(", ") || cell.pattern.split(".").slice(1).slice(-2).join(" ");
+      const label =
+        Object.values(cell.axes).join(", ") || (!cell.call && cell.pattern.split(".").slice(1).slice(-2).join(" "));
       box.prepend(el("small", { class: "parameters" }, label));
       return box;
     });
-    const parts = name.split(".");
+    const parts = own[0].call ? name.split(/: (.*)/s, 2) : name.split(".");
     const parameters = Object.keys(own[0].axes).map(axisLabel).join(", ");
     const heading = [
       el("small", {}, parts.slice(0, -1).join(".")),
@@ -96,7 +108,11 @@ function plainHeatMap(cells) {
     ];
     return [heading, el("div", { class: parameters ? "boxes" : "boxes wide" }, boxes)];
   });
-  return el("div", { class: "heat of-plain" }, table(["plain asv benchmark", "latest figures, all unchecked"], rows));
+  return el(
+    "div",
+    { class: "heat of-plain" },
+    table([cells[0].call ? "timing script" : "benchmark", "latest figures, all unchecked"], rows),
+  );
 }
 
 /** @param {Cell[]} cells Those of one rig. */
@@ -109,7 +125,7 @@ export function heatMaps(cells) {
   const old = plain.filter((cell) => !inUse.has(cell.pattern) && inUse.size);
   return [
     ours.length > 0 && ourHeatMap(ours),
-    current.length > 0 && plainHeatMap(current),
+    [...grouped(current, (cell) => Boolean(cell.call)).values()].map(plainHeatMap),
     old.length > 0 &&
       folded(`${counted(old.length, "cell")} of benchmarks that the last run lacks`, () => plainHeatMap(old)),
   ];

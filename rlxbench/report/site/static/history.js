@@ -1,8 +1,8 @@
 // One cell over the commits, with others on the same graph, and the pattern's other devices beside it.
 
 import { Controls, hrefWith } from "./controls.js";
-import { commitAt, commitNamed, findingNamed, seriesOf, seriesWithKey, site } from "./data.js";
-import { dotted, el, notice, soft, table } from "./dom.js";
+import { commitAt, commitNamed, findingNamed, seriesOf, seriesThatShows, seriesWithKey, site } from "./data.js";
+import { dotted, el, notice, soft, stackingTable } from "./dom.js";
 import {
   badge,
   changeText,
@@ -29,6 +29,7 @@ import {
   rivalName,
   seriesLabel,
   seriesTitle,
+  shapeName,
   shortHash,
   sizeNamed,
 } from "./names.js";
@@ -46,7 +47,10 @@ export async function historyPage() {
   const cell = chooseCell(controls);
   const own = await seriesOf(cell);
   const heading = [el("h1", {}, cellName(cell)), controls.notices, controls.menus];
-  if (!own.length) return [heading, drawFigure(cell.figure)];
+  if (!own.length) {
+    controls.pin();
+    return [heading, drawFigure(cell.figure)];
+  }
 
   const keys = own.map((each) => each.latest.series);
   const key = controls.choose("series", keys, {
@@ -58,6 +62,7 @@ export async function historyPage() {
   const rivals = rivalsOf(cell);
   const [from, to] = chooseSpan(controls, all);
   await addCellMenu(controls, all);
+  controls.pin({ span: controls.address.get("span") ?? undefined });
 
   /** @param {number} first @param {number} last */
   const zoom = (first, last) => {
@@ -65,14 +70,10 @@ export async function historyPage() {
   };
   const hasRatio = ["p50", "value"].includes(key);
   const ratios = hasRatio ? await Promise.all(all.map((each) => seriesWithKey(each.latest.cell, "relative"))) : [];
-  const facts = key === cell.figure.series && [describeRate(cell), describeCheck(cell)].filter(Boolean).join(" · ");
-  return [
-    heading,
-    el(
-      "div",
-      { class: "latest" },
-      all.map((each, at) => legendEntry(each, at, all, at === 0 && facts)),
-    ),
+  const facts =
+    key === cell.figure.series &&
+    [shapeName(cell), describeRate(cell), describeCheck(cell)].filter(Boolean).join(" · ");
+  const graphs = [
     el("section", { class: "card" }, el("h2", {}, seriesTitle(series.latest)), await largeGraph(all, from, to, zoom)),
     ratios.length > 0 &&
       ratios.every((each) => each !== undefined) &&
@@ -83,6 +84,16 @@ export async function historyPage() {
         soft("The figure over that of a fixed commit, measured in turn with it. This cancels the rig's noise."),
         await largeGraph(ratios, from, to, zoom),
       ),
+  ];
+  return [
+    heading,
+    el(
+      "div",
+      { class: "latest" },
+      all.map((each, at) => legendEntry(each, at, all, at === 0 && facts)),
+    ),
+    // The graph that shows the changes comes first.
+    series.marks.some((mark) => mark.anchored) ? graphs.reverse() : graphs,
     soft(
       dotted([
         "Click a run for its commit, and drag to zoom",
@@ -202,12 +213,13 @@ function legendEntry(series, at, all, facts) {
 /** @param {Series} series */
 function asvGraphHref({ benchmark, latest: { cell } }) {
   const values = cell.stored ?? Object.values(cell.axes).map((value) => `'${value}'`);
-  const params = Object.keys(cell.axes).map((key, at) => [cell.isPlain ? key : `p-${key}`, values[at]]);
+  const keys = cell.call ? ["p-benchmark"] : Object.keys(cell.axes).map((key) => (cell.isPlain ? key : `p-${key}`));
+  const params = keys.map((key, at) => [key, values[at]]);
   const query = [["machine", cell.rig.machine], ...params].map((pair) => pair.map(encodeURIComponent).join("="));
   return `../index.html#${encodeURIComponent(benchmark)}?${query.join("&")}`;
 }
 
-/** Returns the series' findings and changes of environment, the newest first. @param {Series} series */
+/** Returns the series' findings, and the changes in its environment and its output, the newest first. @param {Series} series */
 function eventTable({ marks, breaks = [], latest }) {
   const places = latest.cell.rig.places;
   const findings = marks.map((mark) => {
@@ -230,11 +242,20 @@ function eventTable({ marks, breaks = [], latest }) {
       place: places[run],
       row: ["", badge("environment"), "", [`${text}, seen at `, commitLink(commitAt(places[run]))]],
     }));
-  const rows = sortedBy([...findings, ...upgrades], ({ place }) => -place).map(({ row }) => row);
+  const outputs = (latest.cell.changedOutputs ?? []).map(([since, until]) => ({
+    place: until,
+    row: [
+      "",
+      badge("different", "output"),
+      "it computes something else",
+      [until - since > 1 ? ["after ", commitLink(commitAt(since)), ", up to "] : "at ", commitLink(commitAt(until))],
+    ],
+  }));
+  const rows = sortedBy([...findings, ...upgrades, ...outputs], ({ place }) => -place).map(({ row }) => row);
   return (
     rows.length > 0 && [
       el("h2", {}, "Changes"),
-      el("div", { class: "events" }, table(["finding", "state", "change", "where"], rows)),
+      el("div", { class: "events" }, stackingTable(["finding", "state", "change", "where"], rows)),
     ]
   );
 }
@@ -265,9 +286,16 @@ async function rivalCard(cell, axis, all, controls) {
   return el(
     "section",
     { class: series === all[0] ? "card rival current" : "card rival" },
-    el("h3", {}, link),
+    el("h3", {}, link, series?.latest.mark?.anchored && el("small", {}, "anchor ratio")),
     series
-      ? [await smallGraph(series, ...placesInSpan([series], controls.chosen.span)), drawFigure(series.latest), add]
+      ? [
+          await smallGraph(
+            await seriesThatShows(series, series.latest.mark),
+            ...placesInSpan([series], controls.chosen.span),
+          ),
+          drawFigure(series.latest),
+          add,
+        ]
       : lacks,
   );
 }

@@ -9,10 +9,12 @@ import { findingPage } from "./finding.js";
 import { minute } from "./format.js";
 import { healthPage } from "./health.js";
 import { historyPage } from "./history.js";
+import { distinct } from "./lists.js";
 import { href } from "./names.js";
 import { overview } from "./overview.js";
 import { scalingPage } from "./scaling.js";
 import { sideBySidePage } from "./side-by-side.js";
+import { keyToWords } from "./words.js";
 
 /** @type {Map<string, {title: string, show: () => Promise<Content>, isListed?: boolean}>} By their names in an address. */
 const VIEWS = new Map([
@@ -82,7 +84,12 @@ async function showView() {
   mainElement.dataset.view = name;
   if (focused) (document.getElementsByName(focusedName ?? "")[0] ?? mainElement).focus({ preventScroll: true });
   for (const [linked, link] of navigationLinks) link.ariaCurrent = linked === name ? "page" : null;
-  document.title = `${VIEWS.get(name)?.title ?? "Overview"} · ${siteIndex.project}`;
+  const titles = [
+    mainElement.querySelector("h1")?.textContent,
+    VIEWS.get(name)?.title ?? "Overview",
+    siteIndex.project,
+  ];
+  document.title = distinct(titles).filter(Boolean).join(" · ");
   mainElement.ariaBusy = "false";
 }
 
@@ -99,6 +106,7 @@ document.body.append(
       siteIndex.isInAsvsSite && el("a", { href: asvHref }, "asv's pages"),
     ),
   ),
+  keyToWords(),
   mainElement,
   el("footer", {}, `Published ${minute(siteIndex.published)} by rlxbench.`),
 );

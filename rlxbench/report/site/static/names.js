@@ -1,6 +1,6 @@
 // What cells and series are called, and the addresses that lead to them.
 
-import { site } from "./data.js";
+import { commitAt, site } from "./data.js";
 import { el } from "./dom.js";
 import { isNumber } from "./lists.js";
 
@@ -22,6 +22,9 @@ export const findingHref = (id) => href({ view: "finding", id });
 /** @param {Commit} commit */
 export const shortHash = (commit) => commit.hash.slice(0, 8);
 
+/** Returns the tag of the commit at that place, or else its short hash. @param {number} place */
+export const nameOf = (place) => commitAt(place).tags[0] ?? shortHash(commitAt(place));
+
 /** @param {Commit} commit */
 export const commitHref = (commit) => href({ view: "commit", commit: commit.hash });
 
@@ -33,15 +36,21 @@ export const seriesLabel = (key) => siteIndex.labels[key] ?? "";
 
 /** Returns the heading of a series' graph. @param {{series: string, unit: string}} of */
 export function seriesTitle({ series, unit }) {
-  if (series === "p50") return "Wall time";
-  return seriesLabel(series) || (unit === "seconds" ? "Time" : "Value");
+  const label = seriesLabel(series).replace(/^[a-z](?!s\/)/, (letter) => letter.toUpperCase());
+  return label || (unit === "seconds" ? "Time" : "Value");
 }
 
 /** Returns the name of an axis, given its key in an address. @param {string} key */
 export const axisLabel = (key) => key.replace(/^p-/, "");
 
-/** Returns the words for a change that was judged by its anchor ratio. The ratio's own series needs none. @param {string} series */
-export const anchorNote = (series) => (series === "relative" ? "" : "by its anchor ratio");
+/** The words for a change that was measured against the anchor. */
+export const BY_ANCHOR = "noise cancelled";
+
+/** Returns a cell's dimensions, such as "m=64, n=128", or nothing if they are not known. @param {Cell} cell */
+export const shapeName = ({ shape = {} }) =>
+  Object.entries(shape)
+    .map(([name, value]) => `${name}=${value}`)
+    .join(", ");
 
 /** Returns a plain benchmark's parameters, such as "n=10, kind=a". @param {Cell} cell */
 function parametersOf(cell, keys = Object.keys(cell.axes)) {
@@ -50,6 +59,7 @@ function parametersOf(cell, keys = Object.keys(cell.axes)) {
 
 /** Returns a cell's name as the commands print it. @param {Cell} cell */
 export function cellName(cell) {
+  if (cell.call) return cell.call;
   if (cell.isPlain) return cell.stored?.length ? `${cell.pattern} (${parametersOf(cell)})` : cell.pattern;
   const { device, policy, size, variant } = cell.axes;
   return `${cell.pattern}${variant === "default" ? "" : ` ${variant}`} ${size} ${policy} on ${device}`;

@@ -1,18 +1,19 @@
 // The first view: what is wrong, each device's trend, and every cell's latest figure.
 
 import { Controls, hrefWith } from "./controls.js";
-import { commitsOf, site } from "./data.js";
+import { commitsOf, findingNamed, site } from "./data.js";
 import { el, folded, replaceContent, soft } from "./dom.js";
-import { badge, describeRun, leadingFigure, statesOf, urgencyOf } from "./figure.js";
-import { findingList, needsAction, subjectOf } from "./finding-list.js";
+import { badge, changeText, describeRun, leadingFigure, statesOf, urgencyOf } from "./figure.js";
+import { findingList, subjectOf } from "./finding-list.js";
 import { counted } from "./format.js";
-import { heatMaps } from "./heat-map.js";
+import { heatMaps, lastOutputChange } from "./heat-map.js";
 import { distinct, extent, grouped, ordered, sortedBy } from "./lists.js";
 import { cellName, href, seriesLabel, sizeNamed } from "./names.js";
 import { trendCard } from "./trends.js";
 
 const ALL = "";
 const COUNTED_STATES = ["failed", "wrong", "disturbed", "stale", "unchecked", "skipped"];
+const LEAST_HASH_DIGITS = 4; // as in git
 const MOST_UNCONFIRMED = 5; // Further ones are folded. An open finding never is.
 
 /** @param {Cell} cell */
@@ -24,11 +25,16 @@ const isBroken = (cell) => ["failed", "wrong"].includes(cell.figure.state) && !c
 export async function overview() {
   const controls = new Controls();
   const cells = filteredCells(controls);
-  const search = el("input", { type: "search", name: "search", placeholder: "A pattern, device, state or commit" });
+  const findings = filteredFindings(controls.chosen);
+  const search = el("input", {
+    type: "search",
+    name: "search",
+    placeholder: "A name, a commit, “slower” or “failing”",
+  });
   search.value = controls.address.get("search") ?? "";
   controls.menus.prepend(el("label", { class: "search" }, "search", search));
   const results = el("div");
-  const showResults = () => replaceContent(results, sections(cells, search.value));
+  const showResults = () => replaceContent(results, sections(cells, findings, search.value));
   search.addEventListener("input", () => {
     history.replaceState(null, "", hrefWith({ search: search.value }));
     showResults();
@@ -47,17 +53,24 @@ function overallState() {
 /** Returns a link to the cells in each doubtful state, and to what else the history lacks. */
 function chips() {
   const states = site.cells.flatMap(cellStates);
+  const outputs = site.cells.filter(lastOutputChange).length;
   const health = href({ view: "health" });
   const links = [
     ...COUNTED_STATES.filter((state) => states.includes(state)).map((state) => {
       const count = states.filter((each) => each === state).length;
       return el("a", { href: href({ view: "overview", search: state }) }, badge(state, `${count} ${state}`));
     }),
+    outputs > 0 &&
+      el(
+        "a",
+        { href: href({ view: "overview", search: "output changed" }) },
+        badge("different", `the output changed in ${counted(outputs, "cell")}`),
+      ),
     ...site.rigs
       .filter((rig) => rig.isQuiet)
       .map((rig) => el("a", { href: health }, badge("quiet", `${rig.name} has gone quiet`))),
     siteIndex.noteCount > 0 &&
-      el("a", { href: health }, badge("note", `${counted(siteIndex.noteCount, "gap")} in the history`)),
+      el("a", { href: health }, badge("note", `${counted(siteIndex.noteCount, "note")} on the history`)),
   ];
   return el(
     "p",
@@ -92,25 +105,55 @@ function filteredCells(controls) {
   );
 }
 
-/** @param {Cell[]} filtered @param {string} query */
-function sections(filtered, query) {
+/** Returns the findings that the menus leave, each led by its change on the chosen rig. @param {Record<string, string>} chosen */
+function filteredFindings({ rig, policy, size }) {
+  return site.findings.flatMap((finding) => {
+    const lead = [finding.lead, ...(finding.otherLeads ?? [])].find((each) => [ALL, each.rig].includes(rig));
+    const { keywords } = finding;
+    const hasSize = size === ALL || keywords.some((word) => keywords.includes(sizeNamed(word, size)));
+    return lead && hasSize && (policy === ALL || keywords.includes(policy)) ? { ...finding, lead } : [];
+  });
+}
+
+/** @param {Cell[]} filteredCells @param {Finding[]} filteredFindings @param {string} query */
+function sections(filteredCells, filteredFindings, query) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  /** @param {(string | undefined)[]} texts */
-  const matches = (...texts) => words.every((word) => texts.join(" ").toLowerCase().includes(word));
-  const cells = filtered.filter((cell) => {
+  /** @param {(string | false | undefined)[]} texts @param {Commit[]} commits */
+  function matches(texts, commits) {
+    const all = [...texts, ...commits.flatMap((commit) => [commit.subject, ...commit.tags])];
+    const text = all.filter(Boolean).join(" ").toLowerCase();
+    const isHash = (/** @type {string} */ word) =>
+      word.length >= LEAST_HASH_DIGITS && commits.some(({ hash }) => hash.startsWith(word));
+    return words.every((word) => text.includes(word) || isHash(word));
+  }
+  const cells = filteredCells.filter((cell) => {
     const figure = leadingFigure(cell);
-    return matches(
+    const { mark } = figure;
+    const finding = mark && findingNamed(mark.finding);
+    const texts = [
       cellName(cell),
       cell.rig.name,
       seriesLabel(figure.series),
-      figure.mark?.finding,
+      lastOutputChange(cell),
       ...cellStates(cell),
-    );
+    ];
+    const changes = [mark?.finding, mark && changeText(mark, figure), isBroken(cell) && "failing"];
+    return matches([...texts, ...changes], finding ? commitsOf(finding) : []);
   });
-  const findings = site.findings.filter((finding) => {
+  const findings = filteredFindings.filter((finding) => {
     const { id, lead, where, cause, rigs, keywords } = finding;
-    const tags = commitsOf(finding).flatMap((commit) => commit.tags);
-    return matches(id, lead.state, subjectOf(lead), where, cause, ...rigs, ...keywords, ...tags);
+    const texts = [
+      id,
+      lead.state,
+      changeText(lead, lead),
+      lead.reason,
+      subjectOf(lead),
+      where,
+      cause,
+      ...rigs,
+      ...keywords,
+    ];
+    return matches(texts, words.length ? commitsOf(finding) : []);
   });
   const byRig = [...grouped(cells, (cell) => cell.rig)];
   const rigs = sortedBy(byRig, ([, own]) => extent(own.map(urgencyOf))[0]).map(([rig, own]) => rigSection(rig, own));
@@ -129,14 +172,18 @@ function rigSection(rig, cells) {
         trends.map((trend) => trendCard(rig, trend)),
       ),
     heatMaps(cells),
+    rig.checks.length > 0 && el("p", { class: "key" }, rig.checks.join(" ")),
   ];
 }
 
 /** @param {Finding[]} findings @param {boolean} isSearch */
 function findingSections(findings, isSearch) {
   const open = findings.filter((finding) => finding.lead.state === "open");
-  const shown = findings.filter(needsAction).slice(0, open.length + MOST_UNCONFIRMED);
-  const rest = findings.slice(shown.length);
+  const shown = [
+    ...open,
+    ...findings.filter((finding) => finding.lead.state === "unconfirmed").slice(0, MOST_UNCONFIRMED),
+  ];
+  const rest = findings.filter((finding) => !shown.includes(finding));
   if (isSearch) return findingList(findings);
   const title = `${counted(rest.length, shown.length ? "more finding" : "finding")} in the history`;
   return [findingList(shown), rest.length > 0 && folded(title, () => findingList(rest))];

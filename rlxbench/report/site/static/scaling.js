@@ -8,7 +8,17 @@ import { explorableChart } from "./explore.js";
 import { drawFigure, isSound } from "./figure.js";
 import { CURVE_STYLES, curveStyle, describeShapes, dotOf, swatch } from "./graph.js";
 import { distinct, grouped, isNumber, ordered, sortedBy } from "./lists.js";
-import { axisLabel, familyOf, fullName, graphHref, rivalAxis, rivalName, seriesLabel, seriesTitle } from "./names.js";
+import {
+  axisLabel,
+  familyOf,
+  fullName,
+  graphHref,
+  rivalAxis,
+  rivalName,
+  seriesLabel,
+  seriesTitle,
+  shapeName,
+} from "./names.js";
 import { noticeOfCommits } from "./side-by-side.js";
 
 /** @typedef {{cells: Cell[], along: string, xOf: (cell: Cell) => number, axis: import("./axes.js").Axis}} Sweep */
@@ -30,6 +40,7 @@ export async function scalingPage() {
   const latest = await Promise.all(sweep.cells.map(async (cell) => (await seriesOf(cell)).map((each) => each.latest)));
   const keys = distinct([cells[0].figure.series, ...latest.flat().map((figure) => figure.series)]);
   const key = controls.choose("series", keys, { label: (each) => seriesLabel(each) || each });
+  controls.pin();
   // A cell that has no figure at all still says why.
   const figures = sweep.cells.flatMap(
     (cell, at) =>
@@ -43,6 +54,10 @@ export async function scalingPage() {
 
   const sizeName = (/** @type {Cell} */ cell) => (cell.isPlain ? cell.axes[sweep.along] : cell.axes.size);
   const sizes = distinct(sortedBy(sweep.cells, sweep.xOf).map(sizeName));
+  const headings = sizes.map((size) => {
+    const cell = sweep.cells.find((each) => sizeName(each) === size);
+    return [size, cell && el("small", {}, shapeName(cell))];
+  });
   const rows = names.map((name, at) => [
     [swatch(at), name],
     ...sizes.map((size) => {
@@ -60,7 +75,7 @@ export async function scalingPage() {
     sizes.length > 1
       ? scalingChart(names, curves, sweep, key)
       : soft("Only one size has been measured, so there is no curve."),
-    el("div", { class: "heat rivals" }, table([cells[0].isPlain ? axisLabel(sweep.along) : "size", ...sizes], rows)),
+    el("div", { class: "heat rivals" }, table([cells[0].isPlain ? axisLabel(sweep.along) : "size", ...headings], rows)),
   ];
 }
 
@@ -141,7 +156,10 @@ function scalingChart(names, curves, sweep, key) {
     figures.map((figure) => ({
       ...dotOf(figure, sweep.xOf(figure.cell), curveStyle(at)),
       href: graphHref(figure),
-      describe: () => [drawFigure(figure), el("small", { class: "subject" }, fullName(figure.cell))],
+      describe: () => [
+        drawFigure(figure),
+        el("small", { class: "subject" }, dotted([fullName(figure.cell), shapeName(figure.cell)])),
+      ],
     })),
   );
   const lines = all.map((figures, at) => ({
@@ -154,11 +172,17 @@ function scalingChart(names, curves, sweep, key) {
     dots.flatMap((dot) => dot.y ?? []),
     unit,
   );
+  const shapes = sweep.cells.flatMap(({ shape }) => (shape ? [shape] : []));
+  const growing = Object.keys(shapes[0] ?? {}).filter(
+    (name) => name !== sweep.along && distinct(shapes.map((shape) => shape[name])).length > 1,
+  );
   const legend = names.map((name, at) => el("span", {}, swatch(at), name));
   return el(
     "section",
     { class: "card" },
     el("h2", {}, label),
+    growing.length > 0 &&
+      soft(`Other dimensions change too: ${growing.join(", ")}. The table gives each point's shape.`),
     el("p", { class: "legend" }, legend),
     explorableChart({ label, x: sweep.axis, y, dots, lines }),
     el("p", { class: "key" }, dotted(describeShapes(dots))),

@@ -24,6 +24,7 @@ export async function sideBySidePage() {
     cells = controls.narrow(cells, key, "small");
   }
   const speedUps = await speedUpCards(controls, cells, family, axis);
+  controls.pin();
   const { unit } = cells[0].figure;
   /** @param {Cell} cell */
   const costOf = ({ figure: { value = NaN } }) => (isRate(unit) ? 1 / value : value);

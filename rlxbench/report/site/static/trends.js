@@ -6,14 +6,7 @@ import { unpacked } from "./data.js";
 import { el } from "./dom.js";
 import { counted, describeChange } from "./format.js";
 import { curveStyle, tagRules } from "./graph.js";
-
-const RUNS_PER_END = 5; // The overall change is between the medians of these, as one run may be far off.
-
-/** @param {number[]} values */
-function median(values) {
-  const sorted = [...values].sort((a, b) => a - b);
-  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
-}
+import { nameOf } from "./names.js";
 
 /** @param {Rig} rig @param {Rig["trends"][number]} trend */
 export function trendCard(rig, trend) {
@@ -21,18 +14,14 @@ export function trendCard(rig, trend) {
   const points = values.flatMap((value, run) => (Number.isFinite(value) ? [[rig.places[run], value]] : []));
   const [from] = points[0];
   const [to] = points[points.length - 1];
-  const count = Math.min(Math.ceil(points.length / 3), RUNS_PER_END);
-  const [first, last] = [points.slice(0, count), points.slice(-count)].map((end) =>
-    median(end.map(([, value]) => value)),
-  );
-  const change = describeChange(last / first - 1, { series: "p50", unit: "seconds" });
-  const name = trend.device || "plain benchmarks";
+  const change = describeChange(points[points.length - 1][1] / points[0][1] - 1, "seconds");
+  const name = trend.device || (rig.trends.length > 1 ? "other benchmarks" : "all benchmarks");
   const about = `geometric mean of ${counted(trend.cells, "cell")}`;
   return el(
     "section",
     { class: "card trend" },
     el("h3", {}, name, " ", el("span", { class: "value" }, change)),
-    el("small", {}, about, el("span", { class: "since" }, "overall")),
+    el("small", {}, about, el("span", { class: "since" }, `since ${nameOf(from)}`)),
     chart({
       label: `The trend of ${name} on ${rig.name}`,
       isSmall: true,

@@ -17,12 +17,20 @@ interface SiteIndex {
   isGits: boolean;
   lastPlace: number;
   runsPerTile: number;
+  /** The name of the branch whose commits these are. */
+  branch: string | null;
+  /** Each unit, with its words for a change for the worse and for the better. */
+  directions: [string, [string, string]][];
+  /** That of analysis/blame.py. */
+  shareThatExplains: number;
   /** The label of each series, by its key. */
   labels: Record<string, string>;
   /** Each pattern, with the sizes that its aliases stand for. */
   aliases: [string, Record<string, string>][];
   rigs: string[];
   commits: string;
+  /** A file with the place of each commit that the other lacks, by the start of its hash. */
+  otherCommits: string;
   findings: string;
   notes: string;
   noteCount: number;
@@ -41,7 +49,7 @@ interface Commit {
   tags: string[];
 }
 
-type FigureState = "measured" | "disturbed" | "failed" | "wrong" | "skipped" | "not run";
+type FigureState = "measured" | "disturbed" | "failed" | "wrong" | "skipped" | "no figure" | "not run";
 type FindingState = "open" | "unconfirmed" | "acknowledged" | "recovered" | "environment" | "different" | "improvement";
 
 interface Status {
@@ -61,7 +69,11 @@ interface Mark {
   change?: number;
   before: number;
   after?: number;
+  /** Whether `after` is worked out from the change. */
+  isDerived?: boolean;
   anchored?: boolean;
+  /** Beside a latest figure, the change is the total of this many, and the rest describes the first. */
+  steps?: number;
   reason?: string;
 }
 
@@ -89,8 +101,14 @@ interface CellFacts {
   sparkline?: string;
   /** A plain benchmark's parameter values, as asv stores them. */
   stored?: string[];
+  /** The name of a script's call, whose parameters are its axes. */
+  call?: string;
+  /** The places of the two runs around each change in its output. */
+  changedOutputs?: [number, number][];
   shape?: Record<string, number>;
   rate?: [number, string];
+  /** Whether the rate is in a unit that the model chose. */
+  hasOwnRate?: boolean;
   share?: number;
   error?: number;
   reference?: string;
@@ -128,6 +146,9 @@ interface RigFacts {
   measured: number[];
   groups: string[];
   trends: { device: string; cells: number; values: string }[];
+  checks: string[];
+  /** For each run of a pool, a number that stands for its host. */
+  hosts: number[] | null;
   environments: Record<string, Record<string, string>>;
   ceilings: { device: string; what: string; value: number }[];
 }
@@ -146,6 +167,15 @@ interface SeriesFacts {
   noise?: number;
   /** The runs at which the environment changed, and how. */
   breaks?: [number, string][];
+  /** Whether it only gives another series in another unit, or over the anchor's. */
+  restates?: boolean;
+  /** Whether a cell that stops giving it has lost nothing. */
+  isOptional?: boolean;
+  /** The rest is described in any_pair.py. */
+  hasRatio?: boolean;
+  otherFigures?: [run: number, environment: number, value: number][];
+  periods?: [run: number, scale: number, edition: number][];
+  settled?: [base: number, head: number, change: number][];
 }
 
 interface SeriesGroup {
@@ -176,6 +206,8 @@ interface SeriesName {
 interface Member extends Mark, SeriesName {
   unit: string;
   unchecked?: boolean;
+  /** The key of the series that this one gives in another unit, or over the anchor's. */
+  restates?: string;
 }
 
 interface Finding {
@@ -186,6 +218,8 @@ interface Finding {
   lead: Member;
   cells: number;
   rigs: string[];
+  /** What leads it on each further rig. */
+  otherLeads?: Member[];
   /** For the search box: the patterns that it hit, and their cells' values on each axis. */
   keywords: string[];
   where: string;
@@ -204,21 +238,20 @@ interface FindingDetails {
   members: Member[];
   /** What each command is for, and the command. */
   commands: [string, string][];
+  check?: string;
   explanation?: Explanation;
 }
 
 interface Judgement extends SeriesName {
   verdict: string;
-  base?: number;
-  head?: number;
   change?: number;
   interval?: [number, number];
-  anchored?: boolean;
   reason?: string;
 }
 
 interface Comparison {
   headline: string;
+  summary: string;
   outcome: string;
   notes: string[];
   commands: [string, string][];
