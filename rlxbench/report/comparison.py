@@ -204,9 +204,10 @@ def summary(comparison: Comparison) -> str:
     commits = f"From {comparison.base[:8]} to {comparison.head[:8]}"
     if not comparison.judgements:
         return f"{commits}, nothing was measured."
-    counts: Counter[Verdict] = Counter()
-    for group in comparison.groups:
-        counts[group.lead.verdict] += group.cells
+    # A cell that has lost one series has two rows, and counts under the first.
+    ranks = {group.lead.group: rank for rank, group in enumerate(comparison.groups)}
+    last_first = sorted(comparison.judgements, key=lambda each: -ranks[each.group])
+    counts = Counter({each.cell: comparison.groups[ranks[each.group]].lead.verdict for each in last_first}.values())
     rigs = shorten(", ".join(dict.fromkeys(judgement.rig for judgement in comparison.judgements)))
     listed = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
     sentence = f"{commits}, on {rigs}: {listed}."

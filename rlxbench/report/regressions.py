@@ -257,7 +257,7 @@ def _describe_ended_series(review: Review) -> Iterator[str]:
     for (rig, since, commit, reason), series_ids in by_cause.items():
         subject = f" ({review.subjects[commit]})" if review.subjects.get(commit) else ""
         where = _at_or_between(since, commit, review)
-        yield f"On {rig}, {name_series(series_ids)} ends {where}{subject}, as {reason}. The other series go on."
+        yield f"On {rig}, {name_series(series_ids)} ends {where}{subject}: {reason}. The other series go on."
 
 
 def _at_or_between(since: str, commit: str, review: Review) -> str:

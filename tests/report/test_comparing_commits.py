@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import replace
 from itertools import combinations
 from types import SimpleNamespace
@@ -157,6 +158,11 @@ def test_a_series_that_a_commit_ended_is_named_with_that_commit_and_the_cause(pa
     assert all("waits for the device" in text for text in texts(main.locator(".pairs tbody tr"))[:4])
 
 
+def test_a_cell_that_has_lost_one_series_is_counted_once(h100):
+    output, _ = rlxbench(h100.folder, "compare", "v1.0", "v1.1", "--results=results", status=1)
+    assert sum(map(int, re.findall(r"(\d+) (?:lost|worse|different|unsure|same)", output.splitlines()[0]))) == 13
+
+
 def test_a_finding_shows_the_graph_with_the_step_its_check_and_its_kernel(page, h100):
     main = visit(page, h100.index, view="finding", id=h100.short[4])
     card = main.locator(".member").first
@@ -203,6 +209,8 @@ def test_on_a_phone_no_table_is_cut_off(browser, h100):
             {"view": "diff", "base": "v1.0", "head": "v1.1"},
             {"view": "finding", "id": h100.short[2]},
             {"view": "history", "pattern": "prefill"},
+            {"view": "scaling"},
+            {"view": "health"},
         ):
             hidden = visit(page, h100.index, **address).locator(".scroll")
             assert set(hidden.evaluate_all("all => all.map(box => box.scrollWidth - box.clientWidth)")) == {0}

@@ -147,7 +147,9 @@ def test_the_verdicts_are_those_of_the_json(show, site):
     assert len(rows) > 20
     for row in rows:
         main = show(view="diff", base="v2.0", head=site.short[-1], series=parse_name(row["benchmark"]).series.key)
-        result, *sides = main.locator(".pairs tbody tr", has_text=cell_name(row)).locator("td").all()
+        result, *sides = (
+            main.locator(".pairs tbody tr", has_text=cell_name(row).removesuffix(", gpu")).locator("td").all()
+        )
         values = [texts(side.locator(".value")) for side in sides]
         assert values == [[value_text(row[side], row["unit"])] if row[side] else [] for side in ("base", "head")]
         assert row["verdict"] in result.text_content()

@@ -111,7 +111,7 @@ class RigPages:
             "benchmark": series_id.benchmark,
             "firstRun": int(np.argmax(self._history.states[row] != State.UNTRIED)),
             "latest": latest,
-            "marks": [mark_data(hit) for hit in self._hits.get(series_id) or self._hits_of_ratio.get(row, ())],
+            "marks": [mark_data(hit) for hit in self._hits_of_ratio.get(row, self._hits.get(series_id, []))],
             **self._any_pair.data(row),
             **(fit_data(self._fits[row]) if row in self._fits else {}),
         }

@@ -10,7 +10,17 @@ import { badge, drawFigure, toneOf } from "./figure.js";
 import { findingList } from "./finding-list.js";
 import { counted, day, describeChange, describeInterval } from "./format.js";
 import { distinct, grouped, sortedBy } from "./lists.js";
-import { BY_ANCHOR, commitLink, findingHref, fullName, graphHref, nameOf, seriesLabel, shortHash } from "./names.js";
+import {
+  BY_ANCHOR,
+  cellName,
+  commitLink,
+  findingHref,
+  fullName,
+  graphHref,
+  nameOf,
+  seriesLabel,
+  shortHash,
+} from "./names.js";
 
 /**
  * One series at the two commits, with its verdict and the confirmed changes that its history has between them.
@@ -56,7 +66,6 @@ export async function diffPage() {
       el("span", { class: "soft date" }, day(commit.date)),
     ]);
   const findings = findingsBetween(from, to);
-  const leftOut = site.rigs.filter((rig) => !rigs.includes(rig)).map((rig) => rig.name);
   const command = `rlxbench compare ${pair.map((place) => shortHash(commitAt(place))).join(" ")}`;
   return [
     el("h1", {}, `From ${nameOf(from)} to ${nameOf(to)}`),
@@ -71,9 +80,11 @@ export async function diffPage() {
         : "A change is in colour if the history has a finding in that series between the two. The others may be noise.",
       cells.flat().some((row) => row.by && keyOf(row) === key) &&
         " Where the noise is cancelled, the change may differ from that of the two figures, which still have it.",
-      !comparison && leftOut.length > 0 && ` These rigs have not measured both commits: ${leftOut.join(", ")}.`,
+      !comparison &&
+        rigs.length < site.rigs.length &&
+        ` Only ${rigs.map((rig) => rig.name).join(" and ")} measured both commits.`,
     ),
-    rowTables(cells, key, pair),
+    rowTables(cells, key, pair, rigs.length > 1 ? fullName : cellName),
     findings.length > 0 && [el("h2", {}, "Findings between them"), findingList(findings)],
     comparison && comparison.notes.length > 0 && el("div", { class: "notes" }, list(comparison.notes)),
     commandList(comparison?.commands ?? [["For a verdict and an interval on each change", command]]),
@@ -161,8 +172,8 @@ const rankOf = (row) => (row.change === undefined ? (isLost(row) ? -1 : 1) * Num
 /** @param {Row} row */
 const sizeOf = ({ change = 0 }) => Math.abs(Math.log1p(Math.max(change, -0.999)));
 
-/** @param {Row[][]} cells @param {string} key @param {number[]} pair */
-function rowTables(cells, key, [from, to]) {
+/** @param {Row[][]} cells @param {string} key @param {number[]} pair @param {(cell: Cell) => string} nameCell */
+function rowTables(cells, key, [from, to], nameCell) {
   const shown = cells.flatMap((own) =>
     own
       .filter((row) => keyOf(row) === key)
@@ -179,7 +190,7 @@ function rowTables(cells, key, [from, to]) {
   function tableOf(entries) {
     const lines = entries.map(({ row, others, outputs }) => [
       [
-        el("a", { href: graphHref(row.head) }, fullName(row.head.cell)),
+        el("a", { href: graphHref(row.head) }, nameCell(row.head.cell)),
         others.map(otherSeriesLine),
         outputs.map(([, until]) =>
           el("small", { class: "warn output" }, "≠ its output changed at ", commitLink(commitAt(until))),

@@ -75,11 +75,12 @@ export function table(headings, rows) {
   return scrollingTable(el("thead", {}, el("tr", {}, head)), el("tbody", {}, body));
 }
 
-/** Returns a table whose rows become blocks on a phone, with a heading before each value. @param {string[]} headings @param {Content[][]} rows */
+/** Returns a table whose rows become blocks on a phone, with a heading before each value. @param {Content[]} headings @param {Content[][]} rows */
 export function stackingTable(headings, rows) {
   const node = table(headings, rows);
   node.classList.add("stacking");
-  for (const cell of node.querySelectorAll("td")) cell.dataset.heading = headings[cell.cellIndex];
+  const texts = [...node.querySelectorAll("thead th")].map((th) => [...th.childNodes].map((part) => part.textContent));
+  for (const cell of node.querySelectorAll("td")) cell.dataset.heading = texts[cell.cellIndex].join(" ");
   return node;
 }
 

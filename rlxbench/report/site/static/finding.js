@@ -117,7 +117,7 @@ function explanationSection({ headline, headings, rows, sentences }) {
   ]);
   return [
     el("h2", {}, "Why"),
-    el("p", {}, headline),
+    el("p", {}, el("span", { class: "soft" }, "Measured again for the profile: "), headline),
     rows.length > 0 && el("div", { class: "ops" }, stackingTable(["op", ...headings], lines)),
     sentences.map((sentence) => soft(sentence)),
   ];

@@ -1,7 +1,7 @@
 // Each rig's last run, versions and ceilings, and every cell whose latest figure is missing or in doubt.
 
 import { load, site } from "./data.js";
-import { dotted, el, folded, list, soft, table } from "./dom.js";
+import { dotted, el, folded, list, soft, stackingTable } from "./dom.js";
 import { badge, describeRun, drawFigure, rankOfState } from "./figure.js";
 import { counted, quantity } from "./format.js";
 import { grouped, sortedBy } from "./lists.js";
@@ -48,7 +48,7 @@ function rigSection(rig) {
     ),
     hasOurs &&
       soft(ceilings.length ? ["Ceilings: ", dotted(ceilings)] : "It has no ceilings yet. Run rlxbench doctor on it."),
-    versions.length > 0 && table(["device", "versions at its last figure"], versions),
+    versions.length > 0 && stackingTable(["device", "versions at its last figure"], versions),
     gapTable(rig),
   );
 }
@@ -84,6 +84,6 @@ function gapTable(rig) {
     return [badge(state), reason, alike.length > MOST_OPEN_CELLS ? folded(`${alike.length} cells`, cells) : cells()];
   });
   return rows.length
-    ? table(["state", "reason", "cells"], rows)
+    ? stackingTable(["state", "reason", "cells"], rows)
     : el("p", {}, "Every cell has a sound figure from the last run.");
 }

@@ -66,9 +66,9 @@ function chips() {
         { href: href({ view: "overview", search: "output changed" }) },
         badge("different", `the output changed in ${counted(outputs, "cell")}`),
       ),
-    ...site.rigs
-      .filter((rig) => rig.isQuiet)
-      .map((rig) => el("a", { href: health }, badge("quiet", `${rig.name} has gone quiet`))),
+    ...distinct(site.rigs.filter((rig) => rig.isQuiet).map((rig) => rig.machine)).map((name) =>
+      el("a", { href: health }, badge("quiet", `${name} has gone quiet`)),
+    ),
     siteIndex.noteCount > 0 &&
       el("a", { href: health }, badge("note", `${counted(siteIndex.noteCount, "note")} on the history`)),
   ];

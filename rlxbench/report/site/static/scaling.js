@@ -3,7 +3,7 @@
 import { dimensionAxis, namedAxis, suitableAxis } from "./axes.js";
 import { Controls } from "./controls.js";
 import { currentCellsFirst, seriesOf } from "./data.js";
-import { dotted, el, soft, table } from "./dom.js";
+import { dotted, el, soft, stackingTable } from "./dom.js";
 import { explorableChart } from "./explore.js";
 import { drawFigure, isSound } from "./figure.js";
 import { CURVE_STYLES, curveStyle, describeShapes, dotOf, swatch } from "./graph.js";
@@ -75,7 +75,11 @@ export async function scalingPage() {
     sizes.length > 1
       ? scalingChart(names, curves, sweep, key)
       : soft("Only one size has been measured, so there is no curve."),
-    el("div", { class: "heat rivals" }, table([cells[0].isPlain ? axisLabel(sweep.along) : "size", ...headings], rows)),
+    el(
+      "div",
+      { class: "heat rivals" },
+      stackingTable([cells[0].isPlain ? axisLabel(sweep.along) : "size", ...headings], rows),
+    ),
   ];
 }
 

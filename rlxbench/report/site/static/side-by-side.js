@@ -2,7 +2,7 @@
 
 import { Controls } from "./controls.js";
 import { currentCellsFirst, placeOf } from "./data.js";
-import { el, notice, soft, table } from "./dom.js";
+import { el, notice, soft, stackingTable } from "./dom.js";
 import { describeCheck, describeRate, drawFigure, isSound, notSelected } from "./figure.js";
 import { isRate, significant } from "./format.js";
 import { distinct, grouped, ordered, sortedBy } from "./lists.js";
@@ -66,7 +66,7 @@ export async function sideBySidePage() {
     el(
       "div",
       { class: "heat rivals ranking" },
-      table([axisLabel(axis ?? "rig"), ...policies.map((policy) => policy || "latest")], rows),
+      stackingTable([axisLabel(axis ?? "rig"), ...policies.map((policy) => policy || "latest")], rows),
     ),
     soft("A longer bar is better. A cell that is failed, wrong, skipped, disturbed or stale is not ranked."),
   ];

@@ -25,7 +25,7 @@ const MEANINGS = {
 
 export function keyToWords() {
   const entries = () => Object.entries(MEANINGS).map(([word, meaning]) => [el("dt", {}, word), el("dd", {}, meaning)]);
-  const title = "What “cell”, “finding”, “anchor ratio” and other words mean";
+  const title = "What “cell” and other words mean";
   return el(
     "aside",
     { class: "words" },
