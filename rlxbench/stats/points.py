@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
+
 
 class Points(NamedTuple):
     """The figures of one series. A run has no point if it has no figure, and several if it was measured again."""
@@ -40,15 +42,41 @@ class Points(NamedTuple):
         """The positions at which another environment begins."""
         return (np.flatnonzero(np.diff(self.environments)) + 1).tolist()
 
-    def nearest_across_breaks(self) -> Iterator[tuple[int, int]]:
-        """Yield, for each break, the positions of the two points across it that are nearest in time, the earlier first.
+    @property
+    def returns(self) -> list[int]:
+        """The positions at which an environment comes back, after others have had enough runs to show a level."""
+        if not self.breaks:
+            return []
+        runs_away = np.diff(np.unique(self.runs, return_inverse=True)[1]) - 1
+        return (np.flatnonzero((runs_away >= MIN_RUNS_FOR_NOISE) & (np.diff(self.environments) == 0)) + 1).tolist()
 
-        They need not be neighbours, as an environment may have returned, or have gone back to fill in old commits.
+    def switches(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the positions of the points just before and just after each change of environment, oldest first.
+
+        Those are neighbours in time. They need not be neighbours here, as an environment may have returned, or have
+        gone back to fill in old commits.
         """
-        bounds = [0, *self.breaks, len(self.runs)]
-        for start, at, end in zip(bounds, bounds[1:], bounds[2:], strict=False):
-            distances = np.abs(self.runs[start:at, None] - self.runs[None, at:end])
-            left_offset, right_offset = np.argwhere(distances == distances.min())[-1].tolist()
-            left = start + left_offset
-            right = at + right_offset
-            yield (left, right) if self.runs[left] <= self.runs[right] else (right, left)
+        if not self.breaks:
+            return np.empty(0, int), np.empty(0, int)
+        ranks = np.unique(self.runs, return_inverse=True)[1] + 1
+        environments = np.unique(self.environments, return_inverse=True)[1]
+        is_measured = np.zeros((ranks.max() + 2, environments.max() + 1), int)
+        is_measured[ranks, environments] = 1
+        has_previous, has_next = is_measured[ranks - 1, environments], is_measured[ranks + 1, environments]
+        # Of the environments that measured one commit, the one that ends there is the earlier.
+        order = np.lexsort((has_next - has_previous, ranks))
+        earlier, later = order[:-1], order[1:]
+        # Nothing was switched between two commits if one environment measured both.
+        is_bridged = (ranks[earlier] != ranks[later]) & (has_next[earlier] + has_previous[later] > 0)
+        is_switch = (environments[earlier] != environments[later]) & ~is_bridged
+        return earlier[is_switch], later[is_switch]
+
+    def nearest_across_breaks(self) -> Iterator[tuple[int, int]]:
+        """Yield the positions on either side of the newest switch from each environment to each other, oldest first.
+
+        A rig that alternates between two environments thus has two of them, and not one for each run.
+        """
+        environments = self.environments.tolist()
+        switches = list(zip(*(side.tolist() for side in self.switches()), strict=True))
+        newest = {(environments[old], environments[new]): index for index, (old, new) in enumerate(switches)}
+        yield from (switches[index] for index in sorted(newest.values()))

@@ -22,14 +22,23 @@ def median(values: np.ndarray) -> float:
     return float(ordered[count // 2] + ordered[(count - 1) // 2]) / 2
 
 
+def low_median(values: np.ndarray) -> float:
+    """Return the middle value, or the lower of the middle two. Unlike their mean, it is always one of the values."""
+    return float(np.sort(values)[(len(values) - 1) // 2])
+
+
 def robust_mean(values: np.ndarray, sigma: float) -> float:
     """Return the mean of the values that are not outliers, starting from the median and refining it twice."""
-    level = median(values)
-    for _ in range(2):
-        inliers = values[np.abs(values - level) < OUTLIER_SIGMAS * sigma]
-        if len(inliers):
-            level = float(inliers.sum() / len(inliers))
-    return level
+
+    def near(level: float) -> np.ndarray:
+        return values[np.abs(values - level) < OUTLIER_SIGMAS * sigma]
+
+    inliers = near(median(values))
+    if not len(inliers):
+        # The median lies between two values that are far apart. The one with more neighbours wins, or else the lower.
+        inliers = max(near(low_median(values)), near(-low_median(-values)), key=len)
+    inliers = near(inliers.sum() / len(inliers))
+    return float(inliers.sum() / len(inliers))
 
 
 def robust_sigma(residuals: np.ndarray) -> float:

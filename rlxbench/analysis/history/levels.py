@@ -18,7 +18,8 @@ def sides_of(change: Change, fitted: FittedSeries) -> tuple[slice, slice]:
     point = point_of(change)
     points = fitted.points
     others = [other for other in fitted.fit.change_points if other is not point]
-    bounds = [0, *points.breaks, *(bound for other in others for bound in (other.at, other.end)), len(points.runs)]
+    bounds = [0, *points.breaks, *points.returns, len(points.runs)]
+    bounds += [bound for other in others for bound in (other.at, other.end)]
 
     def level_around(position: int) -> tuple[int, int]:
         return max(bound for bound in bounds if bound <= position), min(bound for bound in bounds if bound > position)

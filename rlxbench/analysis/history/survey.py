@@ -262,6 +262,10 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
             gaps = [gap(at - 1, at, at) for at in dict.fromkeys([point.at, *moved_at])]
         else:
             gaps = [whole_range]
+        if point.last_before_elsewhere is not None and not slack:
+            whole_range = gap(point.last_before_elsewhere, last, point.at)
+            gaps = [each._replace(since=max(each.since, whole_range.since)) for each in gaps]
+            gaps = [each for each in gaps if each.since < each.until]
 
         environment = None
         if point.kind is ChangeKind.ENVIRONMENT:

@@ -1,8 +1,12 @@
 """A change in one series, located by positions in the series' array of costs."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
+
+MIN_CHANGE = math.log1p(0.01)
+"""A smaller change is not worth a reader's time, however certain it is."""
 
 MIN_SHARE_OF_STEP = 0.25
 """A series that moved by less than this share of a step between two runs did not step there."""
@@ -38,6 +42,7 @@ class ChangePoint:
     is_confirmed: bool = True  # False if it may yet be noise
     is_presumed: bool = False  # True if only its size confirms it
     undone_at: int | None = None  # The position by which later changes had undone it
+    last_before_elsewhere: int | None = None  # `last_before` in another environment that saw it, if that is later
 
     @property
     def size(self) -> float:

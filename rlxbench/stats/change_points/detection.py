@@ -5,13 +5,14 @@
 3. This module explains each change of level as a step, or several of them as a drift if a ramp fits better.
 4. `jumps.py` tests the newest runs, which are too few to form a segment.
 5. `significance.py` decides which changes are confirmed, allowing for how many series were searched.
+6. `environments.py` counts once what several environments saw, and adds the changes of environment.
 
 The paired test may already have confirmed a step in a ratio to an anchor. Such a step is not tested again.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, groupby
 from typing import NamedTuple
@@ -19,7 +20,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rlxbench.core.series import NoiseClass
-from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint, KnownStep
+from rlxbench.stats.change_points.change_point import MIN_CHANGE, MIN_SHARE_OF_STEP, ChangeKind, ChangePoint, KnownStep
+from rlxbench.stats.change_points.environments import changes_of_environment, steps_while_away, without_duplicates
 from rlxbench.stats.change_points.jumps import find_jump
 from rlxbench.stats.change_points.segmentation import (
     TAIL_DEGREES_OF_FREEDOM,
@@ -29,8 +31,9 @@ from rlxbench.stats.change_points.segmentation import (
 )
 from rlxbench.stats.change_points.shared_noise import without_shared_noise
 from rlxbench.stats.change_points.significance import confirm_significant, pool_noise
+from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points
-from rlxbench.stats.robust import OUTLIER_SIGMAS
+from rlxbench.stats.robust import OUTLIER_SIGMAS, median
 
 RECOVERED_BELOW = 0.25
 """A change has recovered when less than this share of it is left."""
@@ -38,7 +41,6 @@ RECOVERED_BELOW = 0.25
 OBVIOUS_STEP = math.log(2)
 """A slowdown of this size needs no test, if no earlier run of its level was near it."""
 
-_MIN_CHANGE = math.log1p(0.01)  # A smaller change is not worth a reader's time, however certain it is.
 _MIN_DRIFT_RUNS = 8  # A shorter ramp is reported as steps, which name their commits.
 _RAMP_KNOTS = 9  # The number of evenly spaced positions at which a ramp may start or end
 _PLAUSIBLE_WITHIN = 2.5  # A step may lie at any position whose log-likelihood is this close to the best.
@@ -69,20 +71,26 @@ def detect_changes(
     breaks = [
         sorted([*series.breaks, *(step.at for step in steps)]) for series, steps in zip(points, known, strict=True)
     ]
-    raw = segment(costs, breaks)
-    denoised = _segment_without_shared_noise(raw, points, breaks)
+    # Commits may have changed the level while an environment was away, so its earlier runs must not decide it.
+    starts = [sorted({*own, *series.returns}) for own, series in zip(breaks, points, strict=True)]
+    raw = segment(costs, starts)
+    denoised = _segment_without_shared_noise(raw, points, starts)
     pooled_noise = pool_noise(raw, noise_classes)
     fits = []
     for index, noise_class in enumerate(noise_classes):
-        segmentation = with_streaks_as_segments(denoised.get(index, raw[index]), breaks[index])
+        segmentation = with_streaks_as_segments(denoised.get(index, raw[index]), starts[index], points[index])
         changes, fitted = _find_change_points(segmentation, raw[index], points[index], known[index])
         given = [change for change in changes if any(change.at == step.at for step in known[index])]
         proposed = [change for change in changes if change not in given]
         tested = confirm_significant(proposed, raw[index], breaks[index], pooled_noise[noise_class], total_series)
         if noise_class not in (NoiseClass.AVERAGED, NoiseClass.FEW_SAMPLES):
             tested = [_presumed_if_obvious(change, tested, raw[index].costs, breaks[index]) for change in tested]
-        changes = sorted([*given, *tested], key=lambda change: points[index].runs[change.first_after])
-        fits.append(SeriesFit(changes, fitted, raw[index].sigma))
+        lasting = {change.at for change in changes if change.is_confirmed}
+        changes = [*given, *tested]
+        if points[index].breaks:
+            changes = without_duplicates(changes, points[index])
+            changes += changes_of_environment(replace(raw[index], fitted=fitted), changes, points[index])
+        fits.append(SeriesFit(list(_with_recoveries(changes, lasting, points[index].runs)), fitted, raw[index].sigma))
     return fits
 
 
@@ -123,32 +131,30 @@ def _segment_without_shared_noise(
 def _find_change_points(
     segmentation: Segmentation, raw: Segmentation, points: Points, known_steps: Sequence[KnownStep]
 ) -> tuple[list[ChangePoint], np.ndarray]:
-    """Return the change points of one series, and the fit that shows them. `raw` still has the shared noise."""
-    breaks = [*points.breaks, *(step.at for step in known_steps)]
+    """Return the steps and drifts of one series, and the fit that shows them. `raw` still has the shared noise."""
+    returns = [at for at in points.returns if all(at != step.at for step in known_steps)]
+    breaks = [*points.breaks, *returns, *(step.at for step in known_steps)]
     changes, fitted = _steps_and_drifts(segmentation, breaks)
     for step in known_steps:
         changes.append(ChangePoint(ChangeKind.STEP, *step, float(fitted[step.at - 1]), float(fitted[step.at])))
-    for earlier, later in points.nearest_across_breaks():
-        change = ChangePoint(
-            ChangeKind.ENVIRONMENT,
-            at=later,
-            last_before=earlier,
-            first_after=later,
-            before=float(fitted[earlier]),
-            after=float(fitted[later]),
-        )
-        changes.append(change)
-    changes = [change for change in changes if abs(change.size) >= _MIN_CHANGE]
+    changes = [change for change in changes if abs(change.size) >= MIN_CHANGE]
 
     start = max([*breaks, segmentation.last_segment_start])
     # A jump is sought in the raw costs, because on the newest run a broad regression looks like shared noise.
     jump = find_jump(replace(raw, bounds=segmentation.bounds), fitted, start)
+    # Removing shared noise keeps a series' mean, which follows the runs in which the whole rig was far off. Reports
+    # show the level of a typical run.
+    offset = median(raw.costs - segmentation.costs)
+    fitted += offset
+    changes = [replace(change, before=change.before + offset, after=change.after + offset) for change in changes]
     if jump:
+        if jump.at >= MIN_RUNS_FOR_NOISE:
+            jump = replace(jump, before=float(fitted[jump.at - 1]))
         changes.append(jump)
         # In a short series, the jump's level before is not the segment's, which holds the newest runs too.
         fitted[start : jump.at] += jump.before - fitted[jump.at - 1]
         fitted[jump.at :] = jump.after
-    return list(_with_recoveries(changes, points.runs)), fitted
+    return changes + steps_while_away(replace(raw, fitted=fitted), changes, breaks, returns), fitted
 
 
 class _Ramp(NamedTuple):
@@ -269,23 +275,25 @@ def _fit_ramp(segmentation: Segmentation, segments: range) -> _Ramp | None:
     return _Ramp(drift, slice(start, end), fitted)
 
 
-def _with_recoveries(changes: Sequence[ChangePoint], runs: np.ndarray) -> Iterator[ChangePoint]:
-    """Yield the changes in the order of their runs, each with the position at which later commits undid it."""
+def _with_recoveries(
+    changes: Sequence[ChangePoint], lasting: Collection[int], runs: np.ndarray
+) -> Iterator[ChangePoint]:
+    """Yield the changes in the order of their runs, each with the position at which later commits undid it.
+
+    `lasting` holds the positions of the changes that are more than a jump on one run. Only those can undo another.
+    """
     changes = sorted(changes, key=lambda change: runs[change.first_after])
     for index, change in enumerate(changes):
-        yield replace(change, undone_at=_undone_at(change, changes[index + 1 :], runs))
+        later_changes = [later for later in changes[index + 1 :] if later.at in lasting or later.is_confirmed]
+        yield replace(change, undone_at=_undone_at(change, later_changes))
 
 
-def _undone_at(change: ChangePoint, later_changes: Sequence[ChangePoint], runs: np.ndarray) -> int | None:
+def _undone_at(change: ChangePoint, later_changes: Sequence[ChangePoint]) -> int | None:
     """Return the position by which later changes had undone this one. A change of environment undoes nothing."""
     remaining = change.size
-    previous = change
     for later in later_changes:
-        # Two environments that measured the same commits may both have seen one change.
-        is_duplicate = runs[later.last_before] < runs[previous.at] and later.size * previous.size > 0
-        if later.is_confirmed and later.kind is not ChangeKind.ENVIRONMENT and not is_duplicate:
+        if later.kind is not ChangeKind.ENVIRONMENT:
             remaining += later.size
-            previous = later
         if remaining / change.size < RECOVERED_BELOW:
             return later.end
     return None

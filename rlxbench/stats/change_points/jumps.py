@@ -10,13 +10,18 @@ import math
 import numpy as np
 
 from rlxbench.stats.change_points.change_point import ChangeKind, ChangePoint
-from rlxbench.stats.change_points.segmentation import BEYOND_USUAL_NOISE, TAIL_DEGREES_OF_FREEDOM, Segmentation
+from rlxbench.stats.change_points.segmentation import (
+    BEYOND_USUAL_NOISE,
+    MAX_JUMP_RUNS,
+    TAIL_DEGREES_OF_FREEDOM,
+    Segmentation,
+    without_lone_gaps,
+)
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE, t_quantile
-from rlxbench.stats.robust import median, robust_mean
+from rlxbench.stats.robust import low_median, median, robust_mean
 
 _ALPHA = 0.015  # This can be generous, because a jump on one run is unconfirmed and fails nothing.
 _MIN_JUMP = math.log1p(0.03)  # Very steady series often have outliers smaller than this.
-_MAX_JUMP_RUNS = 4  # More runs than this can form a segment.
 _OUTLIER_MARGIN = 1.2  # The next outlier may be a little larger than those so far.
 
 
@@ -30,20 +35,21 @@ def find_jump(segmentation: Segmentation, fitted: np.ndarray, start: int) -> Cha
     if runs > MIN_RUNS_FOR_NOISE and abs(costs[-1] - fitted[-1]) < _MIN_JUMP:
         return None
     candidates = []
-    for at in range(runs - 1, max(start, runs - 1 - _MAX_JUMP_RUNS), -1):
+    for at in range(runs - 1, max(start, runs - 1 - MAX_JUMP_RUNS), -1):
         is_noise_known = at >= MIN_RUNS_FOR_NOISE
-        level = float(fitted[at - 1]) if is_noise_known else median(costs[start:at])
+        level = float(fitted[at - 1]) if is_noise_known else low_median(costs[start:at])
         side = 1 if costs[-1] > level else -1
         limit = _limit(segmentation.truncated(fitted[:at]), side) if is_noise_known else BEYOND_USUAL_NOISE
         newest = costs[at:]
-        if (side * (newest - level) > limit).all():
+        if without_lone_gaps(side * (newest - level) > limit).all():
             jump = ChangePoint(
                 ChangeKind.STEP,
                 at=at,
                 last_before=at - 1,
                 first_after=at,
                 before=level,
-                after=robust_mean(newest, segmentation.sigma),
+                # If two runs are far apart, both vouch only for the level that is nearer to the old one.
+                after=side * robust_mean(side * newest, segmentation.sigma),
                 is_confirmed=len(newest) > 1,
             )
             candidates.append(jump)

@@ -13,9 +13,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from rlxbench.stats.change_points.change_point import MIN_CHANGE, MIN_SHARE_OF_STEP
 from rlxbench.stats.change_points.partition import Loss, best_partitions
 from rlxbench.stats.noise import shrink_autocorrelation
-from rlxbench.stats.robust import OUTLIER_SIGMAS, robust_mean, robust_sigma
+from rlxbench.stats.points import Points
+from rlxbench.stats.robust import OUTLIER_SIGMAS, low_median, robust_mean, robust_sigma
 
 # These were tuned on changes planted in Django's and OpenBLAS's histories: see `regressions` in docs/figures.md.
 # Both are in units of log-likelihood.
@@ -32,6 +34,9 @@ TAIL_DEGREES_OF_FREEDOM = 4
 
 BEYOND_USUAL_NOISE = math.log(1.2)
 """The least change that is proposed where there are too few earlier runs to show the noise."""
+
+MAX_JUMP_RUNS = 4
+"""Up to this many of the newest runs are left to `jumps.py`. More can form a segment."""
 
 _BEYOND_TWO_SPEEDS = math.log(2.5)  # A process that runs at either of two speeds seldom moves this far.
 
@@ -83,31 +88,63 @@ def segment(series: Sequence[np.ndarray], breaks: Sequence[Sequence[int]]) -> li
     return segmentations
 
 
-def with_streaks_as_segments(segmentation: Segmentation, breaks: Sequence[int]) -> Segmentation:
+def with_streaks_as_segments(segmentation: Segmentation, breaks: Sequence[int], points: Points) -> Segmentation:
     """Return the segmentation with a segment for each streak of outliers that is too far out to be noise.
 
     The capped loss passes over a few runs however far out they are. Without this, a slowdown straight after the first
-    runs of a history, or of an environment, would no longer be reported once more runs had come in.
+    runs of a history would no longer be reported once more runs had come in, one that is close to a change of
+    environment would be blamed on that, and a step that is close to another would start from the wrong level.
     """
-    residuals = segmentation.residuals
-    is_far_out = np.abs(residuals) > max(2 * OUTLIER_SIGMAS * segmentation.sigma, BEYOND_USUAL_NOISE)
+    costs, residuals = segmentation.costs, segmentation.residuals
+    distances = np.abs(residuals)
+    is_far_out = distances > max(2 * OUTLIER_SIGMAS * segmentation.sigma, MIN_CHANGE)
     if not is_far_out.any():
         return segmentation
-    sides = np.where(is_far_out, np.sign(residuals), 0)
-    streak_starts = [0, *(np.flatnonzero(np.diff(sides)) + 1).tolist()]
+    seconded = _at_level_across_break(segmentation, points)
+
+    def min_distance(start: int, end: int) -> float:
+        if end == len(costs) and end - start <= MAX_JUMP_RUNS:
+            return math.inf
+        if start in seconded or end - 1 in seconded:
+            return 0
+        if end == start + 1:
+            return _BEYOND_TWO_SPEEDS if start == 0 or start in breaks else math.inf
+        # A streak at either end of a segment did not both leave that level and come back to it.
+        if start in segmentation.bounds or end in segmentation.bounds:
+            return BEYOND_USUAL_NOISE if end - start <= MAX_JUMP_RUNS else 0
+        return _BEYOND_TWO_SPEEDS
+
+    sides = without_lone_gaps(np.where(is_far_out, np.sign(residuals), 0))
     bounds = set(segmentation.bounds)
-    # This leaves out a streak that reaches the newest run, which `jumps.py` judges.
-    for start, end in pairwise(streak_starts):
-        is_one_run = end == start + 1
-        if start == 0 or start in breaks:
-            min_distance = _BEYOND_TWO_SPEEDS if is_one_run else BEYOND_USUAL_NOISE
-        else:
-            min_distance = math.inf if is_one_run else _BEYOND_TWO_SPEEDS
-        if is_far_out[start] and np.abs(residuals[start:end]).min() > min_distance:
+    for start, end in pairwise(sorted({*bounds, *(np.flatnonzero(np.diff(sides)) + 1).tolist()})):
+        if sides[start] and low_median(distances[start:end]) > min_distance(start, end):
             bounds |= {start, end}
     if len(bounds) == len(segmentation.bounds):
         return segmentation
-    return replace(_fit_levels(segmentation.costs, sorted(bounds), segmentation.sigma), loss=segmentation.loss)
+    return replace(_fit_levels(costs, sorted(bounds), segmentation.sigma), loss=segmentation.loss)
+
+
+def _at_level_across_break(segmentation: Segmentation, points: Points) -> set[int]:
+    """Return the positions beside a switch or a return whose runs have the other side's level, and so are no strays."""
+    earlier, later = points.switches()
+    returns = np.array(points.returns, int)
+    beside = np.concatenate([earlier, later, returns - 1, returns])
+    across = np.concatenate([later, earlier, returns, returns - 1])
+    # The run on the other side must have that level too. With two speeds, both runs may be strays.
+    costs = segmentation.costs
+    distances = np.maximum(np.abs(costs[beside] - segmentation.fitted[across]), np.abs(costs[beside] - costs[across]))
+    return set(beside[distances < MIN_SHARE_OF_STEP * np.abs(segmentation.residuals[beside])].tolist())
+
+
+def without_lone_gaps(sides: np.ndarray) -> np.ndarray:
+    """Return the side of its level that each run is on, or zero, counting a stray run within a streak as part of it.
+
+    The streak needs three other runs, because two outliers with one ordinary run between them are no new level.
+    """
+    padded = np.pad(sides, 2)
+    second_before, before, after, second_after = padded[:-4], padded[1:-3], padded[3:-1], padded[4:]
+    is_in_streak = (before != 0) & (before == after) & ((second_before == before) | (second_after == after))
+    return np.where(is_in_streak, before, sides)
 
 
 def _initial_loss(costs: np.ndarray) -> Loss:

@@ -20,7 +20,7 @@ import numpy as np
 import scipy
 
 from rlxbench.core.series import NoiseClass
-from rlxbench.stats.change_points.change_point import ChangeKind, ChangePoint
+from rlxbench.stats.change_points.change_point import ChangePoint
 from rlxbench.stats.change_points.segmentation import Segmentation
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE, USUAL_SIGMA, shrink_autocorrelation
 from rlxbench.stats.robust import OUTLIER_SIGMAS, median
@@ -75,10 +75,10 @@ def confirm_significant(
     """Return the changes of one series, with those that fail a test marked as unconfirmed.
 
     This is backward elimination. The weakest change is dropped, its runs join its neighbours', and the rest are tested
-    again. One false change therefore cannot make another look significant. A change of environment is not tested.
+    again. One false change therefore cannot make another look significant.
     """
     alpha = FALSE_ALARM_RATE * _SHARE_PER_TEST / total_series
-    confirmed = [change for change in changes if change.is_confirmed and change.kind is not ChangeKind.ENVIRONMENT]
+    confirmed = [change for change in changes if change.is_confirmed]
 
     def span_around(change: ChangePoint) -> slice:
         bounds = [0, *breaks, len(series.costs)]
@@ -94,10 +94,7 @@ def confirm_significant(
         if max(p_values) <= alpha:
             break
         del confirmed[int(np.argmax(p_values))]
-    return [
-        change if change in confirmed or change.kind is ChangeKind.ENVIRONMENT else replace(change, is_confirmed=False)
-        for change in changes
-    ]
+    return [change if change in confirmed else replace(change, is_confirmed=False) for change in changes]
 
 
 def _p_value(series: Segmentation, span: slice, change: ChangePoint, noise: PooledNoise) -> float:
