@@ -173,7 +173,7 @@ def test_a_fix_is_seen_after_an_upgrade_and_a_backfill(tmp_path):
 
     levels = [(1.3 if 40 <= run < 85 else 1) * (1.1 if torch(run) == 12 else 1) for run in range(100)]
     steps, _ = changes(tmp_path, levels, facts=lambda run: {"torch": torch(run)})
-    assert [(step["state"], step["group"]) for step in steps] == [("recovered", commit(40)[:8])] * 2
+    assert [(step["state"], step["group"]) for step in steps] == [("recovered", commit(40)[:8])]
 
 
 def test_a_rollback_blames_no_other_commit(tmp_path):
