@@ -10,6 +10,8 @@ from rlxbench.core.units import is_rate
 from rlxbench.report.site.writing import FOLDER
 from rlxbench.store.asv_files.index import Benchmark
 
+DERIVED = "Where an anchor has cancelled the rig's noise, a later value is derived from the earlier one and the change."
+
 _AS_TEXT = """
 function as_text(value) {
     return String(value).replace(/[&<>"']/g, function (mark) { return '&#' + mark.charCodeAt(0) + ';'; });
@@ -47,6 +49,11 @@ def edit_pages(site: Path, benchmarks: Mapping[str, Benchmark]) -> None:
     link = f'<li><a href="{FOLDER}/index.html">rlxbench overview</a></li>'
     edits = [
         ("index.html", '<li id="nav-li-graphdisplay">', f'{link}<li id="nav-li-graphdisplay">'),
+        (
+            "index.html",
+            '<div id="regressions-body">',
+            f'<p class="text-center">{DERIVED}</p><div id="regressions-body">',
+        ),
         ("asv.js", "'use strict';", f"'use strict';\n{_AS_TEXT}"),
         ("summarygrid.js", "'graphs/summary/' + bm.name + '.json'", "$.asv.graph_to_path(bm.name, {summary: ''})"),
         # The regressions page ranks by new / old, and the list view takes every rise for a slowdown.

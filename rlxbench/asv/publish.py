@@ -10,7 +10,7 @@ from asv import feed, util
 from asv.commands.publish import Publish
 from asv.console import log
 
-from rlxbench.asv.pages import edit_pages
+from rlxbench.asv.pages import DERIVED, edit_pages
 from rlxbench.asv.patch import Stock, by_name, wrap, wrapped
 from rlxbench.asv.steps import OurSteps
 from rlxbench.core.errors import UsageError
@@ -85,6 +85,7 @@ def _write_atom(stock: Stock, path: str, entries: list[Any], **kwargs: Any) -> N
     for entry in entries:
         entry.content = entry.content.replace(f'"{entry.link}"', f'"{html.escape(entry.link)}"')
         entry.title, entry.content = (_FALL.sub(_as_rise_in_cost, text) for text in (entry.title, entry.content))
+        entry.content += f"<br>{DERIVED}"
     stock(path, entries, **kwargs)
 
 

@@ -116,7 +116,10 @@ class OurSteps:
             ]
             if jumps:
                 shown = {key: value for key, value in graph.params.items() if key in varying}
-                rows.append([name, f"{path}.json", shown, position, jumps[-1][3], jumps[0][2], jumps])
+                latest = self._latest.get((path, position))
+                total = latest.standing if latest and len(jumps) == len(changes) else None
+                best, last = (total.before, total.after) if total and total.is_open else (jumps[0][2], jumps[-1][3])
+                rows.append([name, f"{path}.json", shown, position, last, best, jumps])
         regressions.Regressions._save(conf, {"regressions": rows})
         commits = {revision: commit for commit, revision in revisions.items()}
         regressions.Regressions._save_feed(conf, benchmarks, rows, revisions, commits)

@@ -21,9 +21,10 @@ def is_chosen(call: str, benchmark: str, expressions: Sequence[str]) -> bool:
 
 def parts_of_call(call: str) -> tuple[str, dict[str, str]]:
     """Return a call's label and its parameters, such as "softmax" and N=4096. One that repeats a name has none."""
-    label, *parts = re.split(r"(?:^| )(\w+)=", call)
+    plain = without_number(call)
+    label, *parts = re.split(r"(?:^| )(\w+)=", plain)
     parameters = dict(zip(parts[::2], parts[1::2], strict=True))
-    return (label, parameters) if 2 * len(parameters) == len(parts) else (call, {})
+    return ((label + call.removeprefix(plain)).strip(), parameters) if 2 * len(parameters) == len(parts) else (call, {})
 
 
 def is_within(name: str, scope: str) -> bool:

@@ -23,7 +23,7 @@ from rlxbench.core.verdict import Verdict
 from rlxbench.report import explanation
 from rlxbench.report.checks import describe_checks, marked
 from rlxbench.report.commands import accepting_command, settling_commands
-from rlxbench.report.numbers import counted, describe_change, describe_interval, figure, shorten
+from rlxbench.report.numbers import counted, describe_change_between, describe_interval, figure, has_size, shorten
 from rlxbench.report.terminal import full_table
 from rlxbench.report.work import describe_work
 
@@ -80,11 +80,12 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _worst_first(judgement: Judgement) -> float:
+def _worst_first(judgement: Judgement) -> tuple[int, float]:
     """Return a sort key: what has lost its figure, then the changes from slower to faster, and then the rest."""
     if judgement.change is None:
-        return -math.inf if judgement.verdict.is_finding else math.inf
-    return -judgement.change
+        return -1 if judgement.verdict.is_finding else 1, 0
+    is_sized = has_size(judgement.base, judgement.head)
+    return 0, -judgement.change if is_sized else math.copysign(math.inf, -judgement.change)
 
 
 def _json_row(judgement: Judgement) -> dict[str, Any]:
@@ -296,8 +297,12 @@ def _table_row(group: JudgementGroup, rig_label: str) -> dict[str, str]:
         "rig": rig_label,
         "before": "" if lead.base is None else figure(lead.base, series_id.unit, with_unit=True),
         "after": "" if lead.head is None else figure(lead.head, series_id.unit, with_unit=True),
-        "change": "" if lead.change is None else describe_change(lead.change, series_id.unit),
-        "95 % interval": describe_interval(lead.interval, series_id.unit) if lead.interval else "",
+        "change": ""
+        if lead.change is None
+        else describe_change_between(lead.base, lead.head, lead.change, series_id.unit),
+        "95 % interval": describe_interval(lead.interval, series_id.unit)
+        if lead.interval and has_size(lead.base, lead.head)
+        else "",
         "pairs": str(lead.pairs or ""),
         "why": "; ".join(filter(None, why)),
     }

@@ -44,6 +44,15 @@ def describe_change(change: float, unit: str = "seconds") -> str:
     return f"{_as_factor(change)} {directions_of(unit)[change < 0]}"
 
 
+def has_size(before: float | None, after: float | None) -> bool:
+    """Return whether the change between them has a size. One from, to or across zero has only a direction."""
+    return before is None or after is None or before == after or min(before, after) > 0
+
+
+def describe_change_between(before: float | None, after: float | None, change: float, unit: str) -> str:
+    return describe_change(change, unit) if has_size(before, after) else directions_of(unit)[change < 0]
+
+
 def describe_interval(interval: tuple[float, float], unit: str = "seconds") -> str:
     """Return an interval of such changes, such as "-1.0 % to +2.5 %" or "1.9× to 2.5× slower"."""
     near, far = sorted(interval, key=abs)

@@ -14,7 +14,7 @@ from rlxbench.analysis.history.review import Review
 from rlxbench.analysis.history.survey import FittedSeries
 from rlxbench.report import explanation
 from rlxbench.report.checks import describe_checks, marked
-from rlxbench.report.numbers import counted, describe_change, figure
+from rlxbench.report.numbers import counted, describe_change_between, figure
 from rlxbench.report.work import describe_work
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.store.history.timeline import Timeline
@@ -31,7 +31,7 @@ _STYLES = {
     FindingState.DIFFERENT: "yellow",
     FindingState.IMPROVEMENT: "green",
 }
-DERIVED = "A derived figure is the one before it with the change applied. Pairs measured that, free of the rig's noise."
+_DERIVED = "No run had a derived figure. It comes from a change that pairs measured, or from runs that disagree."
 _ADVICE = "`rlxbench bisect ID` finds a slowdown's commit, and `rlxbench ack ID --reason TEXT` accepts a finding."
 
 
@@ -122,7 +122,7 @@ def show_review(console: Console, review: Review, *, everything: bool) -> None:
         if cause := describe_cause_of(finding, review):
             console.print(f"{'':25}{cause}", soft_wrap=True)
     checks = describe_checks((fitted.series_id, *fitted.check) for fitted in review.survey.reported_series)
-    derived = [DERIVED] if any(finding.lead.is_derived for finding in shown_findings) else []
+    derived = [_DERIVED] if any(finding.lead.is_derived for finding in shown_findings) else []
     for note in (*shown_notes, *checks, *derived):
         console.print(Text(note, "yellow"), soft_wrap=True)
     left_out = len(review.findings) - len(shown_findings) + len(notes) - len(shown_notes)
@@ -167,7 +167,8 @@ def headline(finding: Finding) -> str:
         return f"{lead.fault}: {lead.series_id.subject}{more}, on {rigs} ({lead.reason})"
     before = figure(lead.before, lead.series_id.unit, with_unit=True)
     after = figure(lead.after, lead.series_id.unit, with_unit=True)
-    size = describe_change(lead.change, lead.series_id.unit) + (" by drift" if lead.kind is ChangeKind.DRIFT else "")
+    size = describe_change_between(lead.before, lead.after, lead.change, lead.series_id.unit)
+    size += " by drift" if lead.kind is ChangeKind.DRIFT else ""
     what = f"{size} in {lead.series_id} ({before} → {after}{', derived' if lead.is_derived else ''}){more}, on {rigs}"
     return marked(what, checked=lead.checked)
 

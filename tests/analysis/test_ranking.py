@@ -34,6 +34,19 @@ def test_what_is_open_on_a_live_rig_leads_and_its_fix_counts_for_a_stopped_one(t
     assert describe_where(found.findings[1], found).endswith(f"stopped has not measured it since {commit(24)[:8]}")
 
 
+def test_a_failure_in_an_environment_that_the_rig_has_left_comes_last(tmp_path):
+    write(tmp_path, {"time_old": [1, 1, 1, None]})
+    for path in tmp_path.glob("rig/*-env.json"):
+        path.with_stem(path.stem.replace("env", "old")).write_text(path.read_text().replace('"env"', '"old"'))
+    write(tmp_path, {"time_new": step(20, 1.1)})
+    assert [finding.lead.series_id.benchmark for finding in reviewed(tmp_path).findings] == ["time_new", "time_old"]
+
+
+def test_a_level_between_runs_that_disagree_is_marked_as_derived(tmp_path):
+    write(tmp_path, {"time_a": [*noisy([1] * 20, 0.3), 78, 39, 80, 40], "time_b": step(10, 3, runs=24)})
+    assert [finding.lead.is_derived for finding in reviewed(tmp_path).findings] == [True, False]
+
+
 def test_a_rig_that_has_just_backfilled_old_commits_is_not_quiet(tmp_path):
     write(tmp_path, {"time_a": [1] * 20}, "ahead")
     write(tmp_path, {"time_a": [1] * 5}, "behind")

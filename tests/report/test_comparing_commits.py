@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from browsing import change_text, next_view, texts, visit, watched_page
-from histories import NoRepository, commit, noisy, rlxbench, unpack_h100
+from histories import NoRepository, commit, noisy, rlxbench, unpack_h100, write
 from model_histories import figures, measurement, write_logs
 
 from rlxbench.analysis.compare import standing_comparisons
@@ -120,6 +120,29 @@ def test_they_are_so_across_upgrades_edits_anchors_and_settlements(page, tmp_pat
     index = publish(tmp_path)
     for pair in combinations(map(commit, range(len(code))), 2):
         assert assert_shows(page, index, as_json(compare_stored(results, NoRepository(results), pair))) == 3
+
+
+def test_a_change_from_or_to_zero_has_a_direction_and_its_place_in_the_order(page, tmp_path):
+    series = {
+        "track_fixed": (5, 0),
+        "track_more": (2, 3),
+        "track_gflops": (9, 0),
+        "track_new": (0, 5),
+        "track_less": (3, 2),
+    }
+    results = write(tmp_path / "results", {name: [old] * 6 + [new] * 6 for name, (old, new) in series.items()})
+    index = json.loads((results / "benchmarks.json").read_text())
+    for name in series.keys() - {"track_gflops"}:
+        index[name]["unit"] = "errors"
+    (results / "benchmarks.json").write_text(json.dumps(index))
+    site = publish(tmp_path)
+    lines = visit(page, site, view="diff", base=commit(1), head=commit(9)).locator(".pairs tbody tr")
+    report = as_json(compare_stored(results, NoRepository(results), [commit(1), commit(9)]))
+    assert texts(lines.locator("th > a")) == [row["benchmark"] for row in report["cells"]]
+    assert texts(lines.locator("td .change")) == ["▲ higher", "▲ 50.0 % higher", "▼ 33.3 % lower", "▼ lower"]
+    assert texts(visit(page, site).locator("h1"))[0].endswith("1 failing cell")
+    output, _ = rlxbench(tmp_path, "regressions", "--results=results", "--all", status=1)
+    assert " higher in track_new (0 errors → 5" in output and "×" not in output
 
 
 def test_only_a_change_that_a_finding_bears_out_is_in_colour(page, h100):

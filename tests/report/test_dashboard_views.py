@@ -225,6 +225,7 @@ def test_search_finds_a_commit_within_a_range_and_the_words_for_a_change(show, s
 
 def test_the_menus_filter_the_findings_too(show, site):
     assert texts(show(rig="mac").locator(".findings .id .hash")) == [site.short[fleet.MAC_STOPS_AT]]
+    assert not show(size="large", policy="bf16").locator(".findings").count()
     assert texts(show(size="large").locator(".findings .id .hash")) == [site.short[fleet.RANGE_ENDS]]
 
 

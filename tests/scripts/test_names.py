@@ -8,6 +8,7 @@ import pytest
 from rlxbench.backends.scripts import naming
 from rlxbench.backends.scripts.course import Course, Goal
 from rlxbench.backends.scripts.terms import Timed
+from rlxbench.core.names import parts_of_call
 
 
 @pytest.fixture
@@ -106,3 +107,16 @@ def test_a_count_that_is_handed_down_to_the_timer_names_nothing(names):
             bench("dense", how_often)
         run(8, 5000)
     """) == ["run list 8 dense"]
+
+
+@pytest.mark.parametrize(
+    ("call", "parts"),
+    [
+        ("add shape=(2, 3) dtype=f16", ("add", {"shape": "(2, 3)", "dtype": "f16"})),
+        ("add n=1 #2", ("add #2", {"n": "1"})),
+        ("n=5", ("", {"n": "5"})),
+        ("add n=1 n=2", ("add n=1 n=2", {})),
+    ],
+)
+def test_a_calls_name_gives_its_parameters(call, parts):
+    assert parts_of_call(call) == parts

@@ -84,7 +84,7 @@ def _latest_change(hits: Sequence[Hit], recent_from: int) -> Standing | None:
 def _is_undone(standing: Standing, history: RigHistory, row: int, places: np.ndarray) -> bool:
     """Return whether the latest figures are back at the level before it. `places` has that of each run."""
     _, member = standing.first
-    if member.change.is_derived:  # The series' own figures are too noisy to tell.
+    if member.change.anchored:  # The series' own figures are too noisy to tell.
         return False
     runs = np.flatnonzero((history.states[row] == State.MEASURED) & (places >= member.change.until))
     if not len(runs) or np.ptp(history.environment_ids[row, runs]):  # An upgrade may have made up for it.

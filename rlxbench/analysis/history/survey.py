@@ -21,7 +21,7 @@ import numpy as np
 from rlxbench.analysis.evidence import comparable_costs
 from rlxbench.core.cell import CheckKind
 from rlxbench.core.series import FEW_SAMPLES, RESTATED, RESTATED_TOLERANCE
-from rlxbench.core.verdict import MAX_EXPONENT
+from rlxbench.core.verdict import MAX_EXPONENT, SAME_WITHIN
 from rlxbench.project.git.repository import DEEPEN, Repository
 from rlxbench.stats.change_points.change_point import MIN_SHARE_OF_STEP, ChangeKind, ChangePoint, KnownStep
 from rlxbench.stats.change_points.detection import SeriesFit, detect_changes
@@ -119,7 +119,7 @@ class Change:
     reason: str | None = None  # and why.
     checked: bool = True  # It is false if a figure on either side of it is of an output that nothing checked.
     anchored: bool = False  # Whether it was found in the cell's ratio to its anchor
-    is_derived: bool = False  # Whether `after` is worked out from a change that pairs measured, and is no run's level
+    is_derived: bool = False  # Whether a level is worked out, from pairs or from runs that disagree, and no run had it
     work_changed: bool | None = None  # Whether the cell ran other ops after its range than before, if that is known
     output_changed: bool | None = None  # Whether it computed something else after its range, if that is known
     check: CheckKind | None = None  # The weakest that a figure on either side of it had, if that is known
@@ -274,6 +274,16 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
 
         needs_more_runs = has_few_samples and len(points.runs) - point.at < MIN_RUNS_FOR_NOISE
         before, after = fitted.values_at(np.array([point.before, point.after])).tolist()
+        # With a zero among a series' figures, its costs are no plain logarithms.
+        size = (
+            point.size
+            if points.values.min() > 0
+            else float(np.diff(fitted.series_id.costs(np.array([before, after])))[0])
+        )
+        sides = (
+            (before, points.values[points.runs <= points.runs[point.last_before]]),
+            (after, points.values[points.runs >= points.runs[point.first_after]]),
+        )
         yield Change(
             series_id=fitted.series_id,
             rig=history.rig,
@@ -284,10 +294,11 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
             until=whole_range.until,
             before=before,
             after=after,
-            change=fitted.series_id.relative_change(before, after, point.size),
+            change=fitted.series_id.relative_change(before, after, size),
             is_confirmed=point.is_confirmed and not needs_more_runs,
             undone_by=None if point.undone_at is None else commit_at(point.undone_at),
             environment=environment,
+            is_derived=any(np.abs(values - level).min() > SAME_WITHIN * abs(level) for level, values in sides),
             gaps=gaps,
             checked=history.is_checked(fitted.row, points.runs[[point.last_before, point.at, point.first_after]]),
             work_changed=history.has_work_changed(fitted.row, *points.runs[[point.last_before, point.first_after]]),

@@ -46,9 +46,8 @@ def cells_of(history: RigHistory, pattern_order: Sequence[str]) -> list[PageCell
                 cells[series_id.measured_cell].rows.append(row)
         elif series_id.measured_cell.is_a_scripts:
             label, axes = parts_of_call(call_of(series_id.measured_cell))
-            cells[series_id.measured_cell] = PageCell(
-                f"{series_id.benchmark.rpartition('.')[0]}: {label}", axes, None, [row]
-            )
+            pattern = ": ".join(filter(None, [series_id.benchmark.rpartition(".")[0], label]))
+            cells[series_id.measured_cell] = PageCell(pattern, axes, None, [row])
         elif not series_id.cell:
             # The values 1 and "1" look alike without their quotes.
             as_stored = dict(zip(series_id.names, series_id.stored, strict=True))

@@ -1,6 +1,7 @@
 """The pages' data on findings: a summary of each for the lists, and the details for its own page."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,7 +41,7 @@ def _summary(finding: Finding, review: Review, pages: PagesByRig) -> dict[str, A
         cells=finding.cells,
         rigs=finding.rigs,
         otherLeads=[_member(finding, member, pages) for member in _leads_by_rig(finding)[1:]] or None,
-        keywords=sorted({word for member in finding.members for word in _keywords(member)}),
+        cellsByRig=_cells_by_rig(finding, pages),
         where=describe_where(finding, review),
         cause=describe_cause_of(finding, review),
     )
@@ -82,10 +83,12 @@ def _member(finding: Finding, member: FindingMember, pages: PagesByRig) -> dict[
     }
 
 
-def _keywords(member: FindingMember) -> list[str]:
-    """Return the words by which the search box finds a member: its pattern and its value on each axis."""
-    series_id = member.change.series_id
-    return [series_id.cell.pattern if series_id.cell else series_id.benchmark, *series_id.params.values()]
+def _cells_by_rig(finding: Finding, pages: PagesByRig) -> list[tuple[str, list[int]]]:
+    cells = defaultdict(set)
+    for change in (member.change for member in finding.members):
+        place = pages[change.rig, change.asv_environment].locate(change.series_id)
+        cells[place["rig"]].add(place["cell"])
+    return [(rig, sorted(numbers)) for rig, numbers in cells.items()]
 
 
 def _commands(finding: Finding, review: Review, *, has_project: bool) -> Iterator[tuple[str, str]]:

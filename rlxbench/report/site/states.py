@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlxbench.analysis.compare.comparison import FELL_TO_ZERO
 from rlxbench.core.cell import Status
 from rlxbench.core.series import why_a_cell_lacks
 from rlxbench.report.site.encoding import number, without_blanks
@@ -48,6 +49,8 @@ def _state_and_reason(history: RigHistory, row: int, run: int) -> tuple[FigureSt
     logged = history.logged_status(row, run)
     reason = logged.reason if logged else None
     match history.states[row, run]:
+        case State.MEASURED if history.values[row, run] <= 0 and not history.may_be_zero(row):
+            return FigureState.FAILED, FELL_TO_ZERO
         case State.MEASURED if history.disturbed[row, run]:
             return FigureState.DISTURBED, reason or "its pairs are too scattered"
         case State.MEASURED:
@@ -75,7 +78,8 @@ def status_changes(history: RigHistory, rows: Sequence[int], runs: slice) -> np.
         history.version_ids,
         history.environment_ids,
     )
-    return np.logical_or.reduce([np.diff(table[rows, runs], prepend=-1) != 0 for table in tables])
+    parts = [*(table[rows, runs] for table in tables), history.values[rows, runs] <= 0]
+    return np.logical_or.reduce([np.diff(part, prepend=-1) != 0 for part in parts])
 
 
 def latest_figure(history: RigHistory, row: int) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import { isRate } from "./format.js";
  * @property {Figure} base
  * @property {Figure} head
  * @property {number} [change] It is positive if it is for the worse.
+ * @property {number} [direction] Its sign, if it is from zero, to it or across it, and so has no size.
  * @property {"anchor" | "pairs"} [by] What has cancelled the rig's noise, if anything has.
  */
 
@@ -17,7 +18,10 @@ import { isRate } from "./format.js";
 export async function changeBetween(series, from, to) {
   const [base, head] = await figuresToCompare(series, from, to);
   const own = costFactor(base, head);
-  if (own === undefined) return { series, base, head };
+  if (own === undefined) {
+    const rise = isSameWork(base, head) ? Math.sign((head.value ?? NaN) - (base.value ?? NaN)) : 0;
+    return { series, base, head, direction: (isRate(head.unit) ? -rise : rise) || undefined };
+  }
   const settled = series.settled?.find(([first, second]) => first === base.run && second === head.run);
   if (settled) return { series, base, head, change: settled[2], by: "pairs" };
   const byAnchor = await factorByAnchor(series, from, to, own);

@@ -81,7 +81,7 @@ export async function choosePair(names) {
       notice(
         `${problem} This shows ${pair.map(nameOf).join("..")}, and leaves out ${leftOut.filter(Boolean).join(" and ")}.`,
         offer("A pair that encloses yours is", wider),
-        offer("Other rigs have", others),
+        offer("For another rig, try", others),
         findings.length > 0 && " These findings may lie in what is left out:",
       ),
       findingList(findings),

@@ -1,7 +1,7 @@
 // The page of one commit, and tables of commits.
 
 import { currentAddress } from "./controls.js";
-import { commitAt, commitNamed, site } from "./data.js";
+import { commitAt, findingsBetween, placeNamed, site } from "./data.js";
 import { dotted, el, list, notice, soft, stackingTable } from "./dom.js";
 import { findingList } from "./finding-list.js";
 import { day, minute } from "./format.js";
@@ -26,10 +26,13 @@ export function commitTable(commits) {
 
 export async function commitPage() {
   const name = currentAddress().get("commit") ?? "";
-  const commit = commitNamed(name);
-  if (!commit) return [el("h1", {}, "No such commit"), notice(`“${name}” does not name one commit of this history.`)];
-  const { place, hash } = commit;
-  const findings = site.findings.filter((finding) => finding.since < place && place <= finding.until);
+  const place = await placeNamed(name);
+  if (place === undefined)
+    return [el("h1", {}, "No such commit"), notice(`“${name}” does not name one commit of this history.`)];
+  const findings = findingsBetween(place - 1, place);
+  const commit = site.commits.get(place);
+  if (!commit) return [el("h1", {}, name), notice("No rig has measured this commit."), findingList(findings)];
+  const { hash } = commit;
   const isSure = (/** @type {Finding} */ { since, until, lead }) =>
     siteIndex.isGits && until - since === 1 && lead.kind !== "environment";
   const sure = findings.filter(isSure);

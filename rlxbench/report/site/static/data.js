@@ -118,8 +118,12 @@ export const findingsBetween = (from, to) =>
 /** @param {string} id */
 export const findingNamed = (id) => site.findings.find((finding) => finding.id === id);
 
-/** @param {SeriesName} name */
+/** @param {{rig: string, cell: number}} name */
 export const cellNamed = (name) => /** @type {Rig} */ (site.rigs.find((rig) => rig.name === name.rig)).cells[name.cell];
+
+/** @param {Finding} finding */
+export const cellsOf = ({ cellsByRig }) =>
+  cellsByRig.flatMap(([rig, cells]) => cells.map((cell) => cellNamed({ rig, cell })));
 
 /** Returns the cell's series, with its wall time first. A cell that every run skipped has none. @param {Cell} cell */
 export async function seriesOf(cell) {

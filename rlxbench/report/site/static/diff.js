@@ -8,7 +8,7 @@ import { cellNamed, commitAt, findingNamed, findingsBetween, isSameWork, load, s
 import { commandList, dotted, el, folded, list, soft, stackingTable } from "./dom.js";
 import { badge, drawFigure, toneOf } from "./figure.js";
 import { findingList } from "./finding-list.js";
-import { counted, day, describeChange, describeInterval } from "./format.js";
+import { counted, day, describeChange, describeInterval, directionOf } from "./format.js";
 import { distinct, grouped, sortedBy } from "./lists.js";
 import {
   BY_ANCHOR,
@@ -146,7 +146,7 @@ async function rowsByCell(rigs, from, to, comparison) {
       return mark.state !== "unconfirmed" && Math.max(since, from) < Math.min(until, to);
     });
     // Only a pool's hosts make the two changes differ: `compare` knows their usual offsets.
-    return { ...pair, change: judgement?.change ?? pair.change, judgement, marks };
+    return { ...pair, change: pair.change && (judgement?.change ?? pair.change), judgement, marks };
   }
   const all = await Promise.all(rigs.flatMap((rig) => rig.cells.map(seriesOf)));
   const cells = await Promise.all(all.map((own) => Promise.all(own.filter((series) => !series.restates).map(rowOf))));
@@ -157,7 +157,9 @@ async function rowsByCell(rigs, from, to, comparison) {
 /** Returns whether a verdict, or else a finding that goes the same way, shows that it is more than noise. @param {Row} row */
 function isReal(row) {
   if (row.judgement) return !QUIET_VERDICTS.includes(row.judgement.verdict);
-  return isLost(row) || row.marks.some((mark) => (mark.change ?? 0) * (row.change ?? 0) > 0);
+  return (
+    isLost(row) || row.direction !== undefined || row.marks.some((mark) => (mark.change ?? 0) * (row.change ?? 0) > 0)
+  );
 }
 
 /** @param {Row} row */
@@ -167,7 +169,11 @@ function isLost({ series, base, head }) {
 }
 
 /** Returns a number that is smaller for worse news. The order is that of `compare --json`. @param {Row} row */
-const rankOf = (row) => (row.change === undefined ? (isLost(row) ? -1 : 1) * Number.MAX_VALUE : -row.change);
+function rankOf(row) {
+  if (isLost(row)) return -Number.MAX_VALUE;
+  if (row.direction) return (-row.direction * Number.MAX_VALUE) / 2;
+  return row.change === undefined ? Number.MAX_VALUE : -row.change;
+}
 
 /** @param {Row} row */
 const sizeOf = ({ change = 0 }) => Math.abs(Math.log1p(Math.max(change, -0.999)));
@@ -221,23 +227,29 @@ function toneOfRow(row) {
   if (!isReal(row)) return "faint";
   if (row.judgement) return toneOf(row.judgement.verdict);
   if (isLost(row)) return "bad";
-  return (row.change ?? 0) > 0 ? "bad" : "good";
+  return (row.change ?? row.direction ?? 0) > 0 ? "bad" : "good";
+}
+
+/** Returns the change in words, if there is one. @param {Row} row */
+function wordsFor(row) {
+  if (row.change !== undefined) return describeChange(row.change, row.head.unit);
+  return row.direction && !isLost(row) ? directionOf(row.direction, row.head.unit) : undefined;
 }
 
 /** @param {Row} row */
 function otherSeriesLine(row) {
-  const result =
-    row.change === undefined ? (row.judgement?.verdict ?? "lost") : describeChange(row.change, row.head.unit);
+  const result = wordsFor(row) ?? row.judgement?.verdict ?? "lost";
   const link = el("a", { href: hrefWith({ series: keyOf(row) }) }, seriesLabel(row.head.series) || "time");
   return el("small", { class: "also" }, link, ": ", el("span", { class: `change ${toneOfRow(row)}` }, result));
 }
 
 /** @param {Row} row @param {number} fullBar The size that fills half of the bar's width. */
 function resultOf(row, fullBar) {
-  const { base, head, change, by, judgement, marks } = row;
+  const { base, head, by, judgement, marks } = row;
+  const change = row.change ?? row.direction ?? 0;
   const verdict = judgement && badge(judgement.verdict);
   const reason = judgement?.reason !== head.reason && judgement?.reason;
-  if (change === undefined) {
+  if (!wordsFor(row)) {
     const isOtherWork = !isSameWork(base, head) && "the two runs measured other versions";
     return [verdict || (isOtherWork && badge("incomparable")), el("small", {}, reason || isOtherWork)];
   }
@@ -247,7 +259,7 @@ function resultOf(row, fullBar) {
     hosts && hosts[base.run] !== hosts[head.run] && "on other hosts",
   ];
   const facts = [
-    judgement?.interval && `95 %: ${describeInterval(judgement.interval, head.unit)}`,
+    judgement?.interval && !row.direction && `95 %: ${describeInterval(judgement.interval, head.unit)}`,
     ...(by ? [by === "anchor" ? BY_ANCHOR : "measured in turn"] : doubts),
     ...marks.map(({ finding }) => el("a", { href: findingHref(finding) }, `finding ${finding}`)),
   ];
@@ -256,12 +268,7 @@ function resultOf(row, fullBar) {
   return el(
     "div",
     { class: toneOfRow(row) },
-    el(
-      "span",
-      { class: "change" },
-      `${change < 0 ? "▼" : "▲"} `.repeat(Number(change !== 0)),
-      describeChange(change, head.unit),
-    ),
+    el("span", { class: "change" }, `${change < 0 ? "▼" : "▲"} `.repeat(Number(change !== 0)), wordsFor(row)),
     verdict && [" ", verdict],
     el("div", { class: "diverging" }, bar),
     el("small", {}, dotted(facts)),

@@ -1,7 +1,7 @@
 // The first view: what is wrong, each device's trend, and every cell's latest figure.
 
 import { Controls, hrefWith } from "./controls.js";
-import { commitsOf, findingNamed, site } from "./data.js";
+import { cellsOf, commitsOf, findingNamed, site } from "./data.js";
 import { el, folded, replaceContent, soft } from "./dom.js";
 import { badge, changeText, describeRun, leadingFigure, statesOf, urgencyOf } from "./figure.js";
 import { findingList, subjectOf } from "./finding-list.js";
@@ -25,7 +25,7 @@ const isBroken = (cell) => ["failed", "wrong"].includes(cell.figure.state) && !c
 export async function overview() {
   const controls = new Controls();
   const cells = filteredCells(controls);
-  const findings = filteredFindings(controls.chosen);
+  const findings = findingsIn(new Set(cells));
   const search = el("input", {
     type: "search",
     name: "search",
@@ -105,13 +105,14 @@ function filteredCells(controls) {
   );
 }
 
-/** Returns the findings that the menus leave, each led by its change on the chosen rig. @param {Record<string, string>} chosen */
-function filteredFindings({ rig, policy, size }) {
+/** Returns the findings that hit one of those cells, each led by its change on their rig. @param {Set<Cell>} cells */
+function findingsIn(cells) {
   return site.findings.flatMap((finding) => {
-    const lead = [finding.lead, ...(finding.otherLeads ?? [])].find((each) => [ALL, each.rig].includes(rig));
-    const { keywords } = finding;
-    const hasSize = size === ALL || keywords.some((word) => keywords.includes(sizeNamed(word, size)));
-    return lead && hasSize && (policy === ALL || keywords.includes(policy)) ? { ...finding, lead } : [];
+    const rigs = cellsOf(finding)
+      .filter((cell) => cells.has(cell))
+      .map((cell) => cell.rig.name);
+    const lead = [finding.lead, ...(finding.otherLeads ?? [])].find((each) => rigs.includes(each.rig));
+    return lead ? { ...finding, lead } : [];
   });
 }
 
@@ -141,7 +142,7 @@ function sections(filteredCells, filteredFindings, query) {
     return matches([...texts, ...changes], finding ? commitsOf(finding) : []);
   });
   const findings = filteredFindings.filter((finding) => {
-    const { id, lead, where, cause, rigs, keywords } = finding;
+    const { id, lead, where, cause, rigs } = finding;
     const texts = [
       id,
       lead.state,
@@ -151,7 +152,7 @@ function sections(filteredCells, filteredFindings, query) {
       where,
       cause,
       ...rigs,
-      ...keywords,
+      ...cellsOf(finding).map(cellName),
     ];
     return matches(texts, words.length ? commitsOf(finding) : []);
   });

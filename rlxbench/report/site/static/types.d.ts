@@ -69,7 +69,7 @@ interface Mark {
   change?: number;
   before: number;
   after?: number;
-  /** Whether `after` is worked out from the change. */
+  /** Whether no run had one of the two levels. */
   isDerived?: boolean;
   anchored?: boolean;
   /** Beside a latest figure, the change is the total of this many, and the rest describes the first. */
@@ -220,8 +220,7 @@ interface Finding {
   rigs: string[];
   /** What leads it on each further rig. */
   otherLeads?: Member[];
-  /** For the search box: the patterns that it hit, and their cells' values on each axis. */
-  keywords: string[];
+  cellsByRig: [rig: string, cells: number[]][];
   where: string;
   cause?: string;
   details: string;
