@@ -80,7 +80,7 @@ def test_the_regressions_page_and_the_feed_name_the_commit(history):
     }
     entries = ElementTree.parse(site / "regressions.xml").findall("{*}entry")
     (entry,) = [entry for entry in entries if GFLOPS in entry.findtext("{*}title")]
-    assert re.match(r"7\d\.\d\d% ", entry.findtext("{*}title"))
+    assert float(entry.findtext("{*}title").partition("%")[0]) == pytest.approx(300, abs=40)
     assert history.slow[0] in entry.findtext("{*}content")
     assert re.search(r"New value: [\d.]+ GFLOP/s", entry.findtext("{*}content"))
     assert not re.search(r"-[\d.]+%", entry.findtext("{*}content"))

@@ -53,7 +53,8 @@ def test_a_thinned_history_keeps_our_open_regressions_its_changes_and_its_tags(f
     assert {*commits[-3:], *commits[DRIVER_CHANGES - 1 : DRIVER_CHANGES + 1], commits[TAGS["v1.0"]]} <= drawn
     (summary,) = folder.glob("html/graphs/**/machine-gpu/**/summary.json")
     changed = {row["pretty_name"] for row in json.loads(summary.read_text()) if row["change_rev"]}
-    assert len(changed) == len(ours) + 2  # The driver moved a time and its rate.
+    # The driver moved a time and its rate. Three slowed cells now have no figure, and so no time and no rate.
+    assert len(changed) == len(ours) + 2 - 3 * 2
 
 
 @pytest.mark.slow

@@ -215,9 +215,15 @@ def test_a_trend_is_the_geometric_mean_of_levels_and_ignores_cells_that_join_or_
     series = {"time_a": [1, 1, 4, 4, 4], "time_b": [9, 9, 9, 9, ...], "time_c": [..., ..., ..., 500, 1000]}
     series = {name: [value for value in values for _ in range(6)] for name, values in series.items()}
     series["time_b"][3] = 20
+    series["time_a"][-1] = 3
     expected = np.repeat([1, 1, 2, 2, 2 * math.sqrt(2)], 6)
     np.testing.assert_allclose(trend_of(write(tmp_path, series)), expected, rtol=1e-6)
     np.testing.assert_allclose(trend_of(write(tmp_path, series, version=lambda run: str(run > 11)))[12:24], 1)
+
+
+def test_no_level_is_drawn_across_the_runs_of_another_environment(tmp_path, page):
+    results = write(tmp_path / "results", {"time_a": noisy([1] * 30)}, facts=lambda run: {"os": str(10 <= run < 20)})
+    assert visit(page, publish(results), view="history").locator(".explorable .level").count() == 3
 
 
 def test_a_change_is_not_shown_beside_a_figure_that_is_back_below_it(tmp_path, page):

@@ -18,6 +18,7 @@ from rlxbench.analysis.history.large_changes import steps_in_disturbed_runs
 from rlxbench.analysis.history.levels import may_be_the_same, point_of, sides_of, with_recoveries
 from rlxbench.analysis.history.settled import Settlements, estimate_in
 from rlxbench.analysis.history.survey import Change, Survey
+from rlxbench.core.series import RESTATED_TOLERANCE
 from rlxbench.core.verdict import LEAST_CHANGE, SAME_WITHIN, relative_change
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.stats.points import Points
@@ -173,7 +174,8 @@ def _as_blamed(change: Change, blamed: Blame, evidence: Evidence) -> Change | No
 def _with_size(change: Change, relative: float) -> Change:
     factor = 1 + relative
     after = change.before / factor if change.series_id.is_rate else change.before * factor
-    return replace(change, change=relative, after=after, is_derived=True)
+    is_derived = change.is_derived or not math.isclose(after, change.after, rel_tol=RESTATED_TOLERANCE)
+    return replace(change, change=relative, after=after, is_derived=is_derived)
 
 
 def _is_new(change: Change, of_ratio: Sequence[Change]) -> bool:

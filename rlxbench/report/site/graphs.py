@@ -37,11 +37,11 @@ def standing_data(standing: Standing) -> dict[str, Any]:
 
 
 def fit_data(fitted: FittedSeries) -> dict[str, Any]:
-    """Return the corners of the series' level in each environment, its noise, and where the environment changed."""
+    """Return the corners of the series' level while each environment ran, its noise, and where the environment changed."""
     points = fitted.points
     levels = fitted.values_at(fitted.fit.fitted)
     lines = []
-    for start, end in pairwise([0, *points.breaks, len(points.runs)]):
+    for start, end in pairwise(sorted([0, *points.breaks, *points.returns, len(points.runs)])):
         corners = start + np.array(corner_positions(fitted.fit.fitted[start:end]))
         lines.append([[int(points.runs[at]), number(float(f"{levels[at]:.{_LEVEL_DIGITS}g}"))] for at in corners])
     environments = fitted.history.environments

@@ -70,5 +70,9 @@ def _levels_by_run(fitted: FittedSeries) -> np.ndarray:
     points = fitted.points
     counts = points.environments == fitted.history.environment_ids[fitted.row, points.runs]
     levels = np.full(len(fitted.history.runs), np.nan)
-    levels[points.runs[counts]] = fitted.fit.fitted[counts]
+    fit = fitted.fit.fitted.copy()
+    for point in fitted.fit.change_points:
+        if point.at == len(fit) - 1 and not point.is_confirmed:  # The newest run may be a stray one.
+            fit[-1] = point.before
+    levels[points.runs[counts]] = fit[counts]
     return levels

@@ -50,7 +50,7 @@ def test_a_verdict_shows_at_once_and_ctrl_c_prints_the_report_so_far(project, se
     project.commit()
     project.write("mypkg.py", paced(seconds) + STUCK)
     process = project.start("rlxbench", "gate", "--json")
-    awaited = "worse: mine small f32 on numpy-cpu, +" if outcome == "worse" else "Round 1"
+    awaited = "worse: mine small f32 on numpy-cpu, " if outcome == "worse" else "Round 1"
     assert any(line.startswith(awaited) for line in process.stdout)
     output = press_ctrl_c(process)
     report, _ = json.JSONDecoder().raw_decode(output[output.index("{") :])

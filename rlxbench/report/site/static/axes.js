@@ -55,6 +55,7 @@ export function percentAxis(ratios) {
     share: (ratio) => (ratio - low) / (high - low),
     ticks: (most) =>
       roundValues(low - 1, high - 1, most).values.map((change) => {
+        if (change >= 1) return [1 + change, [`${Number((1 + change).toPrecision(3))}×`]];
         return [1 + change, [change ? signedPercent(change).replace(/\.0(?=\s)/, "") : "0"]];
       }),
   };

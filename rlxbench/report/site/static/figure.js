@@ -154,7 +154,7 @@ export const notSelected = () => el("small", { class: "absent" }, "not selected"
 
 /** Returns a cell's latest rate and its share of the roofline. @param {Cell} cell */
 export function describeRate(cell) {
-  const share = cell.share && `${significant(100 * cell.share, 2)} % of the rig's peak`;
+  const share = cell.share && `${significant(100 * cell.share, 2)} % of peak`;
   return [cell.rate && quantity(...cell.rate), share].filter(Boolean).join(" · ");
 }
 

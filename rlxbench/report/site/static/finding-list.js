@@ -15,7 +15,7 @@ export function subjectOf(member) {
 
 /** Returns the levels on the two sides of a change, such as "1.00 ms → 1.25 ms". @param {Mark & {unit: string}} change */
 export function levelsOf({ before, after, unit, isDerived }) {
-  const later = after === undefined ? "no sound figure" : quantity(after, unit);
+  const later = after === undefined ? "no valid figure" : quantity(after, unit);
   return `${quantity(before, unit)} → ${later}${isDerived ? " (derived)" : ""}`;
 }
 
