@@ -5,12 +5,15 @@ import subprocess
 import sys
 
 import pytest
+from histories import write
 from playwright.sync_api import expect
 from support import ROOT
 
 
 @pytest.mark.parametrize("version", ["0.2.0"])
 def test_nothing_public_is_gone(released):
+    # The keys of a quiet rig show only if one has not run for a week.
+    write(released.results, {"time_old": [1]}, "retired", commits=released.commits.__getitem__)
     command = [sys.executable, ROOT / "scripts" / "public_surface.py", released.path, ROOT / "benchmarks"]
     done = subprocess.run(command, env=released.environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -127,19 +127,22 @@ def test_a_commit_without_the_script_runs_todays_with_its_own_package(project):
 
 
 def test_later_pairs_time_only_the_undecided_calls(project, tmp_path):
+    """A new call is decided at once, however busy the machine is, and the other needs at least two pairs."""
     project.script(f"""
         import timeit
         from lib import work
-        calls = []
-        timeit.timeit(lambda: calls.append(0))
-        open({str(tmp_path / "counts")!r}, "a").write(f"{{len(calls)}} ")
+        if work(1) == "head":
+            calls = []
+            timeit.timeit(lambda: calls.append(0))
+            open({str(tmp_path / "counts")!r}, "a").write(f"{{len(calls)}} ")
         timeit.timeit(lambda: work(1))
     """)
     project.commit()
-    project.library(seconds=0.002)
+    project.library(seconds=0.002, result="'head'")
     report = project.gate(SCRIPT, status=1)
+    assert report["verdicts"] == {"calls.append": "new", "work": "worse"}
     counts = [int(count) for count in (tmp_path / "counts").read_text().split()]
-    assert sum(count > 2 for count in counts) <= 2 * report["rows"]["calls.append"]["pairs"] < len(counts) - 2
+    assert sum(count > 2 for count in counts) <= 1 < report["rows"]["work"]["pairs"] <= len(counts)
 
 
 def test_the_command_that_repeats_a_gate_ends_with_the_scripts_arguments(project):

@@ -146,7 +146,9 @@ class _RigChanges:
         values = history.values[row, earlier if len(earlier) else measured[:_LEVEL_RUNS]]
         # A rate is sorted by its cost, so that it takes the same run as its time.
         before = float(values[np.argsort(history.series_ids[row].costs(values))[(len(values) - 1) // 2]])
-        return _with_size(replace(change, series_id=history.series_ids[row], before=before), change.change)
+        after = float(history.values[row, self._runs[change.until]])
+        own = replace(change, series_id=history.series_ids[row], before=before, after=after, is_derived=False)
+        return _with_size(own, change.change)
 
 
 def _as_blamed(change: Change, blamed: Blame, evidence: Evidence) -> Change | None:

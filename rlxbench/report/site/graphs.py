@@ -37,7 +37,7 @@ def standing_data(standing: Standing) -> dict[str, Any]:
 
 
 def fit_data(fitted: FittedSeries) -> dict[str, Any]:
-    """Return the corners of the series' level while each environment ran, its noise, and where the environment changed."""
+    """Return the corners of the series' level while each environment ran, its noise, and where that changed."""
     points = fitted.points
     levels = fitted.values_at(fitted.fit.fitted)
     lines = []
