@@ -40,7 +40,7 @@ class Points(NamedTuple):
     @property
     def breaks(self) -> list[int]:
         """The positions at which another environment begins."""
-        return (np.flatnonzero(np.diff(self.environments)) + 1).tolist()
+        return ((self.environments[1:] != self.environments[:-1]).nonzero()[0] + 1).tolist()
 
     @property
     def returns(self) -> list[int]:

@@ -11,8 +11,8 @@ Every number here is a natural logarithm of a ratio, or a difference between two
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,9 +38,8 @@ _VAGUE_ERROR = 0.1
 _MIN_SHARE_AT_STEP = 2 / 3  # of a step that must lie between its two nearest runs, for their commit to be blamed
 
 
-@dataclass(frozen=True)
-class RatioRun:
-    """One commit's ratios to the anchor."""
+class RatioRun(NamedTuple):
+    """One commit's ratios to the anchor. A long history has millions, and a tuple is the quickest to make."""
 
     pairs: Sequence[float]
     exact: float | None = None  # the true ratio, which is known if the commit is the anchor itself
@@ -66,7 +65,7 @@ class RatioRun:
 
     def is_vague_beside(self, step: float) -> bool:
         """Return whether its pairs disagree too much to show a step of that size. A huge one bears more scatter."""
-        return _error_of_centre(self.pairs) > _VAGUE_ERROR * max(abs(step), 1)
+        return len(self.pairs) > 1 and _error_of_centre(self.pairs) > _VAGUE_ERROR * max(abs(step), 1)
 
     def variance(self, sigma: float) -> float:
         """Return the variance of its level, given the usual standard deviation of a pair."""
@@ -108,10 +107,9 @@ def _shrunk(sizes: Sequence[float], prior: float) -> float:
 
 def _noise_samples(runs: Sequence[RatioRun]) -> list[float]:
     """Return sizes that are distributed like one pair's error. Few hold a real step, as a step gets more pairs."""
-    differences = [later - earlier for run in runs for earlier, later in pairwise(run.pairs)]
-    for earlier, later in pairwise(runs):
-        if not (earlier.has_more_than_its_figure or later.has_more_than_its_figure):
-            differences.append(later.pairs[0] - earlier.pairs[0])
+    differences = [later - earlier for run in runs if len(run.pairs) > 1 for earlier, later in pairwise(run.pairs)]
+    lone = [None if run.has_more_than_its_figure else run.pairs[0] for run in runs]
+    differences += [later - earlier for earlier, later in pairwise(lone) if earlier is not None and later is not None]
     from_exact = [run.pairs[0] - run.exact for run in runs if run.exact is not None]
     return [*(abs(difference) / math.sqrt(2) for difference in differences), *map(abs, from_exact)]
 
@@ -159,9 +157,8 @@ def _between_levels(before: Sequence[RatioRun], after: Sequence[RatioRun], sigma
 def confirmed_steps(runs: Sequence[RatioRun], sigma: float, cells: int) -> list[KnownStep]:
     """Return the steps that further pairs have shown. A lone pair between the two levels may be on either side."""
     steps = []
-    for at in range(1, len(runs)):
-        if not (runs[at - 1].is_firm or runs[at].is_firm):
-            continue
+    beside_firm_runs = {at + side for at, run in enumerate(runs) if run.is_firm for side in (0, 1)}
+    for at in sorted(beside_firm_runs - {0, len(runs)}):
         before = runs[max(at - _LEVEL_RUNS, 0) : at][::-1]
         after = runs[at : at + _LEVEL_RUNS]
         step = _between_levels(before, after, sigma, cells)

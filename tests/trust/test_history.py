@@ -101,7 +101,7 @@ def test_an_upgrade_of_an_imported_package_is_the_environments_unless_measuring_
 
     assert states(project, 1) == {"track_size": "environment", "track_f": "open"}
     output = project.rlxbench("regressions", status=1)
-    assert "helper 1.0 → 2.0" in output and "5.0× higher in b.track_f (10.0 unit → 50.0 unit)," in output
+    assert "helper 1.0 → 2.0" in output and "5.0× higher in b.track_f (10.0 unit → 50.0 unit, derived)" in output
     rows = project.verdicts("compare", "HEAD~1", "HEAD", status=1)
     assert {key: row["verdict"] for key, row in rows.items()} == {("track_size",): "same", ("track_f",): "worse"}
     lines = (project.results / "rig/settlements.jsonl").read_text().splitlines()

@@ -48,7 +48,7 @@ def status_at(history: RigHistory, row: int, run: int) -> dict[str, Any]:
 def _state_and_reason(history: RigHistory, row: int, run: int) -> tuple[FigureState, str | None]:
     logged = history.logged_status(row, run)
     reason = logged.reason if logged else None
-    match history.states[row, run]:
+    match int(history.states[row, run]):  # NumPy is slow to compare its integers with an enumeration.
         case State.MEASURED if history.values[row, run] <= 0 and not history.may_be_zero(row):
             return FigureState.FAILED, FELL_TO_ZERO
         case State.MEASURED if history.disturbed[row, run]:
