@@ -172,7 +172,7 @@ def test_a_tag_that_was_not_measured_is_charged_with_no_earlier_slowdown(show, s
     assert not main.locator(".pairs .badge", has_text=re.compile("worse|same")).count()
     (row,) = texts(main.locator("tr", has_text="matmul large f32 on torch-cuda").locator("td > .faint"))
     assert re.search(r"[01]\.\d %", row)
-    (row,) = texts(main.locator("tr", has_text="ffn small f32 on jax-cuda"))
+    (row,) = texts(main.locator("tr:has(td > .other)", has_text="ffn small f32 on jax-cuda"))
     assert re.search(r"[56]\d\.\d % slowerthe environment changed too", row)
     (row,) = texts(main.locator("tr", has_text="decoder"))
     assert re.search(r"throughput: [34]\.\d× slower", row)
