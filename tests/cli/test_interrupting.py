@@ -20,6 +20,26 @@ def test_while_a_worker_measures(project, tmp_path, command):
     wait_for(lambda: not project.processes(), 10)
 
 
+def test_just_as_a_request_has_been_sent(project):
+    """The worker is then busy, and nobody is waiting for it yet."""
+    project.plant("time.sleep(600)")
+    project.commit()
+    project.at_startup(
+        """
+        import signal, socket
+
+        def interrupt_after_the_load(self, data, send=socket.socket.sendall):
+            send(self, data)
+            if b'"do": "load"' in data:
+                signal.default_int_handler(signal.SIGINT, None)
+
+        socket.socket.sendall = interrupt_after_the_load
+        """
+    )
+    process = project.start("rlxbench", "run")
+    assert process.communicate(timeout=30)[0].splitlines()[-1] == LINE
+
+
 def test_while_the_command_is_still_importing_its_libraries(project):
     project.at_startup(
         """

@@ -172,6 +172,10 @@ class PatternSubject(Subject):
             with self._noting_footprint(loaded, runner):
                 self._load_in_a_fit_worker(loaded, runner, scrambled=scrambled)
             yield loaded
+        except KeyboardInterrupt:
+            if running := runner.workers.running(key):
+                running.end()  # It may be in the middle of a request, behind which the next would wait.
+            raise
         finally:
             if running := runner.workers.running(key):
                 running.ask("unload")
