@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from rlxbench.core.verdict import Estimate
+from rlxbench.core.verdict import SHARE_THAT_EXPLAINS, Estimate
 
 # Reports quote these reasons. A finding "came with" one of the first three, and a cell is unsure for any of them.
 RIG_MOVED = "a change in the rig, which moved the anchor too"
@@ -17,8 +17,6 @@ NOT_THE_COMMIT = "a change outside the commits, which measure the same in turn"
 SLOWER_ALONE = "it is slower alone, but not in turn with its anchor"
 WITH_UPGRADE = "the environment changed too: {}"
 
-# A cause explains a change if it accounts for half of it, and so for more than all other causes together.
-SHARE_THAT_EXPLAINS = 0.5
 _MOST_BEYOND_ANCHOR = math.log(2)  # A slow rig must not hide a commit that doubles the time as well.
 _MOST_BEYOND_STALL = math.log(10)  # A busy core stalls one process for 5 ms and the next for 30 ms.
 _MOST_BETWEEN_HOSTS = math.log(1.5)  # A pool admits only hosts with the same hardware and software.

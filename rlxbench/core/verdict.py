@@ -19,6 +19,9 @@ SUSPECT_FROM = 0.10
 CONFIDENCE = 0.95
 """The confidence level of each change's interval."""
 
+SHARE_THAT_EXPLAINS = 0.5
+"""A cause explains a change if it accounts for half of it, and so for more than all other causes together."""
+
 _WIDEST_INTERVAL = math.log(1000)  # Chosen by hand: an interval that spans a factor of 1000 tells a reader nothing.
 MAX_EXPONENT = 700
 """A round number below 709.8, from which `exp` overflows a float."""
@@ -94,6 +97,11 @@ def with_mutual_support(estimates: Sequence[Estimate], least: float) -> list[Est
         is_also_better = Verdict.BETTER in verdicts and estimate.high < 0
         supported.append(replace(estimate, is_significant=True) if is_also_worse or is_also_better else estimate)
     return supported
+
+
+def factor_of(change: float) -> float:
+    """Return a relative change as a factor in either direction, such as 2 for both +100 % and -50 %."""
+    return max(1 + change, 1 / (1 + change)) if change > -1 else math.inf
 
 
 def relative_change(log_ratio: float) -> float:

@@ -237,8 +237,9 @@ def notes_on(comparison: Comparison) -> list[str]:
 
     The first names the suspects that have no row, because rows of mere noise would hide the ones that matter.
     """
-    notes = _standing_notes(comparison, notable_groups(comparison))
-    with_a_row = {group.lead.cell for group in notable_groups(comparison) if group.lead.is_suspect}
+    shown = notable_groups(comparison)
+    notes = _standing_notes(comparison, shown)
+    with_a_row = {group.lead.cell for group in shown if group.lead.is_suspect}
     # A cell with no pairs was never reached, and `left_out` names it.
     others = [suspect for suspect in comparison.suspects if suspect.cell not in with_a_row and suspect.pairs != 0]
     if not others:

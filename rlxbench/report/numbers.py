@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rlxbench.core.secrets import without_secrets
 from rlxbench.core.units import is_rate, is_time
+from rlxbench.core.verdict import factor_of
 
 _TIME_UNITS = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _ENERGY_UNITS = ((1, "J"), (1e-3, "mJ"), (1e-6, "µJ"))
@@ -69,11 +70,11 @@ def directions_of(unit: str) -> tuple[str, str]:
 
 
 def _is_large(change: float) -> bool:
-    return change > -1 and max(1 + change, 1 / (1 + change)) >= _LARGE_FACTOR
+    return change > -1 and factor_of(change) >= _LARGE_FACTOR
 
 
 def _as_factor(change: float) -> str:
-    return f"{significant(max(1 + change, 1 / (1 + change)), 2)}×"
+    return f"{significant(factor_of(change), 2)}×"
 
 
 def times(factor: float) -> str:

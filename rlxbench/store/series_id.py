@@ -165,6 +165,14 @@ class SeriesId:
             costs = np.log(values)
         return -costs if self.is_rate else costs
 
+    def change_in_cost(self, before: float, after: float) -> float:
+        """Return the change between two figures alone, on the scale of `costs`."""
+        return float(np.diff(self.costs(np.array([before, after])))[0])
+
+    def with_change(self, figure: float, change: float) -> float:
+        """Return what a figure becomes through a relative change in its cost."""
+        return figure / (1 + change) if self.is_rate else figure * (1 + change)
+
     def relative_change(self, before: float | None, after: float | None, in_costs: float) -> float:
         """Return a change in the costs as a relative change. A fall to zero is one of 100 %, whatever its cost."""
         if before and before > 0 and after is not None and after <= 0 and not self.is_rate:

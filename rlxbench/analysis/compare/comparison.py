@@ -5,7 +5,6 @@ Each series has a `Judgement`. Reports show one row per `JudgementGroup`, which 
 """
 
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,7 @@ import numpy as np
 from rlxbench.core.cell import CheckKind
 from rlxbench.core.explanation import Explanation
 from rlxbench.core.series import AVERAGED, FEW_SAMPLES, KERNEL_TIME, RESTATED, TIME, TIMED
-from rlxbench.core.verdict import SUSPECT_FROM, Estimate, Verdict, relative_change
+from rlxbench.core.verdict import SUSPECT_FROM, Estimate, Verdict, factor_of, relative_change
 from rlxbench.store.series_id import SeriesId
 
 FELL_TO_ZERO = "its figure fell to zero"
@@ -273,14 +272,14 @@ def _order_in_cell(judgement: Judgement) -> tuple[float, ...]:
 
 def _order_in_report(judgement: Judgement) -> tuple[float, ...]:
     """Return a sort key for the rows of a report: findings, then suspects, and within each the largest change."""
-    change = math.log(max(1 + (judgement.change or 0), sys.float_info.min))
+    change = judgement.change or 0
     return (
         not judgement.fails,
         not judgement.verdict.is_finding,
         not judgement.looks_worse,
         not judgement.is_suspect,
         _VERDICT_ORDER.index(judgement.verdict),
-        -change if judgement.is_suspect else -abs(change),
+        -change if judgement.is_suspect else -factor_of(change),
     )
 
 

@@ -11,8 +11,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from rlxbench.analysis.blame import SLOWER_ALONE, WITH_UPGRADE, Blame, Culprit, Evidence, blame
 from rlxbench.analysis.evidence import RigEvidence, comparable_costs
 from rlxbench.analysis.history.settled import Settlements, estimate_in
@@ -103,7 +101,7 @@ def stored_changes(
         changes[row] = _best_change(estimates[row], in_ratio, evidence, least)
         if changes[row].measured is estimates[row] and points[row].values.min() <= 0:
             # The costs of such a series depend on its other runs.
-            changes[row] = replace(changes[row], size=float(np.diff(series_id.costs(points[row].values[BASE:]))[0]))
+            changes[row] = replace(changes[row], size=series_id.change_in_cost(*points[row].values[BASE:]))
         if row in unpaired and changes[row].measured is estimates[row]:
             changes[row] = replace(changes[row], rig_floor=unpaired[row].rise_floor)
         if changes[row].blame.culprit is Culprit.COMMIT:

@@ -178,19 +178,18 @@ def find_last_places(survey: Survey, quiet: Iterable[QuietRig]) -> dict[tuple[st
 
     The key is the rig, asv's environment and the series.
     """
+    timeline = survey.timeline
     quiet_rigs = {each.rig for each in quiet}
     places = {}
     for history in survey.histories:
-        runs_since = np.argmax(history.states[:, ::-1] != State.UNTRIED, axis=1)
+        last_runs = history.last_tried_runs()
         # The rig may have gone on in another of asv's environments.
         of_rig = {run.commit for other in survey.histories if other.rig == history.rig for run in other.runs}
-        runs_elsewhere = len(
-            of_rig.intersection(survey.timeline.commits[survey.timeline.places[history.runs[-1].commit] + 1 :])
-        )
-        is_dropped = runs_since + runs_elsewhere >= _RUNS_UNTIL_DROPPED
-        for row in np.flatnonzero(is_dropped | (history.rig in quiet_rigs)).tolist():
-            commit = history.runs[-1 - runs_since[row]].commit
-            places[history.rig, history.asv_environment, history.series_ids[row]] = survey.timeline.places[commit]
+        end = timeline.places[history.runs[-1].commit]
+        runs_since = len(history.runs) - 1 - last_runs + sum(timeline.places[commit] > end for commit in of_rig)
+        for row in np.flatnonzero((runs_since >= _RUNS_UNTIL_DROPPED) | (history.rig in quiet_rigs)).tolist():
+            commit = history.runs[last_runs[row]].commit
+            places[history.rig, history.asv_environment, history.series_ids[row]] = timeline.places[commit]
     return places
 
 

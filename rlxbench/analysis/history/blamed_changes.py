@@ -89,7 +89,7 @@ class _RigChanges:
             ends = Points(
                 runs, *(table[row, runs] for table in (history.values, history.widths, history.environment_ids))
             )
-            size = float(np.diff(history.series_ids[row].costs(ends.values))[0])
+            size = history.series_ids[row].change_in_cost(*ends.values)
             evidence = self._evidence.around(row, size, ends.where(slice(1)), ends.where(slice(1, 2)))
         if change.anchored:
             evidence = replace(evidence, ratio=point_of(change).size, is_in_ratio=True)
@@ -174,8 +174,7 @@ def _as_blamed(change: Change, blamed: Blame, evidence: Evidence) -> Change | No
 
 
 def _with_size(change: Change, relative: float) -> Change:
-    factor = 1 + relative
-    after = change.before / factor if change.series_id.is_rate else change.before * factor
+    after = change.series_id.with_change(change.before, relative)
     is_derived = change.is_derived or not math.isclose(after, change.after, rel_tol=RESTATED_TOLERANCE)
     return replace(change, change=relative, after=after, is_derived=is_derived)
 

@@ -1,10 +1,7 @@
 """What asv's own pages show of a history, so that they agree with ours. It can pass from one process to another."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from rlxbench.analysis.history.findings import FindingState
 from rlxbench.analysis.history.review import Review
@@ -51,7 +48,7 @@ def drawn_series(review: Review) -> Iterator[DrawnSeries]:
         finding, change = hit.finding, hit.member.change
         after = change.after
         if relative is not None and min(change.before, after) > 0:
-            after = change.before * math.pow(1 + relative, -1 if change.series_id.is_rate else 1)
+            after = change.series_id.with_change(change.before, relative)
         since, until = commits[max(finding.since, 0)], commits[finding.until]
         is_open = hit.member.state is FindingState.OPEN
         return DrawnChange(
@@ -61,7 +58,7 @@ def drawn_series(review: Review) -> Iterator[DrawnSeries]:
     for history in review.survey.histories:
         hits = hits_by_series(review, history)
         standings = standings_of(review, history, hits)
-        last_runs = len(history.runs) - 1 - np.argmax(history.states[:, ::-1] != State.UNTRIED, axis=1)
+        last_runs = history.last_tried_runs()
         for row, (series_id, last_run) in enumerate(zip(history.series_ids, last_runs.tolist(), strict=True)):
             has_figure = bool(history.states[row, last_run] == State.MEASURED)
             if series_id in hits or (not has_figure and State.MEASURED in history.states[row]):

@@ -14,6 +14,7 @@ from rlxbench.analysis.history.survey import Change, CommitGap
 from rlxbench.core.cell import Cell
 from rlxbench.core.errors import UsageError
 from rlxbench.core.series import COUNTED, JUDGED, RESTATED
+from rlxbench.core.verdict import factor_of
 from rlxbench.stats.change_points.change_point import ChangeKind
 from rlxbench.stats.change_points.detection import OBVIOUS_STEP
 from rlxbench.store.history.timeline import Timeline
@@ -109,7 +110,7 @@ def find_findings(
 
     findings = [group.to_finding(members_of(group.changes)) for group in _group_changes(changes)]
     _assign_ids(findings, timeline)
-    return sorted(findings, key=lambda finding: (*_urgency(finding.members[0]), -_size(finding.lead)))
+    return sorted(findings, key=lambda finding: (*_urgency(finding.members[0]), -factor_of(finding.lead.change)))
 
 
 def finding_named(name: str, findings: Sequence[Finding]) -> Finding:
@@ -274,13 +275,13 @@ def _member(change: Change, reason_for: AcknowledgedReason) -> FindingMember:
 def _importance_in_finding(member: FindingMember) -> tuple[float, ...]:
     """Return a sort key that puts a cell's main figure before its other series, and then the largest change."""
     series_id = member.change.series_id
-    return *_urgency(member), not series_id.is_main_figure, -_size(member.change), series_id.series in RESTATED
+    return (
+        *_urgency(member),
+        not series_id.is_main_figure,
+        -factor_of(member.change.change),
+        series_id.series in RESTATED,
+    )
 
 
 def _urgency(member: FindingMember) -> tuple[int, bool]:
     return list(FindingState).index(member.state), member.last_place is not None
-
-
-def _size(change: Change) -> float:
-    """Return the factor of a change in either direction."""
-    return max(1 + change.change, 1 / (1 + change.change)) if change.change > -1 else math.inf

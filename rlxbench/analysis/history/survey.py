@@ -275,11 +275,7 @@ def _changes_in(fitted: FittedSeries, timeline: Timeline) -> Iterator[Change]:
         needs_more_runs = has_few_samples and len(points.runs) - point.at < MIN_RUNS_FOR_NOISE
         before, after = fitted.values_at(np.array([point.before, point.after])).tolist()
         # With a zero among a series' figures, its costs are no plain logarithms.
-        size = (
-            point.size
-            if points.values.min() > 0
-            else float(np.diff(fitted.series_id.costs(np.array([before, after])))[0])
-        )
+        size = point.size if points.values.min() > 0 else fitted.series_id.change_in_cost(before, after)
         sides = (
             (before, points.values[points.runs <= points.runs[point.last_before]]),
             (after, points.values[points.runs >= points.runs[point.first_after]]),

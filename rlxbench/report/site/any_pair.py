@@ -73,6 +73,6 @@ class AnyPair:
             paired = estimate_in(self._settlements.find(history.rig, history.asv_environment, series_id, *commits))
             if paired and self._runs.keys() >= set(commits):
                 base, head = (self._runs[commit] for commit in commits)
-                size = float(np.diff(series_id.costs(history.values[row, [base, head]]))[0])
+                size = series_id.change_in_cost(*history.values[row, [base, head]])
                 if settles(Evidence(size, paired=paired), LEAST_CHANGE):
                     yield base, head, number(relative_change(paired.change))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlxbench.analysis.blame import SHARE_THAT_EXPLAINS
 from rlxbench.analysis.compare.standing_comparisons import standing_comparisons
 from rlxbench.analysis.history.review import Review
 from rlxbench.core import series as known_series
 from rlxbench.core.catalog import Catalog
+from rlxbench.core.verdict import SHARE_THAT_EXPLAINS
 from rlxbench.project.git.repository import Repository
 from rlxbench.report.numbers import directions_of
 from rlxbench.report.regressions import notes_on

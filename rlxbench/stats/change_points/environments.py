@@ -10,13 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from rlxbench.core.verdict import SHARE_THAT_EXPLAINS
 from rlxbench.stats.change_points.change_point import MIN_CHANGE, MIN_SHARE_OF_STEP, ChangeKind, ChangePoint
 from rlxbench.stats.change_points.segmentation import Segmentation
 from rlxbench.stats.noise import MIN_RUNS_FOR_NOISE
 from rlxbench.stats.points import Points
 from rlxbench.stats.robust import OUTLIER_SIGMAS
-
-_SHARE_THAT_EXPLAINS = 0.5  # What accounts for half of a change accounts for more than all other causes together.
 
 
 def steps_while_away(
@@ -50,7 +49,7 @@ def without_duplicates(changes: Sequence[ChangePoint], points: Points) -> list[C
         # What is left of a change that others saw in part shows between the environments.
         if sum(max(share, 0) for share in shares.values()) < MIN_SHARE_OF_STEP:
             kept.append(change)
-        elif sum(shares.values()) >= _SHARE_THAT_EXPLAINS:
+        elif sum(shares.values()) >= SHARE_THAT_EXPLAINS:
             largest = max(shares, key=shares.__getitem__)
             kept[largest] = _seconded(kept[largest], change, runs)
     return kept
@@ -83,7 +82,7 @@ def changes_of_environment(fit: Segmentation, changes: Sequence[ChangePoint], po
 
     differ = _levels_differ(fit, changes, [*points.breaks, *points.returns], earlier, later)
     are_shown = _shows_level(fit, earlier, -1, [0, *later.tolist()]) & _shows_level(fit, later, 1, earlier.tolist())
-    is_explained = of_steps * np.sign(sizes) >= _SHARE_THAT_EXPLAINS * np.abs(sizes)
+    is_explained = of_steps * np.sign(sizes) >= SHARE_THAT_EXPLAINS * np.abs(sizes)
     # Where a step is reported at the switch itself, the size of the switch holds that step, whichever way it goes.
     is_at_step = np.isin(later, [change.at for change in changes])
     holds_step = is_at_step & (np.abs(of_steps) >= MIN_SHARE_OF_STEP * np.abs(sizes))
@@ -100,7 +99,7 @@ def changes_of_environment(fit: Segmentation, changes: Sequence[ChangePoint], po
         is_reversal = (old[left] == new[first]) & (new[left] == old[first])
         known = sizes[first] * is_repeat - sizes[first] * is_reversal
         shares = np.maximum(known / sizes[left], (known + of_steps[left]) / sizes[left])
-        left = left[shares < _SHARE_THAT_EXPLAINS]
+        left = left[shares < SHARE_THAT_EXPLAINS]
     return found
 
 

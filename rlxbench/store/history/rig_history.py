@@ -111,6 +111,10 @@ class RigHistory:
                 time_rows[row] = rows_by_series[cell, RESTATED[series]]
         return time_rows
 
+    def last_tried_runs(self) -> np.ndarray:
+        """Return, for each row, the last run that tried its series."""
+        return len(self.runs) - 1 - np.argmax(self.states[:, ::-1] != State.UNTRIED, axis=1)
+
     def last_version(self, row: int) -> str | None:
         """Return the version of the row's last figure. It must have one."""
         return self.version(row, int(np.flatnonzero(self.states[row] == State.MEASURED)[-1]))

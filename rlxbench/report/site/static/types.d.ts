@@ -21,7 +21,7 @@ interface SiteIndex {
   branch: string | null;
   /** Each unit, with its words for a change for the worse and for the better. */
   directions: [string, [string, string]][];
-  /** That of analysis/blame.py. */
+  /** That of core/verdict.py. */
   shareThatExplains: number;
   /** The label of each series, by its key. */
   labels: Record<string, string>;
