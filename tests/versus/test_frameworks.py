@@ -68,6 +68,13 @@ def test_our_own_timer_waits_for_lazy_work_too(framework, wrap):
     assert rlxbench.time(lambda: wrap(matrix @ matrix)) > finished / 5
 
 
+def test_our_own_timer_waits_though_the_first_call_returned_nothing(framework):
+    matrix = framework.array(normal(700, 700))
+    finished = rlxbench.time(lambda: np.asarray(matrix @ matrix))
+    first = [None]
+    assert rlxbench.time(lambda: first.pop() if first else matrix @ matrix) > finished / 5
+
+
 def test_backward_checks_the_gradients(framework):
     candidates = {
         "plain": lambda x, w, scale: framework.tanh(x @ w) * scale,

@@ -45,7 +45,7 @@ class Candidate(Awaited):
         owners = [ARRAYS.of(array) for array in arrays]
         self.frameworks = {each.name for each in [*owners, *map(ARRAYS.of, self._inputs.arrays)]}
         self.writes_to_arguments = bool(self._written)
-        self.learn_from(arrays)
+        self.wait_only_for(owners)
         places = [owner.accelerator_of(array) for owner, array in zip(owners, arrays, strict=True)]
         self.accelerators = set(filter(None, places))
         if arrays and all(places):  # A device's clock would miss the work that makes an output on the host.

@@ -1,7 +1,7 @@
 """The terms of `rlxbench.time` and `rlxbench.versus`, under which a call lasts until its work is done."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import repeat
 from typing import Any
 
@@ -15,7 +15,9 @@ class Awaited(Timed):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self.call: Callable[..., Any] = self._call_to_its_end
-        self.lazy: list[Arrays] | None = None  # the frameworks to wait for. It is None until a result has been seen.
+        self.lazy: list[Arrays] | None = (
+            None  # the frameworks to wait for. None until the first call, which may import one.
+        )
         self.writes_to_arguments = False
         self._yields = False
 
@@ -27,9 +29,9 @@ class Awaited(Timed):
         for _ in repeat(None, count):
             call(*args)
 
-    def learn_from(self, outputs: Any) -> None:
-        """Wait only for the frameworks of these outputs from now on, since searching a result takes time."""
-        self.lazy = list({each.name: each for each in map(ARRAYS.of, ARRAYS.held_by(outputs)) if each.is_lazy}.values())
+    def wait_only_for(self, frameworks: Iterable[Arrays]) -> None:
+        """Search results only for the lazy arrays of these frameworks from now on, since searching takes time."""
+        self.lazy = list({each.name: each for each in frameworks if each.is_lazy}.values())
         self.call = self._call_to_its_end if self.lazy or self._yields else self.function
 
     def _call_to_its_end(self, *arguments: Any) -> Any:
@@ -38,7 +40,7 @@ class Awaited(Timed):
             self._yields = True
             result = list(result)
         if self.lazy is None:
-            self.learn_from(result)
+            self.wait_only_for(ARRAYS.frameworks)
         for framework in self.lazy or ():
             framework.evaluate((result, arguments) if self.writes_to_arguments else result)
         return result
