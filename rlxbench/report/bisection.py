@@ -24,7 +24,7 @@ def as_json(result: Bisection) -> dict[str, Any]:
 
 def conclusion(result: Bisection) -> str:
     """Return what the search found, followed by a line for each suspect."""
-    size = _describe_size(result.estimate)
+    size = _describe_size(result.estimate, result.unit)
     if result.is_undecided:
         return f"The budget ended before a verdict on the whole range, which measures {size}. Raise --budget."
     if not result.suspects:
@@ -37,8 +37,8 @@ def conclusion(result: Bisection) -> str:
     return f"This commit is the cause, at {size}:{listed}"
 
 
-def _describe_size(estimate: Estimate | None) -> str:
+def _describe_size(estimate: Estimate | None, unit: str) -> str:
     if estimate is None:
         return "no figure"
-    size = describe_change(relative_change(estimate.change))
-    return f"{size} ({describe_interval(estimate.interval)})" if estimate.interval else size
+    size = describe_change(relative_change(estimate.change), unit)
+    return f"{size} ({describe_interval(estimate.interval, unit)})" if estimate.interval else size

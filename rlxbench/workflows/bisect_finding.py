@@ -65,7 +65,7 @@ def bisect_finding(finding_id: str, machine: str | None, seconds: float, notify:
         sides = (meter.build(before), meter.build(result.suspects[-1]))
         (explanation,) = explainer.explain_after_a_verdict(*sides, [Explanation(cell=cell)])
         result = replace(result, explanation=explanation)
-    return replace(result, subjects=project.git.subject_lines(list(result.suspects)))
+    return replace(result, unit=series_id.unit, subjects=project.git.subject_lines(list(result.suspects)))
 
 
 def _change_to_measure(finding: Finding, subjects: Subjects, rig: Rig) -> Change:
@@ -121,7 +121,7 @@ class _ChangeMeter:
         estimate = judgement.estimate
         if estimate is None and head == self.last_commit:
             raise UsageError(f"{series_id} cannot be measured here: {judgement.reason}. Run this on {self.change.rig}.")
-        result = describe_change(relative_change(estimate.change)) if estimate else judgement.reason
+        result = describe_change(relative_change(estimate.change), series_id.unit) if estimate else judgement.reason
         self.gate.notify(f"{base[:8]} to {head[:8]}: {result}")
         return estimate
 

@@ -1,9 +1,11 @@
 import math
+from dataclasses import replace
 
 import pytest
 from support import PACE, Project
 
 from rlxbench.core.verdict import Estimate
+from rlxbench.report.bisection import conclusion
 from rlxbench.workflows.bisect import bisect
 
 
@@ -25,6 +27,12 @@ def test_commits_that_do_not_build_beside_the_cause_stay_suspects():
 
 def test_a_drift_has_no_one_cause():
     assert not search([1.005**step for step in range(30)]).is_confirmed
+
+
+def test_memory_that_grew_is_not_said_to_be_slower():
+    result = search([1, 1, 3, 3])
+    assert "3.0× slower" in conclusion(result)
+    assert "slower" not in conclusion(replace(result, unit="bytes"))
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ class Bisection:
     estimate: Estimate | None  # The change across the suspects, or across the whole range if there are none
     least: float  # The smallest relative change that counts
     skipped: Sequence[str] = ()  # The commits that could not be measured
+    unit: str = "seconds"  # Of the series that was measured
     subjects: Mapping[str, str] = field(default_factory=dict)  # Of the suspects, by commit
     explanation: Explanation | None = None  # Of the change across the suspects
 
