@@ -109,7 +109,7 @@ class NoiseClass(Enum):
 def why_a_cell_lacks(series: Series | None) -> str:
     """Return why a cell that was measured has no figure of that series."""
     if series in ON_DEVICE_CLOCK:
-        return "the call waits for the device (as .item() does) or uses several streams, so it has no device clock"
+        return "it has no device clock, as when a call waits for the device (.item()) or uses several streams"
     return f"the cell runs, but gives no {(series or VALUE).label}"
 
 

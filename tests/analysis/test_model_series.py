@@ -88,7 +88,9 @@ def test_a_device_clock_that_stops_is_still_lost(tmp_path):
 
 def test_a_device_clock_that_stops_is_not_said_to_be_a_skipped_cell(tmp_path):
     (vanished,) = review_of(tmp_path, runs(STEADY[:3], kernel_p50=0.001) + runs(STEADY[:2])).vanished
-    assert vanished.reason.startswith("the call waits for the device") and vanished.ended_by
+    assert (
+        vanished.reason.startswith("it has no device clock, as when a call waits for the device") and vanished.ended_by
+    )
 
 
 def test_a_mended_failure_does_not_stay_open_in_a_compile_time_that_has_stopped(tmp_path):

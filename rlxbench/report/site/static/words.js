@@ -14,8 +14,7 @@ const MEANINGS = {
   "device clock": "The median time of a call on the GPU itself. The cold one starts with empty caches.",
   "anchor ratio":
     "A cell's time over that of a fixed commit, the anchor, which was measured in turn with it. A busy or a hot rig slows both, so this cancels its noise. A change that says “noise cancelled” comes from this ratio, and may differ from that of the two times.",
-  derived:
-    "No run had this figure. It comes from the change in the anchor ratio, or is the mean of runs that disagree.",
+  derived: "A figure that is worked out from the change in the anchor ratio, or as the mean of runs that disagree.",
   "% of peak": "The cell's speed, beside the most that the rig's arithmetic and memory allow for that work.",
   unchecked: "No reference has shown that the output is right.",
   disturbed: "The rig was busy or throttled, so no finding rests on the figure.",
